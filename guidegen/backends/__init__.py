@@ -1,0 +1,1 @@
+"""Back ends: tokens in, logits out. Nothing here knows a constraint."""

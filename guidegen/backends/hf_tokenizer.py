@@ -1,0 +1,77 @@
+"""A Hugging Face tokenizer as a Vocabulary and a ChatTemplate."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from guidegen.errors import ModelError
+from guidegen.text.vocabulary import Vocabulary
+
+_BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+def read_vocabulary(tokenizer: Any, end: Iterable[int] = (), size: int | None = None) -> Vocabulary:
+    """`end` adds end tokens that the tokenizer does not know. `size` is the model's logit count."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
+        raise ModelError(
+            f"{type(tokenizer).__name__} is not a transformers tokenizer backed by the "
+            "`tokenizers` library. Load it with AutoTokenizer.from_pretrained."
+        )
+    # A private copy: the caller's may truncate or pad, and may be changed while ours is in use.
+    description = backend.to_str()
+    own = type(backend).from_str(description)
+    own.no_truncation()
+    own.no_padding()
+
+    pieces: dict[str, int] = own.get_vocab(with_added_tokens=True)
+    added = own.get_added_tokens_decoder()
+    tokens = [b""] * (max(pieces.values()) + 1)
+    to_bytes = _piece_reader(json.loads(description))
+    for piece, token in pieces.items():
+        tokens[token] = to_bytes(piece, token in added)
+    control = {token for token, entry in added.items() if entry.special}
+    for token in control:
+        tokens[token] = added[token].content.encode()
+
+    def encode(text: str) -> list[int]:
+        return list(own.encode(text, add_special_tokens=False).ids)
+
+    plain, whole = encode("a"), list(own.encode("a").ids)
+    eos = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+    return Vocabulary(
+        tokens[:size],
+        encode,
+        control=control,
+        end=[*eos, *end],
+        start=whole[: whole.index(plain[0])] if plain else [],
+        bos=tokenizer.bos_token_id,
+    )
+
+
+def _piece_reader(description: dict[str, Any]) -> Callable[[str, bool], bytes]:
+    """How this tokenizer's pieces spell bytes: in GPT-2's alphabet, or SentencePiece's way."""
+    if '"ByteLevel"' in json.dumps([description["decoder"], description["pre_tokenizer"]]):
+        alphabet = _byte_level_alphabet()
+
+        def read_byte_level(piece: str, is_added: bool) -> bytes:
+            if is_added or not all(character in alphabet for character in piece):
+                return piece.encode()
+            return bytes([alphabet[character] for character in piece])
+
+        return read_byte_level
+
+    def read_sentencepiece(piece: str, is_added: bool) -> bytes:
+        if byte := _BYTE_PIECE.fullmatch(piece):
+            return bytes.fromhex(byte[1])
+        return piece.replace("▁", " ").encode()
+
+    return read_sentencepiece
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Visible Latin-1 bytes stand for themselves, and the others are numbered from U+0100."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = sorted(set(range(256)) - set(visible))
+    return {chr(b): b for b in visible} | {chr(0x100 + i): b for i, b in enumerate(others)}

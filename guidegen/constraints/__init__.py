@@ -1,0 +1,1 @@
+"""Regexes, grammars and JSON Schemas as matchers. Nothing here knows a model."""

@@ -1,0 +1,130 @@
+"""Token masks for a Lark grammar. This is the only module that runs llguidance's matcher."""
+
+import json
+import threading
+from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from guidegen.errors import ConstraintError
+from guidegen.text.vocabulary import Mask, Vocabulary, byte_vocabulary
+
+_LIMITS = LLParserLimits(verbose_errors=False)
+
+
+class _Alphabet:
+    """A vocabulary as llguidance sees it, with 256 more tokens at its end, one for each byte.
+
+    Text is consumed through those, so that a matcher moves by bytes on any vocabulary.
+    """
+
+    bos_token_id = None
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.size = vocabulary.size
+        self.tokens = [*vocabulary.tokens, *(bytes([byte]) for byte in range(256))]
+        self.special_token_ids = sorted(vocabulary.control)
+        self.eos_token_id = vocabulary.end[0]
+        self._prefixes = vocabulary.prefixes
+        self.is_text = np.zeros(self.size, dtype=bool)
+        self.is_text[vocabulary.prefixes.starting_with(b"")] = True
+
+    def __call__(self, data: bytes) -> list[int]:
+        """Longest tokens first. The engine tokenises forced text; this only sets mask bounds."""
+        tokens, at = [], 0
+        while at < len(data):
+            *_, token = self.size + data[at], *self._prefixes.prefixes_of(data[at : at + 256])
+            tokens.append(token)
+            at += len(self.tokens[token])
+        return tokens
+
+
+_tokenizers: WeakKeyDictionary[Vocabulary, tuple[_Alphabet, LLTokenizer]] = WeakKeyDictionary()
+_tokenizers_lock = threading.Lock()
+
+
+def _tokenizer_for(vocabulary: Vocabulary) -> tuple[_Alphabet, LLTokenizer]:
+    with _tokenizers_lock:
+        if vocabulary not in _tokenizers:
+            alphabet = _Alphabet(vocabulary)
+            _tokenizers[vocabulary] = alphabet, LLTokenizer(TokenizerWrapper(alphabet))
+        return _tokenizers[vocabulary]
+
+
+@lru_cache(maxsize=1)
+def _bytes() -> Vocabulary:
+    return byte_vocabulary()
+
+
+class GrammarMatcher:
+    """llguidance's matcher, with errors that raise: its own set a flag and look like success."""
+
+    def __init__(self, lark: str, vocabulary: Vocabulary | None = None) -> None:
+        """Compile `lark`, or raise ConstraintError. With no vocabulary, tokens are bytes."""
+        self._lark = lark
+        self._alphabet, self._tokenizer = _tokenizer_for(vocabulary or _bytes())
+        self._matcher = self._compile({"lark_grammar": lark})
+        self._masks_after_lead = lru_cache(maxsize=16)(self._mask_after_lead)
+
+    def copy(self) -> "GrammarMatcher":
+        """An independent matcher at the same place. Far cheaper than compiling again."""
+        twin = object.__new__(GrammarMatcher)
+        twin.__dict__.update(self.__dict__, _matcher=self._matcher.deep_copy())
+        return twin
+
+    def allowed(self, lead: bytes = b"") -> Mask:
+        return self._masks_after_lead(lead).copy() if lead else self._mask(self._matcher)
+
+    def forced(self) -> bytes:
+        forced = self._matcher.compute_ff_bytes()
+        _check(self._matcher)
+        return forced
+
+    def can_end(self) -> bool:
+        return self._matcher.is_accepting()
+
+    def accepts(self, data: bytes) -> int:
+        """How many of these bytes could be consumed. The matcher stays in place."""
+        count = self._matcher.validate_tokens(self._byte_tokens(data))
+        _check(self._matcher)
+        return count
+
+    def consume(self, data: bytes) -> bool:
+        if self.accepts(data) < len(data):
+            return False
+        self._matcher.consume_tokens(self._byte_tokens(data))
+        _check(self._matcher)
+        return True
+
+    def rollback(self, count: int) -> None:
+        self._matcher.rollback(count)
+        _check(self._matcher)
+
+    def _byte_tokens(self, data: bytes) -> list[int]:
+        first = self._alphabet.size
+        return [first + byte for byte in data]
+
+    def _compile(self, *grammars: dict[str, str]) -> LLMatcher:
+        source = json.dumps({"grammars": grammars})
+        matcher = LLMatcher(self._tokenizer, source, log_level=0, limits=_LIMITS)
+        _check(matcher)
+        return matcher
+
+    def _mask(self, matcher: LLMatcher) -> Mask:
+        bits = np.frombuffer(matcher.compute_bitmask(), dtype=np.uint8)
+        _check(matcher)
+        flags = np.unpackbits(bits, count=self._alphabet.size, bitorder="little").view(bool)
+        return flags & self._alphabet.is_text
+
+    def _mask_after_lead(self, lead: bytes) -> Mask:
+        literal = "".join(f"\\x{byte:02x}" for byte in lead)
+        healed = f'%llguidance {{"allow_invalid_utf8": true}}\nstart: /{literal}/ @body'
+        body = {"name": "body", "lark_grammar": self._lark}
+        return self._mask(self._compile({"lark_grammar": healed}, body))
+
+
+def _check(matcher: LLMatcher) -> None:
+    if matcher.is_error():
+        raise ConstraintError(matcher.get_error().strip())

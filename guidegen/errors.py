@@ -1,0 +1,63 @@
+"""The errors that guidegen raises. Each message gives the place, the cause and the remedy."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Self
+
+
+class GuidegenError(Exception):
+    """The base of every error here. `place` says where it arose, such as `triage.j2:7`."""
+
+    place: str | None = None
+
+    def at(self, place: str | None) -> Self:
+        """Say where the error arose, unless a nearer place is known already."""
+        self.place = self.place or place
+        return self
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return f"{self.place}: {message}" if self.place else message
+
+
+class TemplateError(GuidegenError):
+    """A program or a chat template cannot be compiled or rendered."""
+
+
+class ConstraintError(GuidegenError):
+    """A regex, schema, grammar, option list or stop is invalid or cannot be met."""
+
+
+class BudgetError(GuidegenError):
+    """No valid value fits in `max_tokens`. `partial_text` is what had been written."""
+
+    def __init__(self, message: str, partial_text: str = "") -> None:
+        super().__init__(message)
+        self.partial_text = partial_text
+
+
+class DeadlineError(BudgetError, TimeoutError):
+    """A run took longer than its `timeout`."""
+
+
+class ContextError(GuidegenError):
+    """A prompt does not fit in the model's context."""
+
+
+class ModelError(GuidegenError):
+    """A model cannot be loaded, or failed while it ran."""
+
+
+class InputError(GuidegenError):
+    """An argument, an input value or an input file is wrong."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known word nearest to `word`, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f' Did you mean "{nearest[0]}"?' if nearest else ""
+
+
+def describe(error: BaseException) -> str:
+    """Somebody else's exception, as a clause for one of our messages."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -1,0 +1,46 @@
+"""Reading people's text files, and the templates and grammars that come with guidegen."""
+
+import codecs
+from pathlib import Path
+
+from guidegen.errors import InputError, suggest
+
+_PACKAGE = Path(__file__).parent
+# A wheel has the folders inside the package, and a checkout has them beside it.
+_BUNDLES = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
+TEMPLATES = _BUNDLES / "templates"
+GRAMMARS = _BUNDLES / "grammars"
+
+
+def bundled(name: str) -> Path:
+    """The path of a bundled template or grammar, named with or without its suffix."""
+    paths = sorted(p for folder in (TEMPLATES, GRAMMARS) for p in folder.glob("*.*"))
+    for path in paths:
+        if name in (path.name, path.stem):
+            return path
+    names = [path.stem for path in paths]
+    raise InputError(
+        f'Nothing named "{name}" is bundled.{suggest(str(name), names)} '
+        f"There are: {', '.join(names)}."
+    )
+
+
+def encoding_of(head: bytes) -> str:
+    """The codec for a text file that starts with `head`: UTF-16 by its BOM, or else UTF-8."""
+    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return "utf-16" if is_utf16 else "utf-8-sig"
+
+
+def read_text(path: Path) -> str:
+    """A file's text without its BOM, and with every line ending as a line feed."""
+    try:
+        data = path.read_bytes()
+        text = data.decode(encoding_of(data))
+    except OSError as error:
+        raise InputError(f"Cannot read the file: {error.strerror}.").at(str(path)) from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError("This is not UTF-8 text. Save the file as UTF-8.").at(
+            f"{path}:{line}"
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")

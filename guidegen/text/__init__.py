@@ -1,0 +1,1 @@
+"""Text and tokens: vocabularies, prompts, healing and stops. Nothing here knows a model."""

@@ -1,0 +1,157 @@
+"""A model's tokens as bytes, and the ways from text to tokens."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guidegen.errors import ConstraintError, ModelError
+from guidegen.text.prefixes import PrefixMatcher
+
+Mask = NDArray[np.bool_]
+"""One flag for each token of a vocabulary."""
+
+BREAK = "\udfff"
+"""Put inside a control token's spelling to keep it text. No valid text holds a lone surrogate."""
+
+_ROUND_TRIP = "  naïve\t文\n"
+_RESERVED = re.compile(rb"<unused\d+>")  # Gemma does not mark these as control tokens.
+
+
+class Vocabulary:
+    """What each token spells, which tokens are not text, and how text is tokenised.
+
+    `tokens` has the bytes of each id: its spelling for a control token, and nothing for an id
+    that is not in use. `encode` is the model's own tokenizer, which reads control tokens' spellings
+    and adds no BOS. `start` is the tokens that it puts before a plain prompt, and `bos` is the
+    token that stands for an empty one.
+    """
+
+    def __init__(
+        self,
+        tokens: Sequence[bytes],
+        encode: Callable[[str], list[int]],
+        *,
+        control: Iterable[int],
+        end: Iterable[int],
+        start: Iterable[int] = (),
+        bos: int | None = None,
+    ) -> None:
+        self.tokens = tokens
+        self.size = len(tokens)
+        self.end = tuple(dict.fromkeys(token for token in end if 0 <= token < self.size))
+        if not self.end:
+            raise ModelError("The model has no end token. Set the tokenizer's eos_token.")
+        self.start = tuple(start)
+        self.bos = self.end[0] if bos is None else bos
+        reserved = (token for token, data in enumerate(tokens) if _RESERVED.fullmatch(data))
+        self.control = frozenset(t for t in (*control, *reserved, *self.end) if t < self.size)
+        self.prefixes = PrefixMatcher(
+            {token: data for token, data in enumerate(tokens) if data and token not in self.control}
+        )
+        self.in_use: Mask = np.array([bool(data) for data in tokens])
+        self.in_use[list(self.end)] = True
+
+        spellings = {tokens[token].decode(errors="ignore") for token in self.control} - {""}
+        longest_first = sorted(spellings, key=len, reverse=True)
+        self.control_spellings = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._encode = encode
+        self.adds_space = self.spell(encode("a")) == b" a"
+        """Whether the tokenizer puts a space before a text, as SentencePiece does."""
+        self._anchor = self._find_anchor() if self.adds_space else ""
+        self._check_round_trip()
+
+    def spell(self, tokens: Iterable[int]) -> bytes:
+        return b"".join([self.tokens[token] for token in tokens])
+
+    def disguise(self, text: str, start: int = 0, end: int | None = None) -> str:
+        """`text` with a BREAK in each control token's spelling that reaches into `start:end`."""
+        end = len(text) if end is None else end
+        cuts = [at + 1 for at, to in self.find_control(text) if at < end and to > start]
+        return BREAK.join(text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True))
+
+    def find_control(self, text: str) -> list[tuple[int, int]]:
+        """The span of each control token's spelling in `text`, overlapping ones too."""
+        spans: list[tuple[int, int]] = []
+        while found := self.control_spellings.search(text, spans[-1][0] + 1 if spans else 0):
+            spans.append(found.span())
+        return spans
+
+    def encode_prompt(self, text: str, *, continues: bool) -> list[int]:
+        """Tokenise as the model's tokenizer does, reading the control tokens that hold no BREAK."""
+        tokens: list[int] = []
+        for piece in text.split(BREAK):
+            encoded = self._encode_continuation(piece) if continues else self._encode(piece)
+            tokens += self._without_invented_control(encoded, piece)
+            continues = True
+        return tokens
+
+    def encode(self, data: bytes) -> list[int]:
+        """Text tokens that spell exactly `data`, which may start or end inside a character."""
+        tokens: list[int] = []
+        pieces = re.split("([\udc80-\udcff]+)", data.decode(errors="surrogateescape"))
+        for index, piece in enumerate(pieces):
+            wanted = piece.encode(errors="surrogateescape")
+            encoded = [] if index % 2 else self._encode_continuation(piece)
+            is_exact = self.spell(encoded) == wanted and self.control.isdisjoint(encoded)
+            tokens += encoded if is_exact else self._encode_greedily(wanted)
+        return tokens
+
+    def _encode_continuation(self, text: str) -> list[int]:
+        """Tokenise text that follows other text, and so gets no space in front."""
+        if not text or not self.adds_space:
+            return self._encode(text) if text else []
+        anchor, tokens = self._encode(self._anchor), self._encode(self._anchor + text)
+        if tokens[: len(anchor)] == anchor:
+            return tokens[len(anchor) :]
+        return self._encode_greedily(text.encode())
+
+    def _find_anchor(self) -> str:
+        """A character to take the tokenizer's space, rare enough to merge with nothing after it."""
+        fitting = (c for c in "\x02\n" if self.spell(self._encode(c)).endswith(c.encode()))
+        return next(fitting, "\n")
+
+    def _encode_greedily(self, data: bytes) -> list[int]:
+        tokens, at = [], 0
+        while at < len(data):
+            candidates = list(self.prefixes.prefixes_of(data[at : at + 256]))
+            if not candidates:
+                raise ConstraintError(
+                    f"The model has no token for the byte {data[at]:#04x} in "
+                    f"{data[max(at - 20, 0) : at + 20].decode(errors='replace')!r}, "
+                    "so it cannot write this text."
+                )
+            tokens.append(candidates[-1])
+            at += len(self.tokens[candidates[-1]])
+        return tokens
+
+    def _without_invented_control(self, tokens: list[int], text: str) -> list[int]:
+        """Undo a control token that `text` does not spell: a normaliser can make one of others."""
+        invented = {
+            token
+            for token in self.control.intersection(tokens)
+            if self.tokens[token].decode(errors="ignore") not in text
+        }
+        if not invented:
+            return tokens
+        return [
+            plain
+            for token in tokens
+            for plain in (self.encode(self.tokens[token]) if token in invented else [token])
+        ]
+
+    def _check_round_trip(self) -> None:
+        back = self.spell(self._encode_continuation(_ROUND_TRIP))
+        if back != _ROUND_TRIP.encode():
+            raise ModelError(
+                f"The tokenizer turns {_ROUND_TRIP!r} into {back.decode(errors='replace')!r}. "
+                "guidegen needs one that keeps every byte, such as a byte-level BPE or "
+                "SentencePiece with byte fallback."
+            )
+
+
+def byte_vocabulary() -> Vocabulary:
+    """Ids 0 to 255 are bytes, and 256 ends the text."""
+    tokens = [bytes([byte]) for byte in range(256)]
+    return Vocabulary([*tokens, b""], lambda text: list(text.encode()), control=[256], end=[256])
