@@ -115,7 +115,7 @@ class GrammarMatcher:
     def _mask(self, matcher: LLMatcher) -> Mask:
         bits = np.frombuffer(matcher.compute_bitmask(), dtype=np.uint8)
         _check(matcher)
-        flags = np.unpackbits(bits, count=self._alphabet.size, bitorder="little").view(bool)
+        flags: Mask = np.unpackbits(bits, count=self._alphabet.size, bitorder="little").view(bool)
         return flags & self._alphabet.is_text
 
     def _mask_after_lead(self, lead: bytes) -> Mask:

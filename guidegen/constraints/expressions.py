@@ -1,0 +1,138 @@
+"""The tree that regexes, Lark and GBNF are all read into, and its spelling for llguidance."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+Span = tuple[int, int]
+"""The first and last code point of a run."""
+
+_UNICODE = ((0, 0xD7FF), (0xE000, 0x10FFFF))  # No text holds a surrogate.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Characters:
+    """Any one character of `spans`, which are sorted and apart."""
+
+    spans: tuple[Span, ...]
+
+    def __contains__(self, code: int) -> bool:
+        index = bisect_right(self.spans, (code, 0x110000))
+        return index > 0 and code <= self.spans[index - 1][1]
+
+    def within(self, spans: Iterable[Span]) -> Iterator[Span]:
+        for first, last in spans:
+            for low, high in self.spans:
+                if low <= last and first <= high:
+                    yield max(first, low), min(last, high)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Series:
+    parts: tuple["Expression", ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Either:
+    parts: tuple["Expression", ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Repeat:
+    body: "Expression"
+    least: int
+    most: int | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Reference:
+    name: str
+    line: int = 0
+
+
+Expression = Characters | Series | Either | Repeat | Reference
+Rules = dict[str, Expression]
+
+START = "<start>"
+"""The rule that a whole text matches. No user can write this name."""
+EMPTY = Series(())
+NOTHING = Characters(())
+
+
+def characters(spans: Iterable[Span], *, negated: bool = False) -> Characters:
+    merged: list[Span] = []
+    for low, high in sorted(spans):
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = merged[-1][0], max(high, merged[-1][1])
+        else:
+            merged.append((low, high))
+    if negated:
+        lows = [0, *(high + 1 for _, high in merged)]
+        highs = [*(low - 1 for low, _ in merged), 0x10FFFF]
+        merged = [(low, high) for low, high in zip(lows, highs, strict=True) if low <= high]
+    return Characters(tuple(Characters(tuple(merged)).within(_UNICODE)))
+
+
+@lru_cache(maxsize=1024)
+def character(code: int) -> Characters:
+    return characters([(code, code)])
+
+
+def literal(text: str) -> Expression:
+    return series(character(ord(letter)) for letter in text)
+
+
+def series(parts: Iterable[Expression]) -> Expression:
+    kept = tuple(part for part in parts if part is not EMPTY)
+    if any(map(is_nothing, kept)):
+        return NOTHING
+    return Series(kept) if len(kept) > 1 else kept[0] if kept else EMPTY
+
+
+def either(parts: Iterable[Expression]) -> Expression:
+    kept = tuple(part for part in parts if not is_nothing(part))
+    return Either(kept) if len(kept) > 1 else kept[0] if kept else NOTHING
+
+
+def repeat(body: Expression, least: int, most: int | None) -> Expression:
+    if most == 0 or body is EMPTY:
+        return EMPTY
+    if is_nothing(body):
+        return NOTHING if least else EMPTY
+    return body if least == most == 1 else Repeat(body, least, most)
+
+
+def is_nothing(expression: Expression) -> bool:
+    return isinstance(expression, Characters) and not expression.spans
+
+
+def parts_of(expression: Expression) -> tuple[Expression, ...]:
+    if isinstance(expression, Series | Either):
+        return expression.parts
+    return (expression.body,) if isinstance(expression, Repeat) else ()
+
+
+def to_regex(expression: Expression) -> str:
+    """An expression without references in llguidance's regex syntax, to put between slashes.
+
+    Only letters and digits stand for themselves, so no flag or dialect can change the meaning.
+    """
+    match expression:
+        case Characters(()):
+            return r"[^\s\S]"
+        case Characters(((low, high),)) if low == high:
+            return _escape(low)
+        case Characters(spans):
+            return f"[{''.join(f'{_escape(low)}-{_escape(high)}' for low, high in spans)}]"
+        case Series(parts):
+            return "".join(map(to_regex, parts)) or "(?:)"
+        case Either(parts):
+            return f"(?:{'|'.join(map(to_regex, parts))})"
+        case Repeat(body, least, most):
+            return f"(?:{to_regex(body)}){{{least},{'' if most is None else most}}}"
+    raise ValueError(f"{expression} is not regular.")
+
+
+def _escape(code: int) -> str:
+    return chr(code) if code < 128 and chr(code).isalnum() else f"\\x{{{code:x}}}"
