@@ -1,0 +1,1 @@
+"""Extracts six fields from venue descriptions, with guidegen and with its peers."""

@@ -1,0 +1,54 @@
+"""Times one engine in a process of its own: `python -m ...worker ENGINE WORKLOAD MEASUREMENT`."""
+
+import importlib
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from benchmarks.restaurants.workload import WARM_UP, Workload
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    rows: int
+    seconds: float
+    peak_bytes: int  # resident memory of the whole process, loading included
+    answers: list[str]  # none from a floor
+
+    @property
+    def rows_per_second(self) -> float:
+        return self.rows / self.seconds
+
+
+def measure_with(python: Path, engine: str, workload: Workload) -> Measurement:
+    """Runs the engine under that interpreter. Raises `CalledProcessError` if it fails."""
+    with tempfile.TemporaryDirectory() as folder:
+        given, taken = Path(folder, "workload.json"), Path(folder, "measurement.json")
+        given.write_text(json.dumps(asdict(workload)))
+        command = [python, "-m", __name__, engine, given, taken]
+        subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=True)
+        return Measurement(**json.loads(taken.read_text()))
+
+
+def _measure(engine: str, workload: Workload) -> Measurement:
+    extract = importlib.import_module(f"{__package__}.engines.{engine}").prepare(workload)
+    extract(WARM_UP)
+    start = time.perf_counter()
+    answers = extract(workload.texts)
+    seconds = time.perf_counter() - start
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return Measurement(len(workload.texts), seconds, peak_bytes, answers)
+
+
+if __name__ == "__main__":
+    engine, given, taken = sys.argv[1:]
+    measurement = _measure(engine, Workload(**json.loads(Path(given).read_text())))
+    Path(taken).write_text(json.dumps(asdict(measurement)))
