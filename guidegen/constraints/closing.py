@@ -1,9 +1,11 @@
 """The shortest text of an expression, and a search for one where only a matcher is at hand."""
 
 import string
+from collections import OrderedDict
 from collections.abc import Iterable
 
 from guidegen.constraints.expressions import (
+    EMPTY,
     Characters,
     Either,
     Expression,
@@ -12,7 +14,7 @@ from guidegen.constraints.expressions import (
     Rules,
     Series,
     Span,
-    parts_of,
+    references,
 )
 from guidegen.constraints.masks import GrammarMatcher
 from guidegen.errors import ConstraintError
@@ -39,24 +41,28 @@ def plainest(spans: Iterable[Span]) -> bytes | None:
 
 
 class ShortestTexts:
-    """The cheapest text of each expression in some rules, or None where it has no finite one."""
+    """The cheapest text of each expression in some rules, or None where it has no finite one.
 
-    def __init__(self, rules: Rules) -> None:
-        self._of_rule: dict[str, bytes] = {}
+    A rule named in `given` has that text instead.
+    """
+
+    def __init__(self, rules: Rules, given: dict[str, bytes] | None = None) -> None:
+        self._of_rule = dict(given or {})
+        rules = {name: EMPTY if name in self._of_rule else body for name, body in rules.items()}
         self._known: dict[Expression, bytes | None] = {}
         self._of_characters: dict[tuple[Span, ...], bytes | None] = {}
         users: dict[str, dict[str, None]] = {name: {} for name in rules}
         for name, body in rules.items():
             for reference in references(body):
                 users[reference.name][name] = None
-        waiting = dict.fromkeys(rules)
+        waiting = OrderedDict.fromkeys(name for name in rules if name not in self._of_rule)
         while waiting:
-            name, _ = waiting.popitem()
+            name, _ = waiting.popitem(last=False)
             self._known.clear()
             text, before = self.of(rules[name]), self._of_rule.get(name)
             if text is not None and (before is None or cost(text) < cost(before)):
                 self._of_rule[name] = text
-                waiting = users[name] | waiting
+                waiting.update(users[name])
         self._known.clear()
 
     def of(self, expression: Expression) -> bytes | None:
@@ -84,12 +90,6 @@ class ShortestTexts:
                     return None if least else b""
                 _check_length(len(text) * least)
                 return text * least
-
-
-def references(expression: Expression) -> list[Reference]:
-    if isinstance(expression, Reference):
-        return [expression]
-    return [found for part in parts_of(expression) for found in references(part)]
 
 
 def _check_length(length: int) -> None:

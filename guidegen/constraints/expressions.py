@@ -1,9 +1,13 @@
 """The tree that regexes, Lark and GBNF are all read into, and its spelling for llguidance."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+
+from guidegen.errors import ConstraintError
+
+MAX_RULE_CHAIN = 400
 
 Span = tuple[int, int]
 """The first and last code point of a run."""
@@ -56,6 +60,8 @@ Rules = dict[str, Expression]
 
 START = "<start>"
 """The rule that a whole text matches. No user can write this name."""
+GAP = "<ignored>"
+"""The rule for any run of the text that a grammar ignores."""
 EMPTY = Series(())
 NOTHING = Characters(())
 
@@ -111,6 +117,54 @@ def parts_of(expression: Expression) -> tuple[Expression, ...]:
     if isinstance(expression, Series | Either):
         return expression.parts
     return (expression.body,) if isinstance(expression, Repeat) else ()
+
+
+def references(expression: Expression) -> list[Reference]:
+    if isinstance(expression, Reference):
+        return [expression]
+    return [found for part in parts_of(expression) for found in references(part)]
+
+
+def with_parts(expression: Expression, parts: Iterable[Expression]) -> Expression:
+    """The same kind of expression, made of other parts."""
+    match expression:
+        case Series():
+            return series(parts)
+        case Either():
+            return either(parts)
+        case Repeat(_, least, most):
+            return repeat(series(parts), least, most)
+    return expression
+
+
+def substitute(expression: Expression, replace: Callable[[Reference], Expression]) -> Expression:
+    if isinstance(expression, Reference):
+        return replace(expression)
+    return with_parts(expression, [substitute(part, replace) for part in parts_of(expression)])
+
+
+def leaves_first(rules: Rules) -> Rules:
+    """The rules that START leads to, each after those that it uses, except in a cycle.
+
+    llguidance takes the same walk by recursion, and a long one overflows its stack.
+    """
+    ordered: Rules = {}
+    seen, path = {START}, [(START, iter(references(rules[START])))]
+    while path:
+        name, uses = path[-1]
+        used = next((use.name for use in uses if use.name not in seen), None)
+        if used is None:
+            ordered[name] = rules[name]
+            path.pop()
+        elif len(path) > MAX_RULE_CHAIN:
+            raise ConstraintError(
+                f"The grammar has a chain of more than {MAX_RULE_CHAIN} rules, each using the "
+                "next. Write it with repeats instead."
+            )
+        else:
+            seen.add(used)
+            path.append((used, iter(references(rules[used]))))
+    return ordered
 
 
 def to_regex(expression: Expression) -> str:

@@ -11,7 +11,14 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from guidegen.errors import ConstraintError
 from guidegen.text.vocabulary import Mask, Vocabulary, byte_vocabulary
 
-_LIMITS = LLParserLimits(verbose_errors=False)
+# The defaults fail in the middle of ordinary constraints, and a slow mask is better than none.
+_LIMITS = LLParserLimits(
+    max_items_in_row=20_000,
+    initial_lexer_fuel=5_000_000,
+    step_lexer_fuel=4_000_000,
+    step_max_items=20_000_000,
+    verbose_errors=False,
+)
 
 
 class _Alphabet:
@@ -127,4 +134,5 @@ class GrammarMatcher:
 
 def _check(matcher: LLMatcher) -> None:
     if matcher.is_error():
-        raise ConstraintError(matcher.get_error().strip())
+        cause = matcher.get_error().replace("<non-verbose/>", "").strip()
+        raise ConstraintError(f"llguidance cannot follow this constraint: {cause[:500]}")

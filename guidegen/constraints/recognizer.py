@@ -4,11 +4,13 @@ This is an Earley parser whose item sets are interned, so that a step taken once
 look-up ever after. On a regex that makes it a lazy DFA. It never backtracks.
 """
 
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from guidegen.constraints.closing import ShortestTexts, cost, plainest
 from guidegen.constraints.expressions import (
+    GAP,
     START,
     Characters,
     Either,
@@ -20,6 +22,8 @@ from guidegen.constraints.expressions import (
     Span,
 )
 from guidegen.errors import ConstraintError
+
+GAP_MARK = b"\xff"  # No UTF-8 text has this byte.
 
 _MAX_REMEMBERED = 20_000  # items and steps, a few megabytes
 _MAX_ITEMS = 200_000
@@ -33,6 +37,10 @@ class _Place:
     expression: Expression | None = None
     done: int = 0
     after: "_Place | None" = None
+    shape: "_Place | None" = None
+    """The same place with no spare rounds of a repeat used up. None if this is that place."""
+    spent: tuple[int, ...] = ()
+    """The spare rounds used, for each repeat. Within one shape, fewer can do all that more can."""
     text: bytes | None = None
     moves: "_Moves | None" = None
 
@@ -69,11 +77,17 @@ class State:
 
 
 class Recognizer:
-    """Every part of `rules` must have a finite text. Threads may race: that only repeats work."""
+    """Every part of `rules` must have a finite text. Threads may race: that only repeats work.
 
-    def __init__(self, rules: Rules, shortest: ShortestTexts) -> None:
+    If the rules have a GAP, each rule that reads characters is a terminal, which goes on for as
+    long as it can. A closing then has GAP_MARK wherever two terminals meet.
+    """
+
+    def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._shortest = shortest
+        self._is_greedy = GAP in rules
+        self._shortest = ShortestTexts(rules)
+        self._marked = ShortestTexts(rules, {GAP: GAP_MARK}) if GAP in rules else self._shortest
         self._top = _Origin(closings={START: b""})
         self._forget()
 
@@ -84,10 +98,17 @@ class Recognizer:
             if self._remembered > _MAX_REMEMBERED:
                 self._forget()
             self._remembered += 1
-            kernel = frozenset([item for wanted, item in state.reads if code in wanted])
+            kernel = _undominated(
+                (self._is_greedy and self._go_on(state, code))
+                or [item for wanted, item in state.reads if code in wanted]
+            )
             following = self._states.get(kernel) or self._expand(kernel)
             state.following[code] = following
         return following
+
+    def ended(self, state: State) -> set[str]:
+        """The rules that read the last character themselves, and can end with it."""
+        return {place.rule for place, _ in state.kernel if self._moves(place).ends}
 
     def accepts(self, text: str) -> bool:
         state = self.start
@@ -109,6 +130,14 @@ class Recognizer:
         ]
         return min(ways, key=cost, default=None)
 
+    def _go_on(self, state: State, code: int) -> list[_Item]:
+        return [
+            (after, origin)
+            for place, origin in state.kernel
+            for wanted, after in self._moves(place).reads
+            if code in wanted
+        ]
+
     def _forget(self) -> None:
         self._remembered = 0
         self._places: dict[tuple[object, ...], _Place] = {}
@@ -123,13 +152,13 @@ class Recognizer:
         seen, agenda = set(kernel), list(kernel)
         while agenda:
             place, origin = agenda.pop()
-            moves = place.moves or self._find_moves(place)
+            moves = self._moves(place)
             reads += [(wanted, (after, origin)) for wanted, after in moves.reads]
             found: list[_Item] = []
             for name, after in moves.calls:
                 here.waiting.setdefault(name, []).append((after, origin))
                 found.append((self._entry(name), here))
-            # A rule that ends where it starts is empty, and `_find_moves` steps over those.
+            # A rule that ends where it starts is empty, and `_follow` steps over those.
             if moves.ends and origin is not here:
                 can_end |= place.rule == START
                 found += origin.waiting.get(place.rule, ())
@@ -171,8 +200,8 @@ class Recognizer:
                     own = b""
                 case Series(parts):
                     own = self._join(parts[place.done :])
-                case Repeat(body, least, _):
-                    own = self._join([body]) * (least - place.done)
+                case Repeat(body) as repeat:
+                    own = self._join([body]) * (self._least(repeat) - place.done)
                 case expression:
                     own = self._join([expression])
             place.text = own + (self._text(place.after) if place.after else b"")
@@ -180,7 +209,7 @@ class Recognizer:
         return place.text
 
     def _join(self, parts: Iterable[Expression]) -> bytes:
-        return b"".join([self._shortest.of(part) or b"" for part in parts])
+        return b"".join([self._marked.of(part) or b"" for part in parts])
 
     def _entry(self, rule: str) -> _Place:
         end = self._places.get((rule,)) or self._places.setdefault((rule,), _Place(rule))
@@ -188,21 +217,30 @@ class Recognizer:
 
     def _place(self, expression: Expression, done: int, after: _Place) -> _Place:
         key = expression, done, after
-        place = self._places.get(key)
-        if place is None:
-            self._remembered += 1
-            place = self._places[key] = _Place(after.rule, *key)
+        if known := self._places.get(key):
+            return known
+        place = _Place(after.rule, *key, spent=after.spent)
+        needed = done
+        if isinstance(expression, Repeat):
+            needed = min(done, self._least(expression))
+            place.spent += (done - needed,)
+        if any(place.spent):
+            place.shape = self._place(expression, needed, after.shape or after)
+        self._remembered += 1
+        self._places[key] = place
         return place
 
-    def _find_moves(self, start: _Place) -> _Moves:
-        moves, agenda, seen = _Moves(), [start], {start}
-        while agenda:
-            place = agenda.pop()
-            agenda += (fresh := set(self._follow(place, moves)) - seen)
-            seen |= fresh
-            _check_size(len(seen))
-        start.moves = moves
-        return moves
+    def _least(self, repeat: Repeat) -> int:
+        return 0 if self._shortest.of(repeat.body) == b"" else repeat.least
+
+    def _moves(self, start: _Place) -> _Moves:
+        if start.moves is None:
+            moves, agenda, seen = _Moves(), [start], _Frontier()
+            while agenda:
+                if seen.admit(place := agenda.pop()):
+                    agenda += self._follow(place, moves)
+            start.moves = moves
+        return start.moves
 
     def _follow(self, place: _Place, moves: _Moves) -> list[_Place]:
         """Note what `place` itself reads or calls, and give the places that it reaches for free."""
@@ -222,11 +260,35 @@ class Recognizer:
             case Series(parts):
                 rest = self._place(expression, done + 1, after) if done + 1 < len(parts) else after
                 return [self._place(parts[done], 0, rest) if parts else after]
-            case Repeat(body, least, most):
+            case Repeat(body, _, most):
+                least = self._least(expression)
                 # Rounds past the least are counted only if there is a most.
                 count = min(done + 1, least) if most is None else done + 1
                 rest = after if count == most else self._place(expression, count, after)
                 return [self._place(body, 0, rest), *([after] if done >= least else [])]
+
+
+class _Frontier:
+    """Turns away a place if one admitted before can do all that it can.
+
+    Without this, `([a-z]{1,20} ?){1,200}` would be at thousands of places at once.
+    """
+
+    def __init__(self) -> None:
+        self._admitted: dict[tuple[_Place, _Origin | None], list[tuple[int, ...]]] = {}
+
+    def admit(self, place: _Place, origin: _Origin | None = None) -> bool:
+        rivals = self._admitted.setdefault((place.shape or place, origin), [])
+        if any(all(map(operator.le, rival, place.spent)) for rival in rivals):
+            return False
+        rivals.append(place.spent)
+        return True
+
+
+def _undominated(items: list[_Item]) -> frozenset[_Item]:
+    frontier = _Frontier()
+    items.sort(key=lambda item: item[0].spent)
+    return frozenset([item for item in items if frontier.admit(*item)])
 
 
 def _check_size(items: int) -> None:
