@@ -178,7 +178,8 @@ def to_regex(expression: Expression) -> str:
         case Characters(((low, high),)) if low == high:
             return _escape(low)
         case Characters(spans):
-            return f"[{''.join(f'{_escape(low)}-{_escape(high)}' for low, high in spans)}]"
+            runs = ("-".join(map(_escape, dict.fromkeys(span))) for span in spans)
+            return f"[{''.join(runs)}]"
         case Series(parts):
             return "".join(map(to_regex, parts)) or "(?:)"
         case Either(parts):

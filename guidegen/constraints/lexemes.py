@@ -5,12 +5,9 @@ llguidance takes each lexeme as far as it can go and never backs up, so `/[0-9]+
 lexemes start as large as they can be, and only those that may overrun another's end are split.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from itertools import groupby
-from operator import or_
 
-from guidegen.constraints.closing import ShortestTexts
 from guidegen.constraints.expressions import (
     EMPTY,
     GAP,
@@ -29,16 +26,16 @@ from guidegen.constraints.expressions import (
     to_regex,
     with_parts,
 )
-from guidegen.constraints.recognizer import Recognizer, State
+from guidegen.constraints.overruns import OverrunSearch
 
-_MAX_WORK = 300_000  # Items looked at in the search for overruns: about a second.
-_MAX_EXACT_COUNT = 8
+_MAX_STEPS = 100_000  # About two seconds of search. After that, every lexeme is split.
 
 
 def to_lark(rules: Rules) -> str:
     """A grammar with a GAP is meant to be lexed greedily, so its terminals stay as they are."""
     cut = _Cut(rules)
-    while GAP not in rules and (overrunning := cut.overrunning()):
+    is_exact = GAP not in rules and bool(references(rules[START]))
+    while is_exact and (overrunning := cut.overrunning()):
         for name in overrunning:
             cut.split(name)
     return cut.spell()
@@ -50,7 +47,7 @@ class _Cut:
     def __init__(self, rules: Rules) -> None:
         self._lexemes: Rules = {}
         self._rules: Rules = {}
-        self._work = 0
+        self._steps_left = _MAX_STEPS
         for name, body in rules.items():
             self._rules[name] = self._gather(body)
 
@@ -86,42 +83,13 @@ class _Cut:
         return "\n".join(f"{name}: {body}" for name, body in (bodies | groups).items())
 
     def overrunning(self) -> list[str]:
-        """The lexemes that can read on, with a byte that may follow, where a rival ends."""
         long = [name for name, body in self._lexemes.items() if not isinstance(body, Characters)]
-        if self._work > _MAX_WORK or not long:
+        if not long or self._steps_left < 0:
             return long
-        neighbours = _Neighbours(leaves_first(self._rules | self._lexemes), list(self._lexemes))
-        if not any(neighbours.after.values()):
-            return []
-        lexer = Recognizer(
-            {name: _widen(body) for name, body in self._lexemes.items()}
-            | {START: Either(tuple(map(Reference, self._lexemes)))}
-        )
-        opening = dict.fromkeys(self._lexemes, 0)
-        for wanted, (place, _) in lexer.start.reads:
-            opening[place.rule] |= _first_bytes(wanted)
-        hazards = {name: neighbours.hazard(name, opening) for name in self._lexemes}
-        found: set[str] = set()
-        for state in self._explore(lexer):
-            for rivals, following in map(hazards.__getitem__, lexer.ended(state)):
-                found.update(
-                    place.rule
-                    for wanted, (place, _) in state.reads
-                    if neighbours.bit[place.rule] & rivals and _first_bytes(wanted) & following
-                )
-        return [name for name in long if name in found or self._work > _MAX_WORK]
-
-    def _explore(self, lexer: Recognizer) -> Iterator[State]:
-        agenda, seen = [lexer.start], {lexer.start}
-        while agenda and self._work <= _MAX_WORK:
-            state = agenda.pop()
-            spans = [span for wanted, _ in state.reads for span in wanted.spans]
-            codes = {code for low, high in spans for code in (low, high + 1)}
-            self._work += len(codes) * (1 + len(state.reads) // 10)
-            fresh = {lexer.step(state, code) for code in codes} - seen
-            seen |= fresh
-            agenda += fresh
-            yield from fresh
+        used = leaves_first(self._rules | self._lexemes)
+        search = OverrunSearch(used, [name for name in self._lexemes if name in used])
+        self._steps_left -= search.run(self._steps_left)
+        return [name for name in long if name in search.found or self._steps_left < 0]
 
     def _gather(self, expression: Expression) -> Expression:
         """Make one lexeme of each run of parts that use no rule."""
@@ -146,50 +114,6 @@ class _Cut:
         return Reference(name)
 
 
-class _Neighbours:
-    """Which lexemes can come after which. A set of lexemes is the sum of their `bit`s."""
-
-    def __init__(self, rules: Rules, lexemes: list[str]) -> None:
-        self.bit = {name: 1 << index for index, name in enumerate(lexemes)}
-        self.after = dict.fromkeys([*rules, *lexemes], 0)
-        self._first = self.after | self.bit
-        self._shortest = ShortestTexts(rules)
-        inner = [(name, body) for name, body in rules.items() if name not in self.bit]
-        before = None
-        while before != (before := (dict(self._first), dict(self.after))):
-            for name, body in inner:
-                self._first[name] = self._first_of(body)
-            for name, body in reversed(inner):
-                self._follow(body, self.after[name])
-        self._choices = {self._first[START], *(self.after[name] for name in lexemes)}
-
-    def hazard(self, name: str, opening: dict[str, int]) -> tuple[int, int]:
-        """The lexemes that may start where this one does, and the bytes that may follow it."""
-        rivals = reduce(or_, [group for group in self._choices if group & self.bit[name]], 0)
-        following = [opening[other] for other, bit in self.bit.items() if bit & self.after[name]]
-        return rivals, reduce(or_, following, 0)
-
-    def _first_of(self, expression: Expression) -> int:
-        if isinstance(expression, Reference):
-            return self._first[expression.name]
-        first = 0
-        for part in parts_of(expression):
-            first |= self._first_of(part)
-            if isinstance(expression, Series) and self._shortest.of(part) != b"":
-                break
-        return first
-
-    def _follow(self, expression: Expression, after: int) -> None:
-        if isinstance(expression, Reference):
-            self.after[expression.name] |= after
-        elif isinstance(expression, Repeat) and expression.most != 1:
-            after |= self._first_of(expression)
-        for part in reversed(parts_of(expression)):
-            self._follow(part, after)
-            if isinstance(expression, Series):
-                after = self._first_of(part) | (after if self._shortest.of(part) == b"" else 0)
-
-
 def _words(lexeme: Series) -> Sequence[Expression]:
     """Its parts, with letters kept in words if it has more: any name would overrun one letter."""
 
@@ -201,18 +125,3 @@ def _words(lexeme: Series) -> Sequence[Expression]:
         letters = list(run)
         words += [series(letters)] if are_letters else letters
     return words if len(words) > 1 else lexeme.parts
-
-
-def _widen(expression: Expression) -> Expression:
-    """Drop large repeat counts. That leaves far fewer states, and can only add overruns."""
-    parts = [_widen(part) for part in parts_of(expression)]
-    match expression:
-        case Repeat(_, least, most) if (most or least) > _MAX_EXACT_COUNT:
-            return Repeat(parts[0], min(least, 1), None)
-    return with_parts(expression, parts)
-
-
-def _first_bytes(wanted: Characters) -> int:
-    """A bit for each byte that one of these characters starts with: the lexer commits by bytes."""
-    ends = [(chr(low).encode()[0], chr(high).encode()[0]) for low, high in wanted.spans]
-    return reduce(or_, [(2 << last) - (1 << first) for first, last in ends], 0)

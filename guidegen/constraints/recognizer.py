@@ -30,14 +30,14 @@ _MAX_ITEMS = 200_000
 
 
 @dataclass(slots=True, eq=False)
-class _Place:
+class Place:
     """What is left of `rule`: `expression` without `done` parts or rounds, and then `after`."""
 
     rule: str
     expression: Expression | None = None
     done: int = 0
-    after: "_Place | None" = None
-    shape: "_Place | None" = None
+    after: "Place | None" = None
+    shape: "Place | None" = None
     """The same place with no spare rounds of a repeat used up. None if this is that place."""
     spent: tuple[int, ...] = ()
     """The spare rounds used, for each repeat. Within one shape, fewer can do all that more can."""
@@ -49,8 +49,8 @@ class _Place:
 class _Moves:
     """What can come first from a place, each with the place that it leads to."""
 
-    reads: list[tuple[Characters, _Place]] = field(default_factory=list)
-    calls: list[tuple[str, _Place]] = field(default_factory=list)
+    reads: list[tuple[Characters, Place]] = field(default_factory=list)
+    calls: list[tuple[str, Place]] = field(default_factory=list)
     ends: bool = False
 
 
@@ -62,7 +62,7 @@ class _Origin:
     closings: dict[str, bytes] = field(default_factory=dict)
 
 
-_Item = tuple[_Place, _Origin]
+_Item = tuple[Place, _Origin]
 
 
 @dataclass(slots=True, eq=False)
@@ -140,7 +140,7 @@ class Recognizer:
 
     def _forget(self) -> None:
         self._remembered = 0
-        self._places: dict[tuple[object, ...], _Place] = {}
+        self._places: dict[tuple[object, ...], Place] = {}
         self._origins: dict[frozenset[object], _Origin] = {}
         self._states: dict[frozenset[_Item], State] = {}
         self.start = self._expand(frozenset([(self._entry(START), self._top)]))
@@ -193,7 +193,7 @@ class Recognizer:
         place, origin = item
         return self._text(place) + origin.closings[place.rule]
 
-    def _text(self, place: _Place) -> bytes:
+    def _text(self, place: Place) -> bytes:
         if place.text is None:
             match place.expression:
                 case None:
@@ -211,15 +211,15 @@ class Recognizer:
     def _join(self, parts: Iterable[Expression]) -> bytes:
         return b"".join([self._marked.of(part) or b"" for part in parts])
 
-    def _entry(self, rule: str) -> _Place:
-        end = self._places.get((rule,)) or self._places.setdefault((rule,), _Place(rule))
+    def _entry(self, rule: str) -> Place:
+        end = self._places.get((rule,)) or self._places.setdefault((rule,), Place(rule))
         return self._place(self._rules[rule], 0, end)
 
-    def _place(self, expression: Expression, done: int, after: _Place) -> _Place:
+    def _place(self, expression: Expression, done: int, after: Place) -> Place:
         key = expression, done, after
         if known := self._places.get(key):
             return known
-        place = _Place(after.rule, *key, spent=after.spent)
+        place = Place(after.rule, *key, spent=after.spent)
         needed = done
         if isinstance(expression, Repeat):
             needed = min(done, self._least(expression))
@@ -233,7 +233,7 @@ class Recognizer:
     def _least(self, repeat: Repeat) -> int:
         return 0 if self._shortest.of(repeat.body) == b"" else repeat.least
 
-    def _moves(self, start: _Place) -> _Moves:
+    def _moves(self, start: Place) -> _Moves:
         if start.moves is None:
             moves, agenda, seen = _Moves(), [start], _Frontier()
             while agenda:
@@ -242,7 +242,7 @@ class Recognizer:
             start.moves = moves
         return start.moves
 
-    def _follow(self, place: _Place, moves: _Moves) -> list[_Place]:
+    def _follow(self, place: Place, moves: _Moves) -> list[Place]:
         """Note what `place` itself reads or calls, and give the places that it reaches for free."""
         expression, done, after = place.expression, place.done, place.after
         if expression is None or after is None:
@@ -275,9 +275,9 @@ class _Frontier:
     """
 
     def __init__(self) -> None:
-        self._admitted: dict[tuple[_Place, _Origin | None], list[tuple[int, ...]]] = {}
+        self._admitted: dict[tuple[Place, _Origin | None], list[tuple[int, ...]]] = {}
 
-    def admit(self, place: _Place, origin: _Origin | None = None) -> bool:
+    def admit(self, place: Place, origin: _Origin | None = None) -> bool:
         rivals = self._admitted.setdefault((place.shape or place, origin), [])
         if any(all(map(operator.le, rival, place.spent)) for rival in rivals):
             return False

@@ -1,6 +1,7 @@
 """Checks a grammar's rules, and rewrites them so that more of them are plain regexes."""
 
 from collections.abc import Container
+from functools import partial
 
 from guidegen.constraints.closing import ShortestTexts
 from guidegen.constraints.expressions import (
@@ -26,7 +27,8 @@ from guidegen.constraints.syntax import Reader
 from guidegen.errors import suggest
 
 _MAX_INLINED_NODES = 200_000
-_MAX_INLINED_DEPTH = 60
+_MAX_INLINED_DEPTH = 80
+_SMALL = 200
 
 
 def checked_rules(reader: Reader) -> Rules:
@@ -123,21 +125,25 @@ def _with_gaps(rules: Rules, reader: Reader) -> Rules:
 def _inline_regular(rules: Rules, hosts: Container[str]) -> Rules:
     """Within `hosts`, put each rule that needs no other in place of its uses, up to a size."""
     inlined: Rules = {}
-    measures: dict[str, tuple[int, int]] = {}
+    sizes: dict[str, int] = {}
     room = _MAX_INLINED_NODES
 
-    def inline(used: Reference) -> Expression:
+    def inline(used: Reference, largest: int) -> Expression:
         nonlocal room
-        size, depth = measures.get(used.name, (room + 1, 0))
-        if size > room or depth > _MAX_INLINED_DEPTH:
+        if used.name not in sizes or sizes[used.name] > min(room, largest):
             return used
-        room -= size
+        room -= sizes[used.name]
         return inlined[used.name]
 
     for name, body in rules.items():
-        inlined[name] = substitute(body, inline) if name in hosts else body
-        if not references(inlined[name]):
-            measures[name] = _measure(inlined[name])
+        if name in hosts:
+            # Where a parser is needed anyway, copies of a large lexeme only burden the lexer.
+            is_regular = all(used.name in sizes for used in references(body))
+            body = substitute(body, partial(inline, largest=room if is_regular else _SMALL))
+        inlined[name] = body
+        size, depth = _measure(body)
+        if depth <= _MAX_INLINED_DEPTH and not references(body):
+            sizes[name] = size
     return leaves_first(inlined)
 
 
