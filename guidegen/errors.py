@@ -52,6 +52,14 @@ class InputError(GuidegenError):
     """An argument, an input value or an input file is wrong."""
 
 
+class UndefinedError(TemplateError, InputError):
+    """A program uses a name that has no value. The fault may be the program's or the input's."""
+
+
+class BudgetWarning(UserWarning):
+    """A value's end was filled in, to keep it valid within its token budget."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to `word`, or nothing if none is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)

@@ -1,6 +1,6 @@
 """What a program asks of an engine."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -72,3 +72,13 @@ class Call:
     chat_arguments: dict[str, Any] = field(default_factory=dict)
     memo: Any = None
     """`Reply.memo` of this transcript's last call."""
+
+    def as_free_text(self, **settings: Any) -> "Call":
+        """A call with this one's prompt and sampling, and none of its rules for the output."""
+        prompt = Call(self.turns, chat_arguments=self.chat_arguments, memo=self.memo, think=0)
+        kept: dict[str, Any] = {
+            "sampling": self.sampling,
+            "noise": self.noise,
+            "token_healing": self.token_healing,
+        }
+        return replace(prompt, **kept | settings)

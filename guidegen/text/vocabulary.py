@@ -50,12 +50,12 @@ class Vocabulary:
         self.prefixes = PrefixMatcher(
             {token: data for token, data in enumerate(tokens) if data and token not in self.control}
         )
-        self.in_use: Mask = np.array([bool(data) for data in tokens])
-        self.in_use[list(self.end)] = True
+        unused = [token for token, data in enumerate(tokens) if not data and token not in self.end]
+        self.unused = np.array(unused, dtype=np.int64)
 
         spellings = {tokens[token].decode(errors="ignore") for token in self.control} - {""}
         longest_first = sorted(spellings, key=len, reverse=True)
-        self.control_spellings = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._control_spellings = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._encode = encode
         self.adds_space = self.spell(encode("a")) == b" a"
         """Whether the tokenizer puts a space before a text, as SentencePiece does."""
@@ -65,16 +65,10 @@ class Vocabulary:
     def spell(self, tokens: Iterable[int]) -> bytes:
         return b"".join([self.tokens[token] for token in tokens])
 
-    def disguise(self, text: str, start: int = 0, end: int | None = None) -> str:
-        """`text` with a BREAK in each control token's spelling that reaches into `start:end`."""
-        end = len(text) if end is None else end
-        cuts = [at + 1 for at, to in self.find_control(text) if at < end and to > start]
-        return BREAK.join(text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True))
-
     def find_control(self, text: str) -> list[tuple[int, int]]:
         """The span of each control token's spelling in `text`, overlapping ones too."""
         spans: list[tuple[int, int]] = []
-        while found := self.control_spellings.search(text, spans[-1][0] + 1 if spans else 0):
+        while found := self._control_spellings.search(text, spans[-1][0] + 1 if spans else 0):
             spans.append(found.span())
         return spans
 

@@ -1,0 +1,84 @@
+"""The outcome of one run of a program."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+from guidegen.errors import suggest
+from guidegen.records.outputs import Generation, Usage, jsonable
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A stretch of the visible transcript. `turn` counts role blocks, to tell neighbours apart."""
+
+    text: str
+    role: str | None
+    turn: int
+    generated: bool
+    name: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Mapping[str, Any]):
+    """A mapping from each capture's name to its value."""
+
+    _captures: dict[str, Any] = field(default_factory=dict)
+    _passages: list[Passage] = field(default_factory=list)
+    generations: list[Generation] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    error: BaseException | None = None
+    returned: Any = None
+    """What a Python program returned."""
+
+    @property
+    def text(self) -> str:
+        """All that was written and generated, without hidden text, thinking or role markers."""
+        return "".join(passage.text for passage in self._passages)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._captures:
+            raise KeyError(f"Nothing was captured as {name!r}.{suggest(str(name), self._captures)}")
+        return self._captures[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._captures
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._captures)
+
+    def __len__(self) -> int:
+        return len(self._captures)
+
+    def __repr__(self) -> str:
+        error = f", error={self.error!r}" if self.error else ""
+        return f"Result({self._captures!r}{error})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON data."""
+        return {
+            "values": jsonable(self._captures),
+            "text": self.text,
+            "generations": [generation.to_dict() for generation in self.generations],
+            "usage": self.usage.to_dict(),
+            **({"error": str(self.error)} if self.error else {}),
+        }
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it. `tex2jax_ignore` keeps dollar signs from becoming formulas."""
+        parts, turn = [], 0
+        for passage in self._passages:
+            if passage.role and passage.turn != turn:
+                parts.append(f'<div style="{_ROLE}">{escape(passage.role)}</div>')
+            text, turn = escape(passage.text), passage.turn
+            mark = f'<mark style="{_MARK}" title="{escape(passage.name or "")}">{text}</mark>'
+            parts.append(mark if passage.generated else text)
+        if self.error:
+            parts.append(f'<div style="{_ERROR}">{escape(str(self.error))}</div>')
+        return f'<pre class="tex2jax_ignore" style="white-space:pre-wrap">{"".join(parts)}</pre>'
+
+
+_ROLE = "margin-top:.6em;font-weight:bold;opacity:.6"
+_MARK = "background:rgba(46,160,67,.3);color:inherit;border-radius:3px"
+_ERROR = "margin-top:.6em;color:#d1242f"

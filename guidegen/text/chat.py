@@ -1,0 +1,164 @@
+"""A model's own chat template, rendered as `apply_chat_template` renders it."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from guidegen.errors import TemplateError, describe
+
+Message = dict[str, Any]
+
+_THINKING_MARKERS = [
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    ("<seed:think>", "</seed:think>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("<|channel>thought", "<channel|>"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+]
+
+
+class ChatTemplate:
+    """`source` is None for a model that has no template. `tokens` holds `bos_token` and the like.
+
+    A model with several templates gives them by name: `default`, and `tool_use` for tools.
+    """
+
+    def __init__(
+        self, source: str | Mapping[str, str] | None, tokens: Mapping[str, Any] | None = None
+    ) -> None:
+        self._sources = {"default": source} if isinstance(source, str) else dict(source or {})
+        self._tokens = dict(tokens or {})
+
+    @property
+    def exists(self) -> bool:
+        return "default" in self._sources
+
+    @cached_property
+    def thinking_markers(self) -> tuple[str, str]:
+        """What opens and closes this model's thinking."""
+        source = self._sources.get("default", "")
+        return next((pair for pair in _THINKING_MARKERS if pair[0] in source), _THINKING_MARKERS[0])
+
+    @cached_property
+    def _templates(self) -> dict[str, jinja2.Template]:
+        try:
+            return {name: _ENVIRONMENT.from_string(text) for name, text in self._sources.items()}
+        except jinja2.TemplateSyntaxError as error:
+            raise TemplateError(
+                f"Line {error.lineno} of the chat template is invalid: {error.message} "
+                "Load the model with another, as chat_template=."
+            ) from error
+
+    def render(self, messages: list[Message], arguments: Mapping[str, Any], *, reply: bool) -> str:
+        """The chat as text, and if `reply`, the opening of the assistant's next turn.
+
+        System text that the template refuses or leaves out joins the user turn after it.
+        """
+        if not self.exists:
+            raise TemplateError(
+                "This model has no chat template, so it cannot take role blocks or messages. "
+                "Use plain text, or load the model with chat_template=."
+            )
+        variables = {"tools": None, "documents": None, **self._tokens, **arguments}
+        variables["add_generation_prompt"] = reply
+        try:
+            return self._render_whole(messages, variables)
+        except TemplateError:
+            if all(message["role"] != "system" for message in messages):
+                raise
+            return self._render_whole(_without_system_turns(messages), variables)
+
+    def _render_whole(self, messages: list[Message], variables: dict[str, Any]) -> str:
+        text = self._render(messages, variables)
+        # Contents that are not there as given were rewritten or dropped. Stand-ins tell which.
+        if absent := _absent(messages, text):
+            stand_ins = [
+                message | {"content": f"stand-in {index}."} if index in absent else message
+                for index, message in enumerate(messages)
+            ]
+            probe = self._render(stand_ins, variables)
+            for index in absent:
+                if f"stand-in {index}." not in probe:
+                    raise TemplateError(
+                        f"The chat template leaves out turn {index + 1} "
+                        f"({messages[index]['role']}). Move its text to another turn, or load "
+                        "the model with chat_template=."
+                    )
+        return text
+
+    def _render(self, messages: list[Message], variables: dict[str, Any]) -> str:
+        name = "tool_use" if variables["tools"] and "tool_use" in self._sources else "default"
+        template = self._templates[name]
+        try:
+            return template.render(variables, messages=messages)
+        except Exception as error:
+            roles = ", ".join(message["role"] for message in messages[-8:]) or "none"
+            raise TemplateError(
+                f"The model's chat template refuses these turns ({roles}): {describe(error)}. "
+                "Change the turns or chat_arguments, or load the model with chat_template=."
+            ) from error
+
+
+def _absent(messages: list[Message], text: str) -> list[int]:
+    """The turns that `text` does not hold in order. Templates may cut the assistant's."""
+    absent, at = [], 0
+    for index, message in enumerate(messages):
+        if message["role"] != "assistant":
+            found = text.find(message["content"].strip(), at)
+            if found < 0:
+                absent.append(index)
+            at = max(at, found)
+    return absent
+
+
+def _without_system_turns(messages: list[Message]) -> list[Message]:
+    merged: list[Message] = []
+    waiting: list[str] = []
+    for message in messages:
+        if message["role"] == "system":
+            waiting += [message["content"]] if message["content"] else []
+            continue
+        if waiting and message["role"] == "user":
+            message = message | {"content": "\n\n".join([*waiting, message["content"]])}
+        elif waiting:
+            merged.append({"role": "user", "content": "\n\n".join(waiting)})
+        merged.append(message)
+        waiting = []
+    return [*merged, {"role": "user", "content": "\n\n".join(waiting)}] if waiting else merged
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks the assistant's text for training, and changes no output."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.Scope(body, lineno=line)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    """Unlike Jinja's filter, this keeps key order and escapes no HTML."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+_ENVIRONMENT = ImmutableSandboxedEnvironment(
+    trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, "jinja2.ext.loopcontrols"]
+)
+_ENVIRONMENT.filters["tojson"] = _to_json
+_ENVIRONMENT.globals["raise_exception"] = _refuse
+_ENVIRONMENT.globals["strftime_now"] = lambda layout: datetime.now().strftime(layout)
