@@ -3,12 +3,30 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from guidegen.errors import ModelError
+from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+def load_tokenizer(source: str | Path) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    except Exception as error:
+        raise cannot_load(source, error) from error
+
+
+def cannot_load(source: str | Path, error: Exception) -> ModelError:
+    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    return ModelError(
+        f'Cannot load "{source}": {cause}. Give the hub id or the folder of a language model.'
+    )
 
 
 def read_vocabulary(tokenizer: Any, end: Iterable[int] = (), size: int | None = None) -> Vocabulary:
@@ -48,6 +66,10 @@ def read_vocabulary(tokenizer: Any, end: Iterable[int] = (), size: int | None = 
         start=whole[: whole.index(plain[0])] if plain else [],
         bos=tokenizer.bos_token_id,
     )
+
+
+def read_chat_template(tokenizer: Any, replacement: str | None = None) -> ChatTemplate:
+    return ChatTemplate(replacement or tokenizer.chat_template, tokenizer.special_tokens_map)
 
 
 def _piece_reader(description: dict[str, Any]) -> Callable[[str, bool], bytes]:

@@ -1,0 +1,102 @@
+"""Any Python function from tokens to logits, as a back end."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from guidegen.backends.backend import Cache, Feed, Limits, Logits
+from guidegen.backends.hf_tokenizer import load_tokenizer, read_chat_template, read_vocabulary
+from guidegen.backends.logits import Floats, HostLogits
+from guidegen.backends.options import LoadOptions
+from guidegen.errors import ModelError, describe
+from guidegen.text.chat import ChatTemplate
+from guidegen.text.vocabulary import Vocabulary, byte_vocabulary
+
+_TOKEN_BYTES = 8
+
+
+def function_backend(
+    next_logits: Callable[[list[int]], Any], tokenizer: Any, options: LoadOptions
+) -> "FunctionBackend":
+    if tokenizer == "bytes":
+        vocabulary = byte_vocabulary()
+        chat = ChatTemplate(options.chat_template, {"bos_token": "", "eos_token": ""})
+    else:
+        tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str | Path) else tokenizer
+        vocabulary = read_vocabulary(tokenizer)
+        chat = read_chat_template(tokenizer, options.chat_template)
+    context = options.context or 4096
+    budget = 2**28 if options.cache_bytes is None else options.cache_bytes
+    limits = Limits(context, budget // _TOKEN_BYTES, sequences=32, pass_tokens=4096)
+    return FunctionBackend(next_logits, vocabulary, chat, limits)
+
+
+class FunctionBackend:
+    """A cache here is only a list of tokens, since the function is given all of them each time."""
+
+    def __init__(
+        self,
+        next_logits: Callable[[list[int]], Any],
+        vocabulary: Vocabulary,
+        chat: ChatTemplate,
+        limits: Limits,
+    ) -> None:
+        self._next_logits = next_logits
+        self._caches: dict[Cache, list[int]] = {}
+        self._names = count()
+        self.vocabulary = vocabulary
+        self.chat = chat
+        self.limits = limits
+
+    @property
+    def used_tokens(self) -> int:
+        return sum(map(len, self._caches.values()))
+
+    def fork(self, cache: Cache | None, length: int) -> Cache:
+        name = next(self._names)
+        self._caches[name] = [] if cache is None else self._caches[cache][:length]
+        return name
+
+    def free(self, cache: Cache) -> None:
+        del self._caches[cache]
+
+    def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
+        rows: list[list[Logits]] = []
+        for feed in feeds:
+            tokens = self._caches[feed.cache]
+            tokens[feed.start :] = feed.tokens
+            ends = range(len(tokens) - feed.rows + 1, len(tokens) + 1)
+            rows.append([HostLogits(partial(self._call, tokens, n), self.vocabulary) for n in ends])
+        return rows
+
+    def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache:
+        shifted = self.fork(cache, length)
+        del self._caches[shifted][keep : keep + drop]
+        return shifted
+
+    def embed(self, texts: Sequence[Sequence[int]]) -> Floats:
+        raise ModelError("A function gives only logits, so it cannot embed. Use gg.load().")
+
+    def close(self) -> None:
+        self._caches.clear()
+
+    def _call(self, tokens: list[int], end: int) -> Floats:
+        # A BOS with no spelling only stands for an empty prompt, which a function can take as is.
+        start = 0 if self.vocabulary.tokens[tokens[0]] else 1
+        try:
+            given = self._next_logits(tokens[start:end])
+            if hasattr(given, "detach"):
+                given = given.detach().float().cpu().numpy()
+            logits = np.asarray(given, dtype=np.float32)
+        except Exception as error:
+            raise ModelError(f"The model's function failed: {describe(error)}") from error
+        if logits.ndim != 1 or len(logits) < self.vocabulary.size:
+            raise ModelError(
+                f"The model's function returned an array of shape {logits.shape}. It must return "
+                f"one logit for each of the {self.vocabulary.size} tokens, in one dimension."
+            )
+        return logits

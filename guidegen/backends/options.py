@@ -1,0 +1,44 @@
+"""How the caller wants a model loaded."""
+
+from dataclasses import dataclass
+
+from guidegen.errors import InputError, ModelError
+
+
+@dataclass(frozen=True, slots=True)
+class LoadOptions:
+    device: str = "auto"
+    dtype: str = "auto"
+    quantize: str | None = None
+    context: int | None = None
+    overflow: str = "error"
+    chat_template: str | None = None
+    cache_bytes: int | None = None
+    draft: None = None
+    heads: int | None = None
+    """For a nanoGPT checkpoint that does not record its number of attention heads."""
+
+    def __post_init__(self) -> None:
+        for name, lowest in (("context", 2), ("cache_bytes", 0), ("heads", 1)):
+            value = getattr(self, name)
+            if value is not None and (type(value) is not int or value < lowest):
+                raise InputError(f"{name} must be a whole number from {lowest} up, not {value!r}.")
+        if self.quantize not in (None, "int8", "int4"):
+            raise InputError(f'quantize must be "int8", "int4" or None, not {self.quantize!r}.')
+        if self.overflow not in ("error", "slide", "sinks"):
+            raise InputError(
+                f'overflow must be "error", "slide" or "sinks", not {self.overflow!r}.'
+            )
+        if self.draft is not None:
+            raise InputError("This version has no drafters. Leave out draft, or pass None.")
+        if not isinstance(self.chat_template, str | None):
+            raise InputError("chat_template must be a template's text, or a Path to it.")
+
+    def context_within(self, trained: int) -> int:
+        """The context to use for a model that was trained on `trained` positions."""
+        if self.context is not None and self.context > trained:
+            raise ModelError(
+                f"context={self.context} is more than this model's {trained} positions. "
+                "Ask for less."
+            )
+        return self.context or trained

@@ -1,0 +1,68 @@
+"""Which slots of a cache pool each sequence holds. Sequences share the slots of a common prefix."""
+
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guidegen.backends.backend import Cache, Feed
+
+Slots = NDArray[np.int64]
+
+
+class SlotTable:
+    """Counts references to slots, one slot a token. A slot is written once, so sharing is safe.
+
+    The lowest free slots go out first, so that a pool touches no more memory than its peak use.
+    """
+
+    def __init__(self) -> None:
+        self._references = np.zeros(0, dtype=np.int32)
+        self._caches: dict[Cache, Slots] = {}
+        self._names = count()
+        self.used_tokens = 0
+
+    @property
+    def size(self) -> int:
+        """One more than the highest slot ever handed out."""
+        return len(self._references)
+
+    def slots(self, cache: Cache) -> Slots:
+        """The slot of each position."""
+        return self._caches[cache]
+
+    def fork(self, cache: Cache | None, length: int) -> Cache:
+        shared = np.zeros(0, dtype=np.int64) if cache is None else self._caches[cache][:length]
+        self._references[shared] += 1
+        name = next(self._names)
+        self._caches[name] = shared
+        return name
+
+    def free(self, cache: Cache) -> None:
+        self._release(self._caches.pop(cache))
+
+    def place(self, feeds: list[Feed]) -> Slots:
+        """Trim each feed's cache to its start, and give its tokens slots. Returns those, packed."""
+        for feed in feeds:
+            slots = self._caches[feed.cache]
+            if feed.start < len(slots):
+                self._release(slots[feed.start :])
+                self._caches[feed.cache] = slots[: feed.start]
+        fresh, at = self._take(sum(len(feed.tokens) for feed in feeds)), 0
+        for feed in feeds:
+            own, at = fresh[at : at + len(feed.tokens)], at + len(feed.tokens)
+            self._caches[feed.cache] = np.concatenate([self._caches[feed.cache], own])
+        return fresh
+
+    def _take(self, number: int) -> Slots:
+        missing = number - (self.size - self.used_tokens)
+        if missing > 0:
+            self._references = np.concatenate([self._references, np.zeros(missing, np.int32)])
+        slots = np.flatnonzero(self._references == 0)[:number]
+        self._references[slots] = 1
+        self.used_tokens += number
+        return slots
+
+    def _release(self, slots: Slots) -> None:
+        self._references[slots] -= 1
+        self.used_tokens -= int(np.count_nonzero(self._references[slots] == 0))
