@@ -1,0 +1,243 @@
+"""One choice of one `gen`: sample, commit, and finish."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from guidegen.backends.backend import Draw, Logits
+from guidegen.engine.guide import Guide
+from guidegen.engine.output import Output
+from guidegen.engine.sequence import Meter, Sequence, top_logprobs
+from guidegen.errors import BudgetError, ConstraintError
+from guidegen.records.calls import Call
+from guidegen.records.outputs import Choice, FinishReason, Token, TopLogprob
+from guidegen.text.stops import compile_stops
+from guidegen.text.vocabulary import Mask, Vocabulary
+
+_MOST_VETOES = 1024  # at one position
+
+
+class Decoder(Sequence):
+    """`tokens` holds the healed prompt, then tokens that only spell the lead, then the output."""
+
+    def __init__(
+        self,
+        prompt: tuple[int, ...],
+        call: Call,
+        index: int,
+        budget: int,
+        *,
+        guide: Guide,
+        vocabulary: Vocabulary,
+        meter: Meter,
+        emit: Callable[[Choice], None] | None,
+    ) -> None:
+        """Commits what is forced from the start, which may be everything."""
+        super().__init__(prompt, meter)
+        self._call = call
+        self._index = index
+        self._budget = budget
+        self._guide = guide
+        self._vocabulary = vocabulary
+        self._emit = emit
+        self._allowed: Mask | None = None
+        self._seen: set[int] = set()
+        self._count = 0  # of output tokens, also those that a stop cut off
+        self._closable = 0  # the last such count at which a closing was seen to fit
+        # The space that SentencePiece puts before a text belongs to no one.
+        is_empty = prompt in ((vocabulary.bos,), vocabulary.start) and not guide.lead
+        self._drops_space = vocabulary.adds_space and is_empty and not guide.matcher
+        self.output = Output(compile_stops(call.stop, call.stop_regex))
+        self.finish_reason: FinishReason | None = None
+        self.was_closed = False
+        """Whether the output's end was filled in to meet the budget."""
+        self._check_budget()
+        self._advance()
+
+    @property
+    def is_done(self) -> bool:
+        return self.finish_reason is not None and self.first_row >= len(self.tokens) - 1
+
+    @property
+    def output_start(self) -> int:
+        """Where the output starts in `tokens`."""
+        return len(self.tokens) - self._count
+
+    def read(self, position: int, logits: Logits) -> None:
+        if position < len(self.tokens) - 1:
+            self._score_forced(position, logits)
+        elif self.finish_reason is None:
+            self._sample(logits)
+            self._advance()
+            if self._emit and self.finish_reason is None:
+                self._stream(self._emit)
+
+    # Choosing tokens
+
+    def _advance(self) -> None:
+        """Commit every token that needs no pass, and work out the mask for the one after."""
+        while self.finish_reason is None:
+            if forced := self._guide.forced():
+                self._force(forced)
+                continue
+            self._allowed = self._guide.allowed()
+            options = 2 if self._allowed is None else np.count_nonzero(self._allowed)
+            can_end = self._guide.can_end()
+            if options == 0 and can_end:
+                self._finish("complete")
+            elif options == 0:
+                raise self._dead_end()
+            elif options == 1 and not can_end and self._allowed is not None:
+                self._force([int(np.argmax(self._allowed))])
+            elif self._is_full and not (can_end and self._call.on_limit == "error"):
+                self._meet_limit()
+            else:  # With on_limit="error", a full output gets one pass in which to end.
+                return
+
+    def _force(self, tokens: list[int]) -> None:
+        for token in tokens:
+            if self._is_full:
+                self._meet_limit()
+                return
+            if not self._commit(token):
+                raise self._dead_end()
+
+    def _sample(self, logits: Logits) -> None:
+        call, allowed, mask = self._call, self._allowed, self._mask()
+        repeated = list(self._seen) if call.sampling.repetition_penalty != 1 else ()
+        for attempt in range(_MOST_VETOES):
+            noise = repr((call.noise, self._index, len(self.tokens) - self.fixed, attempt)).encode()
+            draw = logits.sample(mask, call.sampling, repeated, noise)
+            if draw.token in self._vocabulary.end or not (allowed is None or allowed[draw.token]):
+                self._finish("endoftext")
+                return
+            if self._is_full:
+                self._meet_limit()
+                return
+            if self._commit(
+                draw.token, draw, top_logprobs(logits, call.logprobs, self._vocabulary)
+            ):
+                return
+            assert mask is not None  # Only a matcher vetoes, and it always has a mask.
+            mask[draw.token] = False
+            if not mask.any():
+                break
+        raise self._dead_end()
+
+    def _mask(self) -> Mask | None:
+        may_end = self._guide.can_end() and self._count >= self._call.min_tokens
+        if self._allowed is not None:
+            return self._guide.with_endings(self._allowed) if may_end else self._allowed
+        if may_end:
+            return None
+        mask = np.ones(self._vocabulary.size, dtype=bool)
+        mask[list(self._vocabulary.end)] = False
+        return mask
+
+    def _dead_end(self) -> ConstraintError:
+        return ConstraintError(
+            f"No token can go on validly after {self.output.text[-60:]!r}. Loosen the constraint."
+        )
+
+    # Recording them
+
+    @property
+    def _is_full(self) -> bool:
+        return self._count >= self._budget
+
+    def _commit(
+        self, token: int, draw: Draw | None = None, top: list[TopLogprob] | None = None
+    ) -> bool:
+        """Append a sampled token, or with no `draw`, a forced one. False is a veto."""
+        data = self._guide.consume(token)
+        if data is None:
+            return False
+        self.tokens.append(token)
+        if draw or not data or self._call.logprobs is None:
+            self.first_row = len(self.tokens) - 1
+        if not data:
+            return True
+        text = self.output.append(data.removeprefix(b" ") if self._drops_space else data)
+        self.output.tokens.append(
+            Token(token, text, data, draw.logprob, draw.constrained_logprob, top or [])
+            if draw
+            else Token(token, text, data, None, 0.0, [], "forced")
+        )
+        self._drops_space = False
+        self._count += 1
+        self._seen.add(token)
+        if self.output.stop_text is not None:
+            self._finish("stop")
+        return True
+
+    def _score_forced(self, position: int, logits: Logits) -> None:
+        tokens, at = self.output.tokens, position + 1 - self.output_start
+        self.first_row = position + 1
+        if at >= 0 and tokens[at].logprob is None:
+            top = top_logprobs(logits, self._call.logprobs, self._vocabulary)
+            (logprob,) = logits.logprobs([tokens[at].id])
+            tokens[at] = replace(tokens[at], logprob=logprob, top_logprobs=top)
+
+    def _stream(self, emit: Callable[[Choice], None]) -> None:
+        """Tokens are final once they are scored, and a closing after them fits the budget."""
+        scored = self.first_row + 1 - self.output_start
+        may_be_taken_back = self._guide.matcher and self._call.on_limit == "close"
+        if may_be_taken_back:
+            if self._fitting_closing() is not None:
+                self._closable = self._count
+            scored = min(scored, self._closable)
+        text, tokens = self.output.release(max(scored, 0))
+        if text or tokens:
+            emit(Choice(self._index, text, tokens=tokens))
+
+    # Finishing
+
+    def _finish(self, reason: FinishReason) -> None:
+        self.output.finish()
+        self.finish_reason = reason if self.output.stop_text is None else "stop"
+
+    def _check_budget(self) -> None:
+        closing = self._guide.closing()
+        if closing is not None and len(closing) > self._budget:
+            raise BudgetError(
+                f"The shortest valid value found takes {len(closing)} tokens, but only "
+                f"{self._budget} are allowed. Raise max_tokens, or shorten the prompt."
+            )
+
+    def _fitting_closing(self) -> list[int] | None:
+        closing = self._guide.closing()
+        return (
+            closing if closing is not None and self._count + len(closing) <= self._budget else None
+        )
+
+    def _meet_limit(self) -> None:
+        """End at the budget: go back to the last place from which a valid end fits, and add it."""
+        if not self._guide.matcher:
+            self._finish("length")
+        text = self.output.text
+        if self._call.on_limit == "error" and self.finish_reason != "stop":
+            raise self._over_budget(text, "")
+        if self.finish_reason:
+            return
+        self.was_closed = not self._guide.can_end()
+        while (closing := self._fitting_closing()) is None:
+            if self._count <= self.output.released:
+                raise self._over_budget(text, " No way to close it validly was found.")
+            self._take_back()
+        for token in (*self._vocabulary.encode(self._guide.lead), *closing):
+            if not self._commit(token):
+                raise self._dead_end()
+        self._finish("length")
+
+    def _take_back(self) -> None:
+        self._count -= 1
+        self._guide.rollback(self.output.pop().bytes, is_first=self._count == 0)
+        self.truncate(len(self.tokens) - 1)
+
+    def _over_budget(self, text: str, detail: str) -> BudgetError:
+        return BudgetError(
+            f"The output did not end within {self._budget} tokens.{detail} Raise max_tokens, or "
+            f"shorten the prompt. It ended with {text[-60:]!r}.",
+            partial_text=text,
+        )

@@ -1,0 +1,44 @@
+"""The seam between programs and whatever answers their calls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from guidegen.records.calls import Call, Segment
+from guidegen.records.outputs import Choice, Usage
+
+OnChoice = Callable[[Choice, Usage], None]
+"""Takes what has become final of one choice, and the call's usage so far. It must not block."""
+
+OnProgress = Callable[[int, int], None]
+"""Takes how many of a prompt's tokens are computed, and how many there are. It must not block."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    choices: list[Choice]
+    usage: Usage
+    thinking: tuple[Segment, ...] = ()
+    """What stands in the prompt before choice 0's text, for later calls in the same turn."""
+    memo: Any = None
+    """For the next call of the same transcript, which is cheaper with it."""
+
+
+class Engine(Protocol):
+    @property
+    def concurrency(self) -> int:
+        """How many calls at once keep the engine busy."""
+
+    @property
+    def can_chat(self) -> bool:
+        """Whether turns may have roles."""
+
+    async def run(
+        self, call: Call, on_choice: OnChoice | None = None, on_progress: OnProgress | None = None
+    ) -> Reply:
+        """Answer a call, or raise a GuidegenError. Cancelling the task stops the work.
+
+        The callbacks may be called from any thread.
+        """
+
+    def close(self) -> None: ...

@@ -1,0 +1,91 @@
+"""Which tokens may come next, given the healed prompt and the constraint."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from guidegen.constraints.matcher import Matcher
+from guidegen.text.healing import open_tail
+from guidegen.text.vocabulary import Mask, Vocabulary
+
+
+class Guide:
+    """Healing and forced text are one mechanism here.
+
+    Both are bytes that must come next: first the `lead`, which was cut from the prompt's end, and
+    then whatever the matcher forces. They are tokenised as the tokenizer would. Their last tokens
+    are left to the model, which picks either those or a token that spans the boundary.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        matcher: Matcher | None,
+        lead: bytes,
+        followed_by: Iterable[str],
+    ) -> None:
+        self._vocabulary = vocabulary
+        self.matcher = matcher
+        self.lead = lead
+        self._lead_before_text = b""
+        self._open: list[int] = []
+        starts = {text.encode()[:1] for text in followed_by if text and matcher}
+        self._followers = [vocabulary.prefixes.starting_with(start) for start in starts]
+
+    def forced(self) -> list[int]:
+        """The tokens that come next whatever the model says."""
+        text = self.lead + (self.matcher.forced() if self.matcher else b"")
+        tokens = self._vocabulary.encode(text) if text else []
+        settled = len(tokens) - open_tail(self._vocabulary, tokens)
+        self._open = tokens[settled:]
+        return tokens[:settled]
+
+    def allowed(self) -> Mask | None:
+        """The tokens that may go on once the forced ones are consumed. None stands for all."""
+        prefixes = self._vocabulary.prefixes
+        if self.matcher:
+            mask = self.matcher.allowed(self.lead)
+        elif self.lead:
+            mask = np.zeros(self._vocabulary.size, dtype=bool)
+            mask[prefixes.starting_with(self.lead)] = True
+        else:
+            return None
+        if self._open:
+            # A model likes " a" better than " apple", but must not start " apple" that way.
+            mask[list(prefixes.prefixes_of(self._vocabulary.spell(self._open)))] = False
+            mask[self._open[0]] = True
+        return mask
+
+    def can_end(self) -> bool:
+        return not self.lead and (self.matcher is None or self.matcher.can_end())
+
+    def with_endings(self, allowed: Mask) -> Mask:
+        """`allowed` and the ways to end: end tokens, and the start of the text after the call."""
+        mask = allowed.copy()
+        mask[list(self._vocabulary.end)] = True
+        for tokens in self._followers:
+            mask[tokens] = True
+        return mask
+
+    def consume(self, token: int) -> bytes | None:
+        """Advance, and return the token's bytes without the lead. None is a veto."""
+        spelled = self._vocabulary.tokens[token]
+        data = spelled[len(self.lead) :]
+        if data and self.matcher and not self.matcher.consume(data):
+            return None
+        if data and self.lead:
+            self._lead_before_text = self.lead
+        self.lead = self.lead[len(spelled) :]
+        return data
+
+    def rollback(self, data: bytes, *, is_first: bool) -> None:
+        """Take back what `consume` returned for the last token of the output."""
+        assert self.matcher
+        self.matcher.rollback(len(data))
+        if is_first:
+            self.lead, self._lead_before_text = self._lead_before_text, b""
+
+    def closing(self) -> list[int] | None:
+        """Tokens that would finish the output validly. They go after those of the lead."""
+        text = self.matcher.closing() if self.matcher else b""
+        return None if text is None else self._vocabulary.encode(text)

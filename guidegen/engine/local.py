@@ -1,0 +1,212 @@
+"""The engine for a model in this process: it turns each call into sequences for the loop."""
+
+import asyncio
+import warnings
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import TypeVar
+
+from guidegen.backends.backend import Backend
+from guidegen.constraints.languages import prepare
+from guidegen.constraints.matcher import Language
+from guidegen.engine.decoder import Decoder
+from guidegen.engine.engine import OnChoice, OnProgress, Reply
+from guidegen.engine.guide import Guide
+from guidegen.engine.loop import Loop
+from guidegen.engine.options import OptionTrie
+from guidegen.engine.selection import Selection
+from guidegen.engine.sequence import Meter
+from guidegen.engine.thinking import think
+from guidegen.errors import BudgetWarning, ContextError
+from guidegen.records.calls import Call
+from guidegen.records.outputs import Choice
+from guidegen.text.healing import open_tail
+from guidegen.text.prompts import Prompt, PromptEncoder
+
+T = TypeVar("T")
+Emit = Callable[[Choice], None]
+
+DEFAULT_MAX_TOKENS = 4096
+
+
+class LocalEngine:
+    def __init__(self, backend: Backend) -> None:
+        self.vocabulary = backend.vocabulary
+        self.limits = backend.limits
+        self.can_chat = backend.chat.exists
+        self.thinking_markers = backend.chat.thinking_markers
+        self.prompts = PromptEncoder(backend.vocabulary, backend.chat)
+        self.option_trie = lru_cache(maxsize=16)(partial(OptionTrie, backend.vocabulary))
+        self.loop = Loop(backend)
+        # More threads than rows in flight, so that rows which wait for one slow compile leave some.
+        self._pool = ThreadPoolExecutor(self.concurrency + 8, thread_name_prefix="guidegen-prepare")
+
+    @property
+    def concurrency(self) -> int:
+        return self.limits.sequences
+
+    async def run(
+        self, call: Call, on_choice: OnChoice | None = None, on_progress: OnProgress | None = None
+    ) -> Reply:
+        meter = Meter(on_progress)
+        try:
+            return await _Answer(self, meter, on_choice).reply(call)
+        finally:
+            meter.is_open = False
+
+    def aside(self, work: Callable[[], T]) -> Awaitable[T]:
+        """Do work that may be slow where it stalls neither the passes nor other programs."""
+        return asyncio.get_running_loop().run_in_executor(self._pool, work)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self.loop.close()
+
+
+class _Answer:
+    """One call, from its turns to its choices."""
+
+    def __init__(self, engine: LocalEngine, meter: Meter, on_choice: OnChoice | None) -> None:
+        self._engine = engine
+        self._vocabulary = engine.vocabulary
+        self._meter = meter
+        self._on_choice = on_choice
+
+    async def reply(self, call: Call) -> Reply:
+        def begin() -> tuple[Language | None, Prompt]:
+            return prepare(call.constraint) if call.constraint else None, self._encode(call)
+
+        language, prompt = await self._engine.aside(begin)
+        self._meter.prompt_tokens = len(prompt.tokens)
+        if call.n == 1:
+            return await self._choice(call, prompt, language, 0)
+        tasks = [
+            asyncio.create_task(self._choice(call, prompt, language, i)) for i in range(call.n)
+        ]
+        try:
+            replies = await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+        choices = [reply.choices[0] for reply in replies]
+        return replace(replies[0], choices=choices, usage=self._meter.usage())
+
+    async def _choice(
+        self, call: Call, prompt: Prompt, language: Language | None, index: int
+    ) -> Reply:
+        async def generate(free: Call, is_thought: bool) -> tuple[Choice, Prompt]:
+            own = await self._engine.aside(partial(self._encode, free))
+            return await self._decode(free, own, None, index, self._emitter(is_thought, True))
+
+        room = self._engine.limits.context - len(prompt.tokens)
+        thought = await think(call, prompt, self._engine.thinking_markers, room, generate)
+        if thought:
+            call = thought.call
+            prompt = await self._engine.aside(partial(self._encode, call))
+        if call.options is None:
+            choice, memo = await self._decode(call, prompt, language, index, self._emitter(True))
+        else:
+            choice, memo = await self._select(call, prompt, call.options)
+        choice = replace(choice, thinking=thought.text) if thought else choice
+        return Reply([choice], self._meter.usage(), thought.segments if thought else (), memo)
+
+    async def _decode(
+        self, call: Call, prompt: Prompt, language: Language | None, index: int, emit: Emit | None
+    ) -> tuple[Choice, Prompt]:
+        def start() -> Decoder:
+            tokens, lead = self._heal(call, prompt)
+            matcher = language.matcher(self._vocabulary) if language else None
+            room = self._engine.limits.context - len(prompt.tokens)
+            return Decoder(
+                tokens,
+                call,
+                index,
+                min(call.max_tokens or DEFAULT_MAX_TOKENS, room),
+                guide=Guide(self._vocabulary, matcher, lead, call.followed_by),
+                vocabulary=self._vocabulary,
+                meter=self._meter,
+                emit=emit,
+            )
+
+        decoder = await self._engine.aside(start) if language else start()
+        await self._engine.loop.run([decoder])
+        output = decoder.output
+        text = output.text
+        value = await self._engine.aside(partial(language.value, text)) if language else text
+        if decoder.was_closed:
+            message = "A value reached max_tokens or the context's end, and its end was filled in."
+            warnings.warn(message, BudgetWarning, stacklevel=1)
+
+        choice = Choice(index, text, value, decoder.finish_reason, output.stop_text, output.tokens)
+        if emit:
+            rest, tokens = output.release_rest()
+            emit(replace(choice, text=rest, tokens=tokens))
+        else:
+            self._meter.generated_tokens += len(choice.tokens)
+        intact = output.intact()
+        spelled = "".join([token.text for token in intact])
+        return choice, self._memo(
+            prompt, spelled, decoder.tokens[: decoder.output_start + len(intact)]
+        )
+
+    async def _select(
+        self, call: Call, prompt: Prompt, options: tuple[str, ...]
+    ) -> tuple[Choice, Prompt]:
+        tokens, lead = self._heal(call, prompt)
+        trie = await self._engine.aside(partial(self._engine.option_trie, lead, options))
+        self._check_context(len(tokens), max(map(len, trie.paths)))
+        selection = Selection(call, tokens, trie, self._vocabulary, self._meter)
+        best = await selection.run(self._engine.loop.run, self._engine.concurrency)
+        shares = selection.probabilities() if call.probabilities else None
+        choice = Choice(
+            text=options[best],
+            value=options[best],
+            finish_reason="complete",
+            tokens=selection.tokens(best, lead),
+            probabilities=dict(zip(options, shares, strict=True)) if shares else None,
+        )
+        if emit := self._emitter(True):
+            emit(choice)
+        else:
+            self._meter.generated_tokens += len(choice.tokens)
+        return choice, self._memo(prompt, choice.text, [*tokens, *trie.paths[best]])
+
+    def _emitter(self, is_streamed: bool, as_thinking: bool = False) -> Emit | None:
+        if not (on_choice := self._on_choice) or not is_streamed:
+            return None
+
+        def emit(choice: Choice) -> None:
+            self._meter.generated_tokens += len(choice.tokens)
+            if as_thinking:
+                choice = Choice(choice.index, thinking=choice.text)
+            on_choice(choice, self._meter.usage())
+
+        return emit
+
+    def _encode(self, call: Call) -> Prompt:
+        prompt = self._engine.prompts.encode(call.turns, call.chat_arguments, call.memo)
+        self._check_context(len(prompt.tokens), 1)
+        return prompt
+
+    def _check_context(self, prompt: int, output: int) -> None:
+        context = self._engine.limits.context
+        if prompt + output > context:
+            raise ContextError(
+                f"The prompt has {prompt} tokens and needs {output} more for its output, but the "
+                f"context holds {context}. Shorten it, or use a model with more context."
+            )
+
+    def _heal(self, call: Call, prompt: Prompt) -> tuple[tuple[int, ...], bytes]:
+        """The prompt's tokens without its open tail, and the tail's bytes."""
+        last, tokens = call.turns[-1], prompt.tokens
+        # A model has seen the opening of a turn end just there, unless it ends in a space.
+        is_opening = last.role and not last.text and not prompt.text.endswith(" ")
+        count = open_tail(self._vocabulary, tokens) if call.token_healing and not is_opening else 0
+        count = min(count, len(tokens) - 1)  # The model needs a token to go on from.
+        kept = len(tokens) - count
+        return tokens[:kept], self._vocabulary.spell(tokens[kept:])
+
+    def _memo(self, prompt: Prompt, text: str, tokens: list[int]) -> Prompt:
+        return prompt.answered(self._engine.prompts.disguise_text(text), tokens) if text else prompt

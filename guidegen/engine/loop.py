@@ -1,0 +1,124 @@
+"""The one loop, on the one thread that owns the back end."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from queue import SimpleQueue
+
+from guidegen.backends.backend import Backend, Feed, Logits
+from guidegen.engine.scheduler import Scheduler
+from guidegen.engine.sequence import Sequence
+from guidegen.errors import GuidegenError, ModelError, describe
+
+
+@dataclass(eq=False)
+class _Job:
+    """Sequences that one task waits for. If one fails, the others are dropped."""
+
+    unfinished: dict[Sequence, None]
+    outcome: Future[None] = field(default_factory=Future)
+
+
+class Loop:
+    """Other threads reach the scheduler and the back end only through the inbox."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._scheduler = Scheduler(backend)
+        self._jobs: dict[Sequence, _Job] = {}
+        self._passes = 0
+        self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="guidegen-engine", daemon=True)
+        self._thread.start()
+
+    async def run(self, sequences: Collection[Sequence]) -> None:
+        """Compute these until all are done. Cancelling drops them before the next pass."""
+        job = _Job({sequence: None for sequence in sequences if not sequence.is_done})
+        if not job.unfinished:
+            return
+        self._inbox.put(partial(self._start, job))
+        try:
+            await asyncio.wrap_future(job.outcome)
+        except asyncio.CancelledError:
+            self._inbox.put(partial(self._end, job))
+            raise
+
+    def close(self) -> None:
+        self._inbox.put(None)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _serve(self) -> None:
+        while self._read_inbox():
+            try:
+                self._step()
+            except BaseException as error:  # Whatever it was, no reader may be left waiting.
+                self._fail(list(self._jobs), error)
+        self._fail(list(self._jobs), ModelError("The model was closed."))
+        self._backend.close()
+
+    def _read_inbox(self) -> bool:
+        """Act on every message, and sleep while there is no work. False means stop."""
+        while self._scheduler.is_idle or not self._inbox.empty():
+            if (message := self._inbox.get()) is None:
+                return False
+            message()
+            del message  # or the last job would live for as long as the loop sleeps
+        return True
+
+    def _step(self) -> None:
+        batch = self._scheduler.next_batch()
+        self._passes += 1
+        try:
+            rows = self._backend.forward(list(batch.values()))
+        except Exception as error:
+            self._fail(batch, error)
+            return
+        for (sequence, feed), logits in zip(batch.items(), rows, strict=True):
+            try:
+                self._commit(sequence, feed, logits)
+            except Exception as error:
+                self._fail([sequence], error)
+
+    def _commit(self, sequence: Sequence, feed: Feed, rows: list[Logits]) -> None:
+        if (job := self._jobs.get(sequence)) is None:  # Another of its job failed in this pass.
+            return
+        end = sequence.computed = feed.start + len(feed.tokens)
+        sequence.meter.count_pass(self._passes, end)
+        for position, logits in enumerate(rows, start=end - len(rows)):
+            sequence.read(position, logits)
+        if sequence.is_done:
+            self._scheduler.remove(sequence, keep=sequence.is_worth_keeping)
+            del self._jobs[sequence], job.unfinished[sequence]
+            if not job.unfinished:
+                self._end(job)
+
+    def _start(self, job: _Job) -> None:
+        for sequence in job.unfinished:
+            self._jobs[sequence] = job
+            self._scheduler.add(sequence)
+
+    def _end(self, job: _Job, error: GuidegenError | None = None) -> None:
+        for sequence in job.unfinished:
+            self._scheduler.remove(sequence, keep=False)
+            del self._jobs[sequence]
+        job.unfinished.clear()
+        with suppress(InvalidStateError):  # It was cancelled.
+            if error:
+                job.outcome.set_exception(error)
+            else:
+                job.outcome.set_result(None)
+
+    def _fail(self, sequences: Collection[Sequence], cause: BaseException) -> None:
+        for job in {self._jobs[sequence] for sequence in sequences if sequence in self._jobs}:
+            # Each job gets an error of its own, since each will be given its own place.
+            if isinstance(cause, GuidegenError):
+                error = cause if len(sequences) == 1 else type(cause)(*cause.args)
+            else:
+                error = ModelError(f"The model failed: {describe(cause)}")
+                error.__cause__ = cause
+            self._end(job, error)

@@ -1,0 +1,159 @@
+"""`select`: a best-first walk of the option trie that finds the likeliest whole option."""
+
+import heapq
+import math
+import random
+from collections.abc import Awaitable, Callable, Collection
+
+import numpy as np
+
+from guidegen.backends.backend import Logits
+from guidegen.engine.options import Node, OptionTrie
+from guidegen.engine.sequence import Meter, Sequence, top_logprobs
+from guidegen.records.calls import Call
+from guidegen.records.outputs import Token, TopLogprob
+from guidegen.text.builder import StringBuilder
+from guidegen.text.vocabulary import Vocabulary
+
+_IMPOSSIBLE = -1e4  # Stands for a logprob of -inf, so that options stay comparable.
+_LEAST_REMAINDER = 1e-12
+
+
+class _Probe(Sequence):
+    """Asks the model for what comes after each node of one stretch of the trie."""
+
+    def __init__(
+        self,
+        prompt: tuple[int, ...],
+        node: Node,
+        meter: Meter,
+        read: Callable[[Node, Logits], None],
+    ) -> None:
+        self.nodes = node.stretch()
+        super().__init__(prompt + self.nodes[-1].path, meter)
+        self.first_row = self._start = len(prompt) + len(node.path) - 1
+        self.is_worth_keeping = any(child.children for child in self.nodes[-1].children.values())
+        self._read = read
+
+    @property
+    def is_done(self) -> bool:
+        return self.first_row >= len(self.tokens)
+
+    def read(self, position: int, logits: Logits) -> None:
+        self._read(self.nodes[position - self._start], logits)
+        self.first_row = position + 1
+
+
+class Selection:
+    """An option's score is the sum of its tokens' logprobs, so a node's bounds all below it.
+
+    An option that another goes on from also takes the probability of not going on. With a
+    temperature, Gumbel noise is added to each option, which makes the best one an exact sample.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        prompt: tuple[int, ...],
+        trie: OptionTrie,
+        vocabulary: Vocabulary,
+        meter: Meter,
+    ) -> None:
+        self._call = call
+        self._prompt = prompt
+        self._trie = trie
+        self._vocabulary = vocabulary
+        self._meter = meter
+        self._logprobs: dict[Node, float] = {}  # of the token that leads to the node
+        self._tops: dict[Node, list[TopLogprob]] = {}  # of the tokens after the node
+        self._frontier: list[tuple[float, int, float, Node]] = []
+        self._scores: dict[int, float] = {}
+        self._best = (-math.inf, 0)  # its rank, and its index negated so that the first wins a tie
+        draw = random.Random(repr(call.noise))
+        noisy = trie.paths if call.sampling.temperature else []
+        self._noise = [-math.log(draw.expovariate(1) or 1e-300) for _ in noisy]
+
+    async def run(
+        self, compute: Callable[[Collection[Sequence]], Awaitable[None]], width: int
+    ) -> int:
+        """The index of the best option. Up to `width` stretches share a pass."""
+        self._reach(self._trie.fork if self._call.logprobs is None else self._trie.root, 0.0)
+        while True:
+            # Until one option has a score, no branch is known to be hopeless: follow the best only.
+            starts = self._promising(width if self._scores or self._call.probabilities else 1)
+            if not starts:
+                return -self._best[1]
+            probes = [_Probe(self._prompt, node, self._meter, self._read) for _, node in starts]
+            if len(self._frontier) + len(self._scores) == 0:
+                probes[0].is_worth_keeping = True  # It has computed the prompt.
+            await compute(probes)
+            for (total, _), probe in zip(starts, probes, strict=True):
+                self._expand(probe.nodes, total)
+
+    def probabilities(self) -> list[float]:
+        scores = np.array([self._scores[index] for index in range(len(self._trie.paths))])
+        shares: list[float] = np.exp(scores - np.logaddexp.reduce(scores)).tolist()
+        return shares
+
+    def tokens(self, index: int, lead: bytes) -> list[Token]:
+        """The records of one option's tokens, without the lead."""
+        node, builder, tokens = self._trie.root, StringBuilder(), []
+        for token in self._trie.paths[index]:
+            parent, node = node, node.children[token]
+            spelled = self._vocabulary.tokens[token]
+            data, lead = spelled[len(lead) :], lead[len(spelled) :]
+            if not data:
+                continue
+            logprob, share = self._logprobs.get(node), 0.0
+            if len(parent.children) > 1:
+                rivals = [max(self._logprobs[c], _IMPOSSIBLE) for c in parent.children.values()]
+                share = max(self._logprobs[node], _IMPOSSIBLE) - float(np.logaddexp.reduce(rivals))
+            is_forced = len(parent.below) == len(node.below)
+            top, text = self._tops.get(parent, []), builder.extend(data)
+            tokens.append(
+                Token(token, text, data, logprob, share, top, "forced" if is_forced else "sampled")
+            )
+        return tokens
+
+    def _read(self, node: Node, logits: Logits) -> None:
+        logprobs = logits.logprobs(list(node.children))
+        self._logprobs.update(zip(node.children.values(), logprobs, strict=True))
+        self._tops[node] = top_logprobs(logits, self._call.logprobs, self._vocabulary)
+
+    def _promising(self, most: int) -> list[tuple[float, Node]]:
+        found: list[tuple[float, Node]] = []
+        while self._frontier and len(found) < most:
+            if -self._frontier[0][0] < self._best[0] and not self._call.probabilities:
+                break
+            found.append(heapq.heappop(self._frontier)[2:])
+        return found
+
+    def _expand(self, nodes: list[Node], total: float) -> None:
+        for node in nodes:
+            if node.option is not None:
+                going_on = sum(math.exp(self._logprobs[child]) for child in node.children.values())
+                self._offer(node.option, total + math.log(max(1 - going_on, _LEAST_REMAINDER)))
+            is_shared = len(node.path) < len(self._trie.fork.path)
+            before = total
+            for child in node.children.values():
+                total = before + (0.0 if is_shared else max(self._logprobs[child], _IMPOSSIBLE))
+                if node is nodes[-1]:
+                    self._reach(child, total)
+
+    def _reach(self, node: Node, total: float) -> None:
+        if node.children:
+            heapq.heappush(
+                self._frontier, (-self._rank(total, node.below), node.below[0], total, node)
+            )
+        elif node.option is not None:
+            self._offer(node.option, total)
+
+    def _offer(self, option: int, score: float) -> None:
+        self._scores[option] = score
+        self._best = max(self._best, (self._rank(score, [option]), -option))
+
+    def _rank(self, score: float, options: list[int]) -> float:
+        """The highest that any of `options` can rank if its score is at most `score`."""
+        if not self._noise:
+            return score
+        return score + self._call.sampling.temperature * max(self._noise[i] for i in options)

@@ -1,0 +1,73 @@
+"""Reasoning models: think freely within a budget, and only then answer under the constraint."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from guidegen.records.calls import Call, Segment
+from guidegen.records.outputs import Choice
+from guidegen.text.prompts import Prompt
+
+DEFAULT_BUDGET = 1024
+"""For thinking that the chat template opens when the call gave no `think`."""
+
+Generate = Callable[[Call, bool], Awaitable[tuple[Choice, Prompt]]]
+"""Answers a free-text call, and streams it as thinking if the flag is set."""
+
+
+@dataclass(frozen=True, slots=True)
+class Thought:
+    text: str
+    segments: tuple[Segment, ...]
+    """The thought and its markers, as they stand in the prompt."""
+    call: Call
+    """The call to answer now, with the thought in its last turn."""
+
+
+async def think(
+    call: Call, prompt: Prompt, markers: tuple[str, str], room: int, generate: Generate
+) -> Thought | None:
+    """Let the model think, if the prompt opens thinking or the model does. `room` is in tokens."""
+    opener, closer = markers
+    tail = prompt.text[-200:].rstrip()
+    is_open = tail.endswith(opener)
+    if call.think is None:
+        last = call.turns[-1]
+        if not (is_open and last.role == "assistant" and not last.segments):
+            return None
+    elif not is_open and (call.think == 0 or tail.endswith(closer)):
+        return None
+
+    segments: list[Segment] = []
+    memo = call.memo
+
+    def so_far() -> Call:
+        *closed, last = call.turns
+        turn = replace(last, segments=(*last.segments, *segments))
+        return replace(call, turns=(*closed, turn), memo=memo)
+
+    def free(step: int, **settings: Any) -> Call:
+        return so_far().as_free_text(noise=(*call.noise, -step), **settings)
+
+    if not is_open:
+        opening = rf"\s*{re.escape(opener)}"
+        either = rf"\A{opening}|\A(?!{opening})"
+        peek, _ = await generate(free(1, stop_regex=(either,), max_tokens=len(opener) + 4), False)
+        if not peek.stop_text:
+            return None
+        segments.append(Segment(peek.stop_text, "template", thinking=True))
+
+    # The answer keeps its `max_tokens`, or half of the context that is left if that is less.
+    room -= len(opener) + len(closer) + min(call.max_tokens or room, room // 2)
+    budget = min(DEFAULT_BUDGET if call.think is None else call.think, room)
+    text = ""
+    if budget > 0:
+        thought, memo = await generate(free(2, stop=(closer,), max_tokens=budget), True)
+        text = thought.text
+    segments += [Segment(text, "generated", True), Segment(closer, "template", True)]
+
+    # Models differ in the blank lines that they put before the answer.
+    gap, memo = await generate(free(3, stop_regex=(r"\S",), max_tokens=2), False)
+    segments.append(Segment(gap.text, "generated", thinking=True))
+    return Thought(text, tuple(segments), so_far())
