@@ -1,0 +1,3 @@
+from guidegen.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `guidegen` command. Its modules import the engine only once a command runs."""

@@ -1,0 +1,33 @@
+"""The commands, and how their errors are shown."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from guidegen.cli.check import check
+from guidegen.cli.run import run
+from guidegen.errors import GuidegenError
+
+app = typer.Typer(
+    help="Guided generation: a language model fills the holes of a template or a schema.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run, check):
+    app.command()(command)
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    try:
+        app()
+    except GuidegenError as error:
+        sys.exit(f"error: {error}")
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Structured extraction: the extractor program, and reading rows from files."""

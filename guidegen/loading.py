@@ -1,0 +1,67 @@
+"""The ways to get a Model. Each imports its back end only when it is used."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from guidegen.backends.backend import Backend
+from guidegen.backends.options import LoadOptions
+from guidegen.engine.local import LocalEngine
+from guidegen.errors import InputError
+from guidegen.files import read_text
+from guidegen.model import Model
+from guidegen.programs.arguments import check_names
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+_FOR_WEIGHTS = ("device", "dtype", "quantize", "heads")
+
+
+def load(source: str | os.PathLike[str] | None = None, **options: Any) -> Model:
+    """Load a model from a hub id or a folder: by default `$GUIDEGEN_MODEL`, or a small one.
+
+    The options are `device`, `dtype`, `context`, `chat_template` and `cache_bytes`.
+    """
+    checked = _options("load", options)
+    from guidegen.backends.hf_model import load_backend
+
+    name = os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
+    return _model(load_backend(name, checked))
+
+
+def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
+    """Run a model that is loaded already. It shares its weights, and stays usable as it was."""
+    checked = _options("from_transformers", options, *_FOR_WEIGHTS)
+    from guidegen.backends.hf_model import wrap_model
+
+    return _model(wrap_model(model, tokenizer, checked))
+
+
+def from_function(
+    next_logits: Callable[[list[int]], Any],
+    tokenizer: Any = "bytes",
+    context: int = 4096,
+    **options: Any,
+) -> Model:
+    """Run any function from a list of tokens to the next token's logits.
+
+    `tokenizer` is a hub id, a transformers tokenizer, or "bytes": ids 0 to 255, and 256 to end.
+    """
+    from guidegen.backends.function import function_backend
+
+    if not callable(next_logits):
+        raise InputError(f"from_function() needs a function, not {type(next_logits).__name__}.")
+    checked = _options("from_function", {"context": context, **options}, *_FOR_WEIGHTS)
+    return _model(function_backend(next_logits, tokenizer, checked))
+
+
+def _options(function: str, options: dict[str, Any], *not_taken: str) -> LoadOptions:
+    check_names(function, options, [n for n in LoadOptions.__match_args__ if n not in not_taken])
+    if isinstance(options.get("chat_template"), Path):
+        options["chat_template"] = read_text(options["chat_template"])
+    return LoadOptions(**options)
+
+
+def _model(backend: Backend) -> Model:
+    return Model(LocalEngine(backend))

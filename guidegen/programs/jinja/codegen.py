@@ -1,0 +1,110 @@
+"""Jinja's code generator, changed to speak to a Rendering."""
+
+from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
+from jinja2.idtracking import VAR_LOAD_PARAMETER
+
+from guidegen.programs.jinja.checks import check
+from guidegen.programs.jinja.rewrite import bind_calls, rewrite
+from guidegen.programs.jinja.syntax import block_name, own_name
+
+_RENDERING = "environment.rendering()"
+
+
+class Generator(CodeGenerator):
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        bind_calls(node)
+        check(node, str(self.name))
+        rewrite(node)
+        super().visit_Template(node, frame)
+
+    # All output passes through `Rendering.write` on its way to Jinja's buffers.
+
+    def start_write(self, frame: Frame, node: nodes.Node | None = None) -> None:
+        super().start_write(frame, node)
+        self.write(f"{_RENDERING}.write(")
+
+    def end_write(self, frame: Frame) -> None:
+        self.write(")")
+        super().end_write(frame)
+
+    def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
+        """One statement for each piece, so that each is written before the next is worked out."""
+        is_conditional = frame.require_output_check  # What a child template prints is dropped.
+        if is_conditional:
+            self.writeline("if parent_template is None:")
+            self.indent()
+            self.writeline("pass")
+        for child in node.nodes:
+            self.start_write(frame, child)
+            if isinstance(child, nodes.TemplateData):
+                self.write(f"environment.literal({child.data!r})")
+            else:
+                escapes = frame.eval_ctx.autoescape
+                self.write("environment.printed(")
+                self.visit(child, frame)
+                self.write(
+                    f", {'context.eval_ctx.autoescape' if frame.eval_ctx.volatile else escapes})"
+                )
+            self.end_write(frame)
+        if is_conditional:
+            self.outdent()
+
+    # Our calls and blocks
+
+    def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
+        if name := own_name(node):
+            self.write(f"(await auto_await(type({_RENDERING}).{name}({_RENDERING}")
+            self.signature(node, frame)
+            self.write(")))")
+        else:
+            super().visit_Call(node, frame, forward_caller=forward_caller)
+
+    def visit_If(self, node: nodes.If, frame: Frame) -> None:
+        if not block_name(node):
+            super().visit_If(node, frame)
+            return
+        self.writeline("with ", node)
+        self.visit(node.test, frame)
+        self.write(":")
+        self.indent()
+        self.blockvisit(node.body, frame)
+        self.outdent()
+
+    def _import_common(self, node: nodes.Import | nodes.FromImport, frame: Frame) -> None:
+        """An imported template's own text is dropped."""
+        self.write(f"await {_RENDERING}.gather(environment.get_template(")
+        self.visit(node.template, frame)
+        variables = f"context.get_all(), True, {self.dump_local_context(frame)}"
+        self.write(f").make_module_async({variables if node.with_context else ''}))")
+
+    # Captures
+
+    def visit_Name(self, node: nodes.Name, frame: Frame) -> None:
+        load = frame.symbols.find_load(frame.symbols.ref(node.name))
+        if node.ctx != "load" or (load and load[0] == VAR_LOAD_PARAMETER):
+            super().visit_Name(node, frame)
+        else:
+            self.write(f"{_RENDERING}.lookup({node.name!r}, ")
+            super().visit_Name(node, frame)
+            self.write(")")
+
+    def visit_Assign(self, node: nodes.Assign, frame: Frame) -> None:
+        super().visit_Assign(node, frame)
+        self._note_assignment(node.target)
+
+    def visit_AssignBlock(self, node: nodes.AssignBlock, frame: Frame) -> None:
+        super().visit_AssignBlock(node, frame)
+        self._note_assignment(node.target)
+
+    def _note_assignment(self, target: nodes.Expr) -> None:
+        for node in (target, *target.find_all(nodes.Name)):
+            if isinstance(node, nodes.Name):
+                self.writeline(f"{_RENDERING}.assign({node.name!r})")
+
+    # Limits
+
+    def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
+        self.write("environment.within_size(")
+        super().visit_Concat(node, frame)
+        self.write(")")

@@ -1,0 +1,133 @@
+"""The names that a template reads from its inputs, and those that it captures."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from jinja2 import nodes
+
+from guidegen.programs.jinja.checks import POSITIONAL, arguments_of
+from guidegen.programs.jinja.syntax import LIST, block_name, own_name
+
+_JINJA_NAMES = {"loop", "caller", "varargs", "kwargs", "self", "super", LIST}
+_GUARDS = {"defined", "undefined", "default", "d"}
+_MAY_NOT_RUN = (nodes.If, nodes.For, nodes.CondExpr, nodes.And, nodes.Or)
+_RUNS_LATER = (nodes.Macro, nodes.CallBlock, nodes.Block)
+_REFERENCES = (nodes.Include, nodes.Extends, nodes.Import, nodes.FromImport)
+
+
+class Names:
+    """Reads a template and those that it names. `parse` gives None for one that does not exist.
+
+    An input counts as required only where every run would surely fail without it.
+    """
+
+    def __init__(
+        self,
+        tree: nodes.Template,
+        name: str,
+        known: Collection[str],
+        parse: Callable[[str], nodes.Template | None],
+    ) -> None:
+        self._parse = parse
+        self._file = name
+        self._seen = {name}
+        self._read: dict[str, None] = {}
+        self._read_later: set[str] = set()
+        self._surely_read: dict[str, str] = {}
+        self._guarded: set[str] = set()
+        self._assigned: set[str] = set()
+        self._captured: dict[str, None] = {}
+        self._is_complete = True  # False once a name or a file is only known at run time
+        self._visit(tree, frozenset(_JINJA_NAMES), is_sure=True, is_later=False)
+
+        own = {*known, *self._captured, *(self._assigned & self._read_later)}
+        self.captures = tuple(self._captured)
+        self.inputs = tuple(name for name in self._read if name not in own)
+        optional = own | self._guarded
+        sure = self._surely_read.items() if self._is_complete else ()
+        self.required = {name: place for name, place in sure if name not in optional}
+
+    def _visit(
+        self, node: nodes.Node, local: frozenset[str], is_sure: bool, is_later: bool
+    ) -> None:
+        if isinstance(node, nodes.Name):
+            self._note_name(node, local, is_sure, is_later)
+        elif isinstance(node, nodes.Test | nodes.Filter) and node.name in _GUARDS and node.node:
+            self._guarded.update(_names([node.node]))
+        elif isinstance(node, nodes.Call) and own_name(node) in POSITIONAL:
+            self._note_capture(arguments_of(node).get("name"))
+        elif isinstance(node, nodes.Macro):
+            self._assigned.add(node.name)
+        elif isinstance(node, _REFERENCES):
+            self._follow(node, local, is_sure and isinstance(node, nodes.Include), is_later)
+
+        first, parameters = _first_and_parameters(node)
+        for child in first:
+            self._visit(child, local, is_sure, is_later)
+        may_not_run = isinstance(node, _MAY_NOT_RUN + _RUNS_LATER) and not block_name(node)
+        is_later = is_later or isinstance(node, _RUNS_LATER)
+        for child in node.iter_child_nodes():
+            if not any(child is each for each in first):
+                self._visit(child, local | parameters, is_sure and not may_not_run, is_later)
+                is_sure = is_sure and not isinstance(child, nodes.Extends)
+
+    def _note_name(
+        self, node: nodes.Name, local: frozenset[str], is_sure: bool, is_later: bool
+    ) -> None:
+        if node.name in local:
+            return
+        if node.ctx != "load":
+            self._assigned.add(node.name)
+        elif node.name not in self._assigned:
+            self._read[node.name] = None
+            if is_later:
+                self._read_later.add(node.name)
+            if is_sure:
+                self._surely_read.setdefault(node.name, f"{self._file}:{node.lineno}")
+
+    def _note_capture(self, name: nodes.Expr | None) -> None:
+        if isinstance(name, nodes.Const):
+            self._captured.update({name.value: None} if name.value is not None else {})
+        elif name is not None:
+            self._is_complete = False
+
+    def _follow(
+        self, node: nodes.Node, local: frozenset[str], is_sure: bool, is_later: bool
+    ) -> None:
+        if isinstance(node, nodes.Import):
+            self._assigned.add(node.target)
+        elif isinstance(node, nodes.FromImport):
+            self._assigned.update(name if isinstance(name, str) else name[1] for name in node.names)
+        target = node.template  # type: ignore[attr-defined]
+        if not isinstance(target, nodes.Const) or not isinstance(target.value, str):
+            self._is_complete = False
+        elif target.value not in self._seen:
+            self._seen.add(target.value)
+            if tree := self._parse(target.value):
+                outer, self._file = self._file, target.value
+                self._visit(tree, local, is_sure, is_later)
+                self._file = outer
+
+
+def _names(trees: Iterable[nodes.Node]) -> frozenset[str]:
+    found = (node for tree in trees for node in (tree, *tree.find_all(nodes.Name)))
+    return frozenset(node.name for node in found if isinstance(node, nodes.Name))
+
+
+def _first_and_parameters(node: nodes.Node) -> tuple[list[nodes.Node], frozenset[str]]:
+    """The children that surely run first, in the outer scope, and the names bound for the rest."""
+    match node:
+        case nodes.For():
+            return [node.iter], _names([node.target])
+        case nodes.With():
+            return [*node.values], _names(node.targets)
+        case nodes.Macro():
+            return [], _names(node.args)
+        case nodes.CallBlock():
+            return [node.call], _names(node.args)
+        case nodes.If() | nodes.CondExpr():
+            return [node.test], frozenset()
+        case nodes.And() | nodes.Or():
+            return [node.left], frozenset()
+        case nodes.Assign():
+            return [node.node], frozenset()
+    return [], frozenset()

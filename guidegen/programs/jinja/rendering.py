@@ -1,0 +1,119 @@
+"""One rendering of a template: what the generated code calls while it runs."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from jinja2 import Undefined
+
+from guidegen.errors import TemplateError
+from guidegen.programs.jinja import limits
+from guidegen.programs.jinja.checks import UNKNOWN_PROMPT
+from guidegen.programs.lists import ListLoop
+from guidegen.programs.transcript import Transcript
+
+T = TypeVar("T")
+
+current: ContextVar["Rendering"] = ContextVar("rendering")
+
+_STEPS_BETWEEN_PAUSES = 2000
+
+
+class Rendering:
+    def __init__(self, p: Transcript, inputs: Iterable[str]) -> None:
+        self.p = p
+        self.depth = 0
+        self._gathering = 0
+        self._steps = 0
+        self._written = 0
+        self._overruled = set(inputs)  # names given or set since they were last captured
+
+    # Output
+
+    def write(self, text: Any) -> Any:
+        """Put text in the transcript, or give it back to Jinja where that gathers a string."""
+        text = text if isinstance(text, str) else str(text)
+        self._written += len(text)
+        limits.check_size(self._written)
+        if self._gathering or not text:
+            return text
+        self.p.write(text)
+        return ""
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        self._gathering += 1
+        try:
+            yield
+        finally:
+            self._gathering -= 1
+
+    async def gather(self, work: Awaitable[T]) -> T:
+        with self.gathering():
+            return await work
+
+    # Calls and blocks. A bare call has written its text, and so prints nothing more.
+
+    async def gen(self, *args: Any, _bare: bool = False, **kwargs: Any) -> Any:
+        value = await self._transcript("gen", args, kwargs).gen(*args, **kwargs)
+        return await self._answered(args, kwargs, "" if _bare else value)
+
+    async def select(self, *args: Any, _bare: bool = False, **kwargs: Any) -> Any:
+        kwargs = kwargs if args else {"name": None} | kwargs
+        value = await self._transcript("select", args, kwargs).select(*args, **kwargs)
+        return await self._answered(args, kwargs, "" if _bare else value)
+
+    def chat(self, messages: Any, _bare: bool = False) -> str:
+        self._transcript("chat", [messages], {}).chat(messages)
+        return ""
+
+    def geneach(self, name: str, **kwargs: Any) -> ListLoop:
+        self._overruled.discard(name)
+        return ListLoop(self._transcript("geneach", [name], kwargs), name, **kwargs)
+
+    def item(self, loop: ListLoop) -> AbstractContextManager[None]:
+        return loop.item()
+
+    def role(self, role: str, /, **extras: Any) -> AbstractContextManager[None]:
+        return self._transcript("role", [role], extras).role(role, **extras)
+
+    def hidden(self) -> AbstractContextManager[None]:
+        return self._transcript("hidden", [], {}).hidden()
+
+    def _transcript(self, function: str, args: Any, kwargs: dict[str, Any]) -> Transcript:
+        if self._gathering:
+            raise TemplateError(f"{function}() cannot run here: {UNKNOWN_PROMPT}")
+        for value in (*args, *kwargs.values()):
+            for part in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(part, Undefined):
+                    str(part)  # raises, with the name
+        return self.p
+
+    async def _answered(self, args: Any, kwargs: dict[str, Any], value: T) -> T:
+        self._overruled.discard(args[0] if args else kwargs.get("name"))
+        await self.step()
+        return value
+
+    # Names: of a capture and a `set` with one name, the later wins.
+
+    def lookup(self, name: str, value: Any) -> Any:
+        if name in self.p and (name not in self._overruled or isinstance(value, Undefined)):
+            return self.p[name]
+        return value
+
+    def assign(self, name: str) -> None:
+        self._overruled.add(name)
+
+    async def step(self, cost: int = 1) -> bool:
+        """Count work, and now and then let other runs, a timeout or a cancel have their turn."""
+        before, self._steps = self._steps, self._steps + cost
+        if self._steps > limits.STEPS:
+            raise TemplateError(
+                f"The template took more than {limits.STEPS:,} loop turns and calls. "
+                "Look for a loop or a recursion that is too large."
+            )
+        if before // _STEPS_BETWEEN_PAUSES != self._steps // _STEPS_BETWEEN_PAUSES:
+            await asyncio.sleep(0)
+        return True

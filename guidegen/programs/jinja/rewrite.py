@@ -1,0 +1,86 @@
+"""Prepares a template's syntax tree for our code generator."""
+
+from collections.abc import Sequence
+
+from jinja2 import nodes
+
+from guidegen.programs.jinja.syntax import CALLS, block, block_name, own_call, own_name
+
+BARE = "_bare"
+"""The keyword that marks a call whose result goes straight to the output."""
+
+
+def bind_calls(tree: nodes.Template) -> None:
+    """Tie `gen(...)` and the like to our functions, so that no input can stand in their way."""
+    macros = {macro.name for macro in tree.find_all(nodes.Macro)}
+    for call in tree.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Name) and call.node.name in set(CALLS) - macros:
+            call.node = nodes.EnvironmentAttribute(call.node.name)
+
+
+def rewrite(tree: nodes.Template) -> None:
+    _add_followers(tree.body, ())
+    for node in list(tree.find_all(nodes.Node)):
+        if isinstance(node, nodes.Output | nodes.CallBlock):
+            for child in node.nodes if isinstance(node, nodes.Output) else [node.call]:
+                if isinstance(child, nodes.Call):
+                    child.kwargs.append(nodes.Keyword(BARE, nodes.Const(True)))
+        elif isinstance(node, nodes.FilterBlock | nodes.AssignBlock):
+            node.body = [block(own_call("gathering", line=node.lineno), node.body)]
+        elif isinstance(node, nodes.For):
+            step = own_call("step", line=node.lineno)
+            node.body.insert(0, nodes.ExprStmt(step, lineno=node.lineno))
+            if node.test is not None:
+                node.test = nodes.And(step, node.test, lineno=node.lineno)
+
+
+def _add_followers(body: Sequence[nodes.Node], after: tuple[str, ...]) -> tuple[str, ...]:
+    """Tell each `gen` and `geneach` what literal text may follow it. Returns how `body` starts."""
+    for node in reversed(body):
+        if isinstance(node, nodes.TemplateData):
+            after = (node.data,)
+        elif isinstance(node, nodes.Output):
+            after = _add_followers(node.nodes, after)
+        elif isinstance(node, nodes.Assign | nodes.ExprStmt):
+            after = _add_followers([node.node], after) if own_name(node.node) else after
+        elif isinstance(node, nodes.If) and block_name(node) in (None, "item"):
+            branches = [node.body, *(branch.body for branch in node.elif_), node.else_]
+            branches = branches[:1] if block_name(node) else branches
+            after = tuple(
+                dict.fromkeys(t for each in branches for t in _add_followers(each, after))
+            )
+        elif isinstance(node, nodes.For):
+            after = _add_loop_followers(node, after)
+        else:
+            if own_name(node) == "gen":
+                _give(node, "followed_by", after)
+            _add_followers(getattr(node, "body", ()), ())
+            after = ()
+    return after
+
+
+def _add_loop_followers(loop: nodes.For, after: tuple[str, ...]) -> tuple[str, ...]:
+    opening = _opening(loop.body)
+    _add_followers(loop.body, (*after, opening))
+    if own_name(loop.iter) == "geneach":
+        _give(loop.iter, "followed_by", after)
+        _give(loop.iter, "_opening", opening)
+    return (*after, opening)
+
+
+def _opening(body: Sequence[nodes.Node]) -> str:
+    """The literal text that `body` starts with."""
+    match body[:1]:
+        case [nodes.TemplateData(data=text)]:
+            return text
+        case [nodes.Output() as output]:
+            return _opening(output.nodes)
+        case [nodes.If() as item] if block_name(item) == "item":
+            return _opening(item.body)
+    return ""
+
+
+def _give(call: nodes.Node, key: str, value: str | tuple[str, ...]) -> None:
+    assert isinstance(call, nodes.Call)
+    if value and not call.dyn_kwargs and all(keyword.key != key for keyword in call.kwargs):
+        call.kwargs.append(nodes.Keyword(key, nodes.Const(value)))

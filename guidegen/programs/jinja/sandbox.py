@@ -1,0 +1,138 @@
+"""The sandboxed environment that templates are compiled and run in."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.async_utils import auto_await
+from jinja2.environment import TemplateModule
+from jinja2.runtime import BlockReference, Context, LoopContext, Macro
+from jinja2.sandbox import SandboxedEnvironment
+from markupsafe import escape
+
+from guidegen.errors import TemplateError
+from guidegen.files import TEMPLATES, bundled, read_text
+from guidegen.programs.jinja import limits
+from guidegen.programs.jinja.codegen import Generator
+from guidegen.programs.jinja.rendering import current
+from guidegen.programs.jinja.rewrite import BARE
+from guidegen.programs.jinja.syntax import Tags
+from guidegen.programs.transcript import Raw
+
+_TEMPLATE_CODE = (Macro, BlockReference, LoopContext)
+_QUICK_MODULES = {"builtins", "jinja2", "markupsafe"}
+
+
+class _Loader(jinja2.BaseLoader):
+    """Finds a file under the template's own folder, or a bundled one. Links cannot lead out."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folders = [path.resolve() for path in (folder, TEMPLATES) if path]
+
+    def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, None]:
+        for folder in self._folders:
+            path = (folder / template).resolve()
+            if not path.is_relative_to(folder):
+                raise TemplateError(
+                    f'"{template}" is outside of the template\'s folder. Move it there.'
+                )
+            if path.is_file():
+                return read_text(path), str(path), None
+        raise jinja2.TemplateNotFound(template)
+
+
+class _Template(jinja2.Template):
+    async def _get_default_module_async(self, ctx: Context | None = None) -> TemplateModule:
+        """Jinja would keep the text of an `include ... without context` for later runs."""
+        return await self.make_module_async()
+
+
+class Sandbox(SandboxedEnvironment):
+    code_generator_class = Generator
+    template_class = _Template
+    intercepted_binops = frozenset({"+", "*", "**", "%"})
+
+    # What the generated code calls
+    rendering = staticmethod(current.get)
+    literal = Raw
+    within_size = staticmethod(limits.within_size)
+
+    def __init__(self, folder: Path | None, functions: Mapping[str, Callable[..., Any]]) -> None:
+        super().__init__(
+            loader=_Loader(folder),
+            extensions=[Tags, "jinja2.ext.do", "jinja2.ext.loopcontrols"],
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            enable_async=True,
+            optimized=False,  # Folding constants would run filters outside of the limits.
+        )
+        for name in limits.CHECKED.intersection(self.filters):
+            self.filters[name] = limits.limited(name, self.filters[name])
+        self.globals.update(functions, bundled=bundled)
+        self.filters.update({name: _as_filter(function) for name, function in functions.items()})
+
+    @staticmethod
+    def printed(value: Any, escapes: bool) -> str:
+        if escapes:
+            return escape(value)
+        return value if isinstance(value, Raw) else str(value)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """A path, such as that of a bundled grammar, is no way to the disk."""
+        if isinstance(obj, Path):
+            return attr in ("name", "stem", "suffix")
+        return super().is_safe_attribute(obj, attr, value)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        limits.check_operation(operator, left, right)
+        return super().call_binop(context, operator, left, right)
+
+    async def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A macro that is printed alone writes to the transcript. Any other call makes a value."""
+        rendering = current.get()
+        writes = kwargs.pop(BARE, False) and isinstance(function, _TEMPLATE_CODE)
+        if rendering.depth >= limits.DEPTH:
+            raise TemplateError(
+                f"Calls are nested more than {limits.DEPTH} deep. Look for a recursion with no end."
+            )
+        work = partial(super().call, context, function, *args, **kwargs)
+        rendering.depth += 1
+        try:
+            if writes:
+                value = await auto_await(work())
+            else:
+                value = await rendering.gather(_invoke(function, work, [*args, *kwargs.values()]))
+        finally:
+            rendering.depth -= 1
+        await rendering.step(1 + len(value) // 100 if isinstance(value, range) else 1)
+        return value
+
+
+async def _invoke(function: Any, work: Callable[[], Any], arguments: list[Any]) -> Any:
+    """The caller's sync functions may block, so they run on another thread."""
+    if isinstance(function, (*_TEMPLATE_CODE, jinja2.Undefined)) or inspect.iscoroutinefunction(
+        function
+    ):
+        return await auto_await(work())
+    function = inspect.unwrap(function)
+    owner = getattr(function, "__self__", None)
+    is_method = owner is not None and not inspect.ismodule(owner)
+    module = getattr(type(owner) if is_method else function, "__module__", None) or ""
+    if module.partition(".")[0] in _QUICK_MODULES:
+        name = getattr(function, "__name__", "")
+        limits.check_call(name, [owner, *arguments] if is_method else arguments)
+        return await auto_await(work())
+    pool = current.get().p._run.pool
+    return await auto_await(await asyncio.get_running_loop().run_in_executor(pool, work))
+
+
+def _as_filter(function: Callable[..., Any]) -> Callable[..., Any]:
+    async def jinja_filter(*args: Any, **kwargs: Any) -> Any:
+        return await _invoke(function, partial(function, *args, **kwargs), list(args))
+
+    return jinja_filter

@@ -1,0 +1,109 @@
+"""A compiled template, and Jinja's errors as ours, each with its file and line."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+
+from guidegen.errors import GuidegenError, TemplateError, UndefinedError, describe, suggest
+from guidegen.programs.jinja.names import Names
+from guidegen.programs.jinja.rendering import Rendering, current
+from guidegen.programs.jinja.rewrite import bind_calls
+from guidegen.programs.jinja.sandbox import Sandbox
+from guidegen.programs.jinja.syntax import CALLS, Tags
+from guidegen.programs.transcript import Transcript
+
+_TAGS = {*Tags.tags, "for", "if", "set", "macro", "call", "filter", "block", "with", "raw"}
+_KNOWN_TAGS = [*_TAGS, *(f"end{tag}" for tag in _TAGS), "include", "extends", "import", "elif"]
+
+
+class Template:
+    def __init__(
+        self,
+        source: str,
+        name: str,
+        folder: Path | None,
+        functions: Mapping[str, Callable[..., Any]],
+    ) -> None:
+        self.name = name
+        self._sandbox = sandbox = Sandbox(folder, functions)
+        source = source.removeprefix("\ufeff")
+        try:
+            self._template = sandbox.template_class.from_code(
+                sandbox, sandbox.compile(source, name), sandbox.make_globals(None)
+            )
+            names = Names(self._parse(source, name), name, sandbox.globals, self._parse_file)
+        except (jinja2.TemplateSyntaxError, SyntaxError, RecursionError) as error:
+            raise self._translate(error, ()).at(name) from None
+        self.inputs, self.captures = names.inputs, names.captures
+        self.required: Mapping[str, str] = names.required
+
+    async def execute(self, p: Transcript, inputs: Mapping[str, Any]) -> None:
+        token = current.set(Rendering(p, inputs))
+        pieces: Any = self._template.root_render_func(self._template.new_context(dict(inputs)))
+        try:
+            async for _ in pieces:  # All are empty: their text went to the transcript.
+                pass
+        except GuidegenError as error:
+            raise error.at(_place(error)) from error.__cause__
+        except Exception as error:
+            raise self._translate(error, (*inputs, *self.captures)).at(_place(error)) from error
+        finally:
+            await pieces.aclose()
+            current.reset(token)
+
+    def _parse(self, source: str, name: str) -> nodes.Template:
+        tree = self._sandbox.parse(source, name)
+        bind_calls(tree)
+        return tree
+
+    def _parse_file(self, name: str) -> nodes.Template | None:
+        """Also compiles it, so that its faults show before any run."""
+        assert self._sandbox.loader
+        try:
+            self._sandbox.get_template(name)
+            return self._parse(self._sandbox.loader.get_source(self._sandbox, name)[0], name)
+        except jinja2.TemplateNotFound:
+            return None
+
+    def _translate(self, error: Exception, names: tuple[str, ...]) -> GuidegenError:
+        quoted = re.search(r"'(\w+)'", str(error))
+        word = quoted[1] if quoted else ""
+        match error:
+            case jinja2.TemplateSyntaxError(message=str(message)):
+                is_tag = "unknown tag" in message and word not in _KNOWN_TAGS
+                hint = suggest(word, self._sandbox.filters) if "No filter" in message else ""
+                hint = suggest(word, _KNOWN_TAGS) if is_tag else hint
+                sentence = message[:1].upper() + message[1:].rstrip(".") + "."
+                return TemplateError(sentence + hint).at(f"{error.name}:{error.lineno}")
+            case jinja2.UndefinedError() if str(error).endswith("is undefined"):
+                hint = suggest(word, {*map(str, names), *CALLS} - {word})
+                remedy = hint or " Add it to the inputs, or capture it before this line."
+                return UndefinedError(f'"{word}" has no value.{remedy}')
+            case jinja2.UndefinedError():
+                return UndefinedError(f"{error}. Check the name, or give it a default: |default().")
+            case jinja2.TemplateNotFound():
+                return TemplateError(
+                    f'There is no template "{error.name}". A template can use the bundled ones, '
+                    "and if it comes from a file, those under its folder."
+                )
+            case jinja2.exceptions.SecurityError():
+                return TemplateError(f"Templates are sandboxed: {error}")
+            case RecursionError():
+                return TemplateError("The template is nested too deeply, or includes itself.")
+            case SyntaxError():
+                return TemplateError(f"The template cannot be compiled: {error.msg}.")
+        return TemplateError(describe(error))
+
+
+def _place(error: BaseException) -> str | None:
+    """The last template line that `error` passed through."""
+    place, step = None, error.__traceback__
+    while step:
+        if template := step.tb_frame.f_globals.get("__jinja_template__"):
+            place = f"{template.name}:{template.get_corresponding_lineno(step.tb_lineno)}"
+        step = step.tb_next
+    return place

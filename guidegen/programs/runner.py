@@ -1,0 +1,139 @@
+"""Runs programs as coroutines on one thread, whatever thread or event loop the caller is on."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from guidegen.engine.engine import Engine
+from guidegen.errors import DeadlineError, InputError, ModelError, TemplateError
+from guidegen.programs.program import Program
+from guidegen.programs.run import Run
+from guidegen.programs.stream import Channel
+from guidegen.programs.transcript import Transcript
+from guidegen.records.result import Result
+
+Cancel = Callable[[], None]
+
+_FUNCTION_THREADS = 32
+_ROWS_AHEAD = 8  # times the engine's concurrency: how far `map` may run ahead of one slow row
+
+
+class Runner:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._pool = ThreadPoolExecutor(_FUNCTION_THREADS, thread_name_prefix="guidegen-function")
+        self._loop = asyncio.new_event_loop()
+        self._runs: set[Run] = set()
+        self._lock = threading.RLock()
+        self._is_closed = False
+        self._thread = threading.Thread(target=self._serve, name="guidegen-programs", daemon=True)
+        self._thread.start()
+
+    def start(
+        self, program: Program, inputs: Any, settings: Mapping[str, Any], *, streamed: bool
+    ) -> tuple[Channel, Cancel]:
+        """Begin a run. Whatever happens to it, the channel's outcome will be a Result."""
+        if threading.current_thread() is self._thread:
+            raise TemplateError(
+                "A program cannot start another run on its own model, which would wait for it. "
+                "Use p.fork(), or await the other program: `await other(p, ...)`."
+            )
+        channel = Channel()
+        run = Run(self._engine, self._pool, settings, channel.put if streamed else None)
+        with self._lock:
+            if self._is_closed:
+                raise ModelError("The model is closed. Load it again.")
+            self._loop.call_soon_threadsafe(self._begin, run, program, inputs, channel.outcome)
+        return channel, partial(self._post, run.stop)
+
+    def map(
+        self, program: Program, rows: Iterable[Any], settings: Mapping[str, Any]
+    ) -> Iterator[Result]:
+        """Results in the order of `rows`, which are read only as far as keeps the engine busy."""
+        pending: deque[tuple[Future[Result], Cancel]] = deque()
+        source, failure = iter(rows), None
+        most = self._engine.concurrency
+        try:
+            while True:
+                running = [outcome for outcome, _ in pending if not outcome.done()]
+                while len(running) < most and len(pending) < _ROWS_AHEAD * most and not failure:
+                    try:
+                        row = next(source)
+                    except Exception as error:  # Rows before a bad one still get their results.
+                        failure = error
+                    else:
+                        channel, cancel = self.start(program, row, settings, streamed=False)
+                        pending.append((channel.outcome, cancel))
+                        running.append(channel.outcome)
+                if not pending:
+                    break
+                if pending[0][0].done():
+                    yield pending.popleft()[0].result()
+                else:
+                    wait(running, return_when=FIRST_COMPLETED)
+        finally:
+            for _, cancel in pending:
+                cancel()
+        if failure and not isinstance(failure, StopIteration):
+            raise failure
+
+    def close(self) -> None:
+        with self._lock:
+            was_closed, self._is_closed = self._is_closed, True
+        if not was_closed:
+            self._post(self._loop.stop)
+        # The collector may close a dropped model from any thread, and those of a model cannot wait.
+        if not threading.current_thread().name.startswith("guidegen-"):
+            self._thread.join()
+
+    def _post(self, callback: Callable[[], None]) -> None:
+        with suppress(RuntimeError):  # The loop has ended, and every run with it.
+            self._loop.call_soon_threadsafe(callback)
+
+    def _serve(self) -> None:
+        self._loop.run_forever()
+        for run in list(self._runs):
+            run.stop(ModelError("The model was closed during this run."))
+        if tasks := asyncio.all_tasks(self._loop):
+            for task in tasks:
+                task.cancel()
+            self._loop.run_until_complete(asyncio.wait(tasks))
+        self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        self._engine.close()
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._loop.close()
+
+    def _begin(self, run: Run, program: Program, inputs: Any, outcome: Future[Result]) -> None:
+        def end(_: object) -> None:
+            if deadline:
+                deadline.cancel()
+            run.stop()  # Branches that nobody awaited may still be in a call.
+            self._runs.remove(run)
+            outcome.set_result(run.result())
+
+        deadline = None
+        if seconds := run.settings.get("timeout"):
+            late = DeadlineError(f"The run took more than its timeout of {seconds:g} seconds.")
+            deadline = self._loop.call_later(seconds, run.stop, late)
+        self._runs.add(run)
+        run.task = self._loop.create_task(_execute(run, program, inputs))
+        run.task.add_done_callback(end)
+
+
+async def _execute(run: Run, program: Program, inputs: Any) -> None:
+    try:
+        if not isinstance(inputs, Mapping):
+            raise InputError(
+                f'Inputs must be a dict of names and values, such as {{"text": ...}}, '
+                f"not {inputs!r:.60}."
+            )
+        run.returned = await program.execute(Transcript(run), inputs)
+    except asyncio.CancelledError:
+        pass
+    except BaseException as error:  # SystemExit too, which would otherwise end every other run.
+        run.error = run.error or error

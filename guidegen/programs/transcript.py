@@ -1,0 +1,266 @@
+"""The `p` of a Python program. A template runs on the same object."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, overload
+
+from guidegen.engine.engine import Reply
+from guidegen.errors import InputError, TemplateError, UndefinedError, suggest
+from guidegen.programs.arguments import checked, checked_text, make_call, options_by_text
+from guidegen.programs.lists import ListLoop
+from guidegen.programs.messages import read_messages
+from guidegen.programs.run import Captures, Path, Relay, Run
+from guidegen.records.calls import Call, Segment, Turn
+from guidegen.records.outputs import Choice, Generation
+from guidegen.records.result import Passage
+
+
+class Raw(str):
+    """Text in which control tokens count as control tokens. Never make it of users' text."""
+
+    __slots__ = ()
+
+
+@dataclass(slots=True)
+class _Turns:
+    """What the model has been shown so far. The last turn is open."""
+
+    closed: list[Turn] = field(default_factory=list)
+    role: str | None = None
+    segments: list[Segment] = field(default_factory=list)
+    extras: dict[str, Any] = field(default_factory=dict)
+    memo: Any = None
+
+    def all(self) -> tuple[Turn, ...]:
+        return (*self.closed, Turn(self.role, tuple(self.segments), self.extras))
+
+    def begin(self, role: str | None, extras: dict[str, Any]) -> None:
+        turn = Turn(self.role, tuple(self.segments), self.extras)
+        if turn.role or turn.text.strip():  # Blank lines between role blocks are only layout.
+            self.closed.append(turn)
+        self.role, self.segments, self.extras = role, [], extras
+
+    def copy(self) -> "_Turns":
+        return replace(self, closed=list(self.closed), segments=list(self.segments))
+
+
+class Transcript:
+    """Each call sees exactly the text written before it. `p[name]` is a capture."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._turns = _Turns()
+        self._captures = Captures()
+        self._path: Path = ()
+        self._steps = 0
+        self._is_visible = True
+        self._is_in_block = False
+        self._is_calling = False
+        self._lists: list[ListLoop] = []
+
+    @property
+    def can_chat(self) -> bool:
+        """Whether the model takes role blocks."""
+        return self._run.engine.can_chat
+
+    # Writing
+
+    def write(self, text: object) -> None:
+        """Add text. It is data, and so never a control token, unless it is `Raw`."""
+        self._check_idle()
+        plain = checked_text(str(text))
+        if plain:
+            self._add(Segment(plain, "template" if isinstance(text, Raw) else "value"))
+
+    @contextmanager
+    def role(self, role: str, /, **extras: Any) -> Iterator[None]:
+        """A turn of any role. `extras` are its message's other keys, such as `tool_calls`."""
+        self._check_idle()
+        if not isinstance(role, str) or not role.replace("-", "_").isidentifier():
+            raise InputError(f'A role must be one word, such as "user", not {role!r}.')
+        if self._is_in_block:
+            raise TemplateError(
+                f"A {role} block is inside a {self._turns.role} block. Close that one first."
+            )
+        self._turns.begin(role, extras)
+        self._is_in_block = True
+        try:
+            yield
+        finally:
+            self._is_in_block = False
+            self._turns.begin(None, {})
+
+    def system(self) -> AbstractContextManager[None]:
+        return self.role("system")
+
+    def user(self) -> AbstractContextManager[None]:
+        return self.role("user")
+
+    def assistant(self) -> AbstractContextManager[None]:
+        return self.role("assistant")
+
+    def chat(self, messages: Iterable[Mapping[str, Any]]) -> None:
+        """Add a turn for each message. Their contents are data."""
+        for role, content, extras in read_messages(messages):
+            with self.role(role, **extras):
+                self.write(content)
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """What is written inside is left out of later prompts. Its captures are kept."""
+        turns, was_visible = self._turns.copy(), self._is_visible
+        self._is_visible = False
+        try:
+            yield
+        finally:
+            self._turns, self._is_visible = turns, was_visible
+
+    # Calling the model
+
+    async def gen(self, name: str | None = None, **arguments: Any) -> Any:
+        """Let the model write, and return the value."""
+        given = checked("gen", {"name": name, **arguments})
+        joiners = [loop.join for loop in self._lists[-1:]]
+        given["followed_by"] = (*given.get("followed_by", ()), *joiners)
+        return await self._generate(self._call("gen", given), given, lambda choice: choice)
+
+    async def select(self, name: str | None, options: Iterable[Any], **arguments: Any) -> Any:
+        """Write the option that the model finds likeliest, and return it."""
+        given = checked("select", {"name": name, **arguments})
+        by_text = options_by_text(options)
+
+        def convert(choice: Choice) -> Choice:
+            shares = choice.probabilities and {
+                by_text[t]: p for t, p in choice.probabilities.items()
+            }
+            return replace(choice, value=by_text.get(choice.value), probabilities=shares)
+
+        return await self._generate(
+            self._call("select", given, options=(*by_text,)), given, convert
+        )
+
+    async def geneach(
+        self, name: str, item: Callable[[], Awaitable[object]], **arguments: Any
+    ) -> list[Any]:
+        """Run `item` for as long as the model goes on with the list, and return the items."""
+        loop = ListLoop(self, name, **arguments)
+        async for _ in loop:
+            with loop.item():
+                await item()
+        return loop.items
+
+    @overload
+    def fork(self) -> "Transcript": ...
+    @overload
+    def fork(self, count: int) -> list["Transcript"]: ...
+    def fork(self, count: int | None = None) -> "Transcript | list[Transcript]":
+        """A branch that goes on from here, or `count` of them. Await them together to batch them.
+
+        A branch's text stays its own. Its captures and generations are in the Result too.
+        """
+        if count is not None:
+            return [self.fork() for _ in range(count)]
+        self._check_idle()
+        branch = Transcript(self._run)
+        branch._turns, branch._captures = self._turns.copy(), self._captures.copy()
+        branch._path, branch._is_visible = self._step(), False
+        return branch
+
+    # Captures
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            hint = suggest(name, self._captures.values)
+            raise UndefinedError(f'Nothing has been captured as "{name}".{hint}')
+        return self._captures.values[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._capture(name, value, append=False)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._captures.values
+
+    # The mechanism
+
+    def _step(self) -> Path:
+        self._steps += 1
+        return (*self._path, self._steps)
+
+    def _check_idle(self) -> None:
+        if self._is_calling:
+            raise TemplateError(
+                "This transcript is in the middle of a call. Await each call before going on, and "
+                "give calls that should run side by side a p.fork() each."
+            )
+
+    def _add(self, segment: Segment, name: str | None = None) -> None:
+        turns = self._turns
+        turns.segments.append(segment)
+        for loop in self._lists:
+            loop.texts.append(segment.text)
+        if self._is_visible and segment.text:
+            is_generated = segment.origin == "generated"
+            self._run.show(
+                Passage(segment.text, turns.role, len(turns.closed) + 1, is_generated, name)
+            )
+
+    def _capture(self, name: str, value: Any, append: bool) -> None:
+        self._captures.add(name, value, append)
+        self._run.captures.append((self._step(), name, value, append))
+
+    def _call(self, function: str, given: Mapping[str, Any], **rest: Any) -> Call:
+        self._check_idle()
+        if given.get("list_append") and "name" not in given:
+            raise InputError("list_append needs a name for the list.")
+        noise = (int(given.get("seed", self._run.seed)), *self._step())
+        turns, memo = self._turns.all(), self._turns.memo
+        return make_call(
+            function, given, self._run.settings, turns=turns, memo=memo, noise=noise, **rest
+        )
+
+    async def _ask(self, call: Call, relay: Relay | None = None) -> Reply:
+        self._is_calling = True
+        try:
+            return await self._run.call(call, relay)
+        finally:
+            self._is_calling = False
+
+    async def _peek(self, characters: int) -> str:
+        """About the next `characters` that the model would write. They are not kept."""
+        enough = rf"(?s)(?<=\A.{{{characters}}})"
+        call = self._call("gen", {}).as_free_text(stop_regex=(enough,), max_tokens=4 * characters)
+        return (await self._ask(call)).choices[0].text
+
+    async def _generate(
+        self, call: Call, given: Mapping[str, Any], convert: Callable[[Choice], Choice]
+    ) -> Any:
+        path, is_kept = call.noise[1:], not given.get("hidden")
+        is_streamed = is_kept and self._is_visible and self._run.on_chunk is not None
+        relay = Relay(self._run, call, self._turns.role, convert) if is_streamed else None
+        try:
+            reply = await self._ask(call, relay)
+        except asyncio.CancelledError:
+            if relay:
+                self._record(path, relay.cancelled(announce=not self._run.error), given)
+            raise
+        if is_kept:
+            self._turns.segments += reply.thinking
+            self._turns.memo = reply.memo
+        generation = Generation(
+            call.name, [convert(choice) for choice in reply.choices], reply.usage
+        )
+        self._record(path, generation, given)
+        return generation.value
+
+    def _record(self, path: Path, generation: Generation, given: Mapping[str, Any]) -> None:
+        self._run.generations.append((path, generation))
+        if not given.get("hidden"):
+            self._add(Segment(generation.text, "generated"), generation.name)
+        if generation.finish_reason == "cancelled" and generation.value is None:
+            return
+        if generation.name is not None:
+            self._capture(generation.name, generation.value, given.get("list_append", False))
+        for loop in self._lists[-1:]:
+            loop.values.append((generation.name, generation.value))
