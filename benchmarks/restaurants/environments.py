@@ -20,7 +20,7 @@ def interpreter(requirements: str | None) -> Path:
     if not (python.exists() and installed.exists() and installed.read_text() == pins.read_text()):
         print(f"Building {folder}", file=sys.stderr)
         venv.create(folder, clear=True, symlinks=True, with_pip=True)
-        install = [python, "-m", "pip", "install", "--quiet", "--requirement", pins]
+        install = [str(python), "-m", "pip", "install", "--quiet", "--requirement", str(pins)]
         subprocess.run(install, stdout=sys.stderr, check=True)
         installed.write_text(pins.read_text())
     return python

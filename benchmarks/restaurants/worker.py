@@ -32,7 +32,7 @@ def measure_with(python: Path, engine: str, workload: Workload) -> Measurement:
     with tempfile.TemporaryDirectory() as folder:
         given, taken = Path(folder, "workload.json"), Path(folder, "measurement.json")
         given.write_text(json.dumps(asdict(workload)))
-        command = [python, "-m", __name__, engine, given, taken]
+        command: list[str | Path] = [python, "-m", __name__, engine, given, taken]
         subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=True)
         return Measurement(**json.loads(taken.read_text()))
 
