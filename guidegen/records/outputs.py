@@ -84,6 +84,17 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Field:
+    """What is known of one value inside a JSON answer."""
+
+    confidence: float | None = None
+    span: tuple[int, int] | None = None
+    """Where the value stands in the source: `source[start:end]`."""
+    filled: bool = False
+    """Whether it was filled in to meet the token budget, and so is not the model's answer."""
+
+
+@dataclass(frozen=True, slots=True)
 class Choice:
     """One answer to a call. In a chunk, `text`, `tokens` and `thinking` hold only what is new."""
 
@@ -96,6 +107,9 @@ class Choice:
     thinking: str | None = None
     partial: Any = None
     probabilities: dict[Any, float] | None = None
+    span: tuple[int, int] | None = None
+    fields: dict[str, Field] = field(default_factory=dict, repr=False)
+    """By JSON pointer."""
 
     def to_dict(self) -> dict[str, Any]:
         optional = {
@@ -103,6 +117,7 @@ class Choice:
             "thinking": self.thinking,
             "partial": self.partial,
             "probabilities": self.probabilities,
+            "span": self.span,
         }
         return {
             "index": self.index,
@@ -110,6 +125,7 @@ class Choice:
             "finish_reason": self.finish_reason,
             "stop_text": self.stop_text,
             **{key: jsonable(value) for key, value in optional.items() if value is not None},
+            "fields": jsonable(self.fields),
             "logprobs": {
                 "tokens": [token.text for token in self.tokens],
                 "ids": [token.id for token in self.tokens],
@@ -188,6 +204,14 @@ class Generation(_Choices):
     @property
     def probabilities(self) -> dict[Any, float] | None:
         return self.choices[0].probabilities
+
+    @property
+    def span(self) -> tuple[int, int] | None:
+        return self.choices[0].span
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return self.choices[0].fields
 
     def __str__(self) -> str:
         return self.text
