@@ -24,7 +24,7 @@ def load(source: str | os.PathLike[str] | None = None, **options: Any) -> Model:
     The options are `device`, `dtype`, `context`, `chat_template` and `cache_bytes`.
     """
     checked = _options("load", options)
-    from guidegen.backends.hf_model import load_backend
+    from guidegen.backends.hf.loading import load_backend
 
     name = os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
     return _model(load_backend(name, checked))
@@ -33,7 +33,7 @@ def load(source: str | os.PathLike[str] | None = None, **options: Any) -> Model:
 def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
     """Run a model that is loaded already. It shares its weights, and stays usable as it was."""
     checked = _options("from_transformers", options, *_FOR_WEIGHTS)
-    from guidegen.backends.hf_model import wrap_model
+    from guidegen.backends.hf.loading import wrap_model
 
     return _model(wrap_model(model, tokenizer, checked))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
-from guidegen.backends.hf_tokenizer import load_tokenizer, read_chat_template, read_vocabulary
+from guidegen.backends.hf.tokenizer import load_tokenizer, read_chat_template, read_vocabulary
 from guidegen.backends.logits import Floats, HostLogits
 from guidegen.backends.options import LoadOptions
 from guidegen.errors import ModelError, describe

@@ -9,14 +9,14 @@ import torch
 import transformers
 
 from guidegen.backends.backend import Backend, Limits
-from guidegen.backends.hf_tokenizer import (
+from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.tokenizer import (
     cannot_load,
     load_tokenizer,
     read_chat_template,
     read_vocabulary,
 )
 from guidegen.backends.options import LoadOptions
-from guidegen.backends.packed import PackedBackend
 from guidegen.errors import InputError, ModelError
 
 _PACKED_FAMILIES = {"llama", "gpt2"}

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
-from guidegen.backends.attention import PackedBatch, Pool, packed_attention
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
+from guidegen.backends.hf.attention import PackedBatch, Pool, packed_attention
 from guidegen.backends.logits import HostLogits
 from guidegen.backends.slots import SlotTable
 from guidegen.text.chat import ChatTemplate

@@ -1,0 +1,1 @@
+"""Models that run on transformers. Only `tokenizer` can be imported without torch."""
