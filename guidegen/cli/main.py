@@ -7,6 +7,7 @@ import warnings
 import typer
 
 from guidegen.cli.check import check
+from guidegen.cli.extract import extract
 from guidegen.cli.run import run
 from guidegen.errors import GuidegenError
 
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, check):
+for command in (run, extract, check):
     app.command()(command)
 
 
