@@ -20,6 +20,7 @@ from guidegen.constraints.masks import GrammarMatcher
 from guidegen.errors import ConstraintError
 
 MAX_SHORTEST = 100_000
+MAX_OPTIONAL_PARTS = 500
 _SEARCH_STEPS = 256
 
 _PLAIN = (string.ascii_lowercase + string.digits + string.ascii_uppercase + " ").encode()
@@ -84,6 +85,11 @@ class ShortestTexts:
             case Series(parts):
                 texts = [text for text in map(self.of, parts) if text is not None]
                 _check_length(sum(map(len, texts)))
+                if texts.count(b"") > MAX_OPTIONAL_PARTS:  # Masks cost the square of this count.
+                    raise ConstraintError(
+                        f"The constraint has more than {MAX_OPTIONAL_PARTS} optional parts in a "
+                        "row. Use a repeat count instead."
+                    )
                 return b"".join(texts) if len(texts) == len(parts) else None
             case Repeat(body, least, _):
                 if (text := self.of(body)) is None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from guidegen.errors import ConstraintError
 
-MAX_RULE_CHAIN = 400
+MAX_RULE_CHAIN = 1000
 
 Span = tuple[int, int]
 """The first and last code point of a run."""
@@ -158,8 +158,8 @@ def leaves_first(rules: Rules) -> Rules:
             path.pop()
         elif len(path) > MAX_RULE_CHAIN:
             raise ConstraintError(
-                f"The grammar has a chain of more than {MAX_RULE_CHAIN} rules, each using the "
-                "next. Write it with repeats instead."
+                f"The grammar has a chain of more than {MAX_RULE_CHAIN} rules and groups, each "
+                "using the next. Write it with repeats instead."
             )
         else:
             seen.add(used)

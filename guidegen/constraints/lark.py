@@ -47,6 +47,8 @@ COMMON = {
 _FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", '"': '"', "\\": "\\"}
+_CLASS = re.compile(r"[0-9^\\]|\w-\w(?:$|\w-)")
+_NO_CLASSES = "In Lark, [x] makes x optional. A character class goes in a regex: /[a-z]/."
 _IMPORT = re.compile(r"%import\s+common\s*(?:\.(\w+)(?:\s*->\s*(\w+))?|\(([\w\s,]+)\))")
 
 
@@ -77,7 +79,6 @@ class LarkReader(Reader):
         "~": "A repeat count follows what it repeats, as in item~2..5. There is no negation.",
         "&": "Terminals cannot be intersected. Write one regex instead.",
         "@": "A grammar cannot refer to another one. Put its rules in this one.",
-        "-": "A character class goes in a regex, as in /[a-z]/.",
     }
 
     _in_terminal = False
@@ -109,6 +110,8 @@ class LarkReader(Reader):
         if word.kind == "name":
             return Reference(word.text, word.line)
         if word.text == "[":
+            if _CLASS.match(self.ahead.text):
+                raise self.error(word.line, _NO_CLASSES)
             return repeat(self._group(word), 0, 1)
         name = word.text
         if word.kind == "string" and self.skip(".."):

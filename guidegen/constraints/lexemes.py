@@ -57,33 +57,28 @@ class _Cut:
         self._rules[name] = with_parts(lexeme, [self._lexeme(part) for part in parts])
 
     def spell(self) -> str:
-        names = {name: f"r{index}" for index, name in enumerate(self._rules)} | {START: "start"}
+        """Each group becomes a rule of its own, because llguidance allows little nesting."""
+        flat: Rules = dict(self._lexemes)
 
-        def spell(expression: Expression) -> str:
-            match expression:
-                case Reference(name):
-                    return names.get(name, name)
-                case Repeat(body, least, most):
-                    return f"{group(body)}{{{least},{'' if most is None else most}}}"
-            joiner = " | " if isinstance(expression, Either) else " "
-            return joiner.join(map(group, parts_of(expression))) or '""'
+        def flatten(expression: Expression) -> Expression:
+            return with_parts(expression, [as_rule(part) for part in parts_of(expression)])
 
-        def group(expression: Expression) -> str:
-            """Each group is a rule of its own, because llguidance allows little nesting."""
+        def as_rule(expression: Expression) -> Expression:
             if isinstance(expression, Reference):
-                return spell(expression)
-            name = f"g{len(groups)}"
-            groups[name] = ""
-            groups[name] = spell(expression)
-            return name
+                return expression
+            body = flatten(expression)
+            flat[name := f"<group {len(flat)}>"] = body
+            return Reference(name)
 
-        groups: dict[str, str] = {}
-        used = leaves_first(self._rules | self._lexemes)
-        bodies = {names[name]: spell(body) for name, body in used.items() if name in names}
-        return "\n".join(f"{name}: {body}" for name, body in (bodies | groups).items())
+        for name, body in self._rules.items():
+            flat[name] = flatten(body)
+        used = [name for name in leaves_first(flat) if name not in self._lexemes]
+        names = {name: f"r{index}" for index, name in enumerate(used)} | {START: "start"}
+        return "\n".join(f"{names[name]}: {_spell(flat[name], names)}" for name in used)
 
     def overrunning(self) -> list[str]:
         long = [name for name, body in self._lexemes.items() if not isinstance(body, Characters)]
+        self._steps_left -= len(self._lexemes) ** 2 // 50  # The search first compares each pair.
         if not long or self._steps_left < 0:
             return long
         used = leaves_first(self._rules | self._lexemes)
@@ -112,6 +107,13 @@ class _Cut:
         if name not in self._rules:
             self._lexemes.setdefault(name, expression)
         return Reference(name)
+
+
+def _spell(body: Expression, names: dict[str, str]) -> str:
+    words = [names.get(used.name, used.name) for used in references(body)]
+    if isinstance(body, Repeat):
+        return f"{words[0]}{{{body.least},{'' if body.most is None else body.most}}}"
+    return (" | " if isinstance(body, Either) else " ").join(words) or '""'
 
 
 def _words(lexeme: Series) -> Sequence[Expression]:

@@ -42,11 +42,11 @@ class OverrunSearch:
             opening[place.rule] |= self._bytes_in(wanted)
         neighbours = _Neighbours(rules, lexemes)
         self._bit = neighbours.bit
-        self._hazards = {name: neighbours.hazard(name, opening) for name in lexemes}
+        self._hazards = neighbours.hazards(opening)
 
     def run(self, most_steps: int) -> int:
         """Search, and say how many steps it took: over `most_steps` if it was cut short."""
-        agenda, seen, steps = [self._lexer.start], {self._lexer.start}, len(self._bit) * 5
+        agenda, seen, steps = [self._lexer.start], {self._lexer.start}, 0
         while agenda and steps <= most_steps:
             state = agenda.pop()
             spans = {span for wanted, _ in state.reads for span in wanted.spans}
@@ -106,13 +106,27 @@ class _Neighbours:
                 self._first[name] = self._first_of(body)
             for name, body in reversed(inner):
                 self._follow(body, self.after[name])
-        self._choices = {self._first[START], *(self.after[name] for name in lexemes)}
 
-    def hazard(self, name: str, opening: dict[str, int]) -> tuple[int, int]:
-        """The lexemes that may start where this one does, and the bytes that may follow it."""
-        rivals = _union(group for group in self._choices if group & self.bit[name])
-        following = [opening[other] for other, bit in self.bit.items() if bit & self.after[name]]
-        return rivals, _union(following)
+    def hazards(self, opening: dict[str, int]) -> dict[str, tuple[int, int]]:
+        """For each lexeme, those that may start where it does, and the bytes that may follow it."""
+        alike = {
+            name: _union(self.bit[other] for other in opening if opening[other] & opening[name])
+            for name in opening
+        }
+        rivals, before = dict(self.bit), None
+        while rivals != before:
+            before = dict(rivals)
+            # Rivals that start alike may match the same text, and then what follows any can start.
+            twins = {rivals[name] & alike[name] for name in opening}
+            for group in {self._first[START], *(self._over(twin, self.after) for twin in twins)}:
+                rivals |= {name: rivals[name] | group for name in self._members(group)}
+        return {name: (rivals[name], self._over(self.after[name], opening)) for name in opening}
+
+    def _members(self, lexemes: int) -> list[str]:
+        return [name for name, bit in self.bit.items() if bit & lexemes]
+
+    def _over(self, lexemes: int, sets: dict[str, int]) -> int:
+        return _union(sets[name] for name in self._members(lexemes))
 
     def _first_of(self, expression: Expression) -> int:
         if isinstance(expression, Reference):

@@ -24,8 +24,8 @@ from guidegen.constraints.expressions import (
 )
 from guidegen.errors import ConstraintError
 
-MAX_LENGTH = 1_000_000
-MAX_NESTING = 50
+MAX_LENGTH = 250_000
+MAX_NESTING = 32
 
 _WORD = [(48, 57), (65, 90), (95, 95), (97, 122)]
 _CATEGORIES = {"DIGIT": [(48, 57)], "SPACE": [(9, 13), (32, 32)], "WORD": _WORD}
@@ -109,7 +109,7 @@ class _Reader:
 
     def read(self, tree: Any, flags: int, first: bool, last: bool) -> Expression:
         self._depth += 1
-        if self._depth > 2 * MAX_NESTING:  # A group and its quantifier are a level each.
+        if self._depth > 3 * MAX_NESTING + 1:  # A group, its | and its quantifier are a level each.
             raise RecursionError
         nodes = [(str(kind), value) for kind, value in tree]
         solid = [index for index, (kind, _) in enumerate(nodes) if kind != "AT"] or [len(nodes), -1]

@@ -9,7 +9,7 @@ from typing import ClassVar
 from guidegen.constraints.expressions import Expression, Rules, either, repeat, series
 from guidegen.errors import ConstraintError
 
-MAX_LENGTH = 1_000_000
+MAX_LENGTH = 250_000
 MAX_NESTING = 30
 _MAX_COUNT = 1_000_000
 

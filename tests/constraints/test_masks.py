@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from llguidance import LLMatcher
+from transformers import AutoTokenizer
+
+from guidegen.backends.hf.tokenizer import read_vocabulary
+from guidegen.constraints.masks import GrammarMatcher
+from guidegen.errors import ConstraintError
+from guidegen.files import bundled
+from tests.constraints.probes import grammar, regex
+
+WORDS = 'start: "(" WORD WORD ")"\n%import common.WORD\n%ignore " "'
+
+
+@pytest.fixture(scope="module")
+def vocabulary():
+    return read_vocabulary(AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct"))
+
+
+def assert_mask_is_exact(matcher, vocabulary, lead):
+    """Tries every token. Only those that end within the lead and the forced text may be missing."""
+    mask, settled = matcher.allowed(lead), lead + matcher.forced()
+    assert mask.any() or not settled
+    for token, data in enumerate(vocabulary.tokens):
+        if token in vocabulary.control:
+            assert not mask[token]
+        elif not settled.startswith(data):
+            fits = data.startswith(lead) and matcher.consume(data[len(lead) :])
+            assert mask[token] == fits, data
+            if fits:
+                matcher.rollback(len(data) - len(lead))
+
+
+@pytest.mark.parametrize(
+    "lead", [b"", b" ", b" the", b":", b"\xc3", b"\xa9", b"\x80\x99", "é".encode(), b"\n", b'"']
+)
+@pytest.mark.parametrize(
+    ("kind", "source"),
+    [
+        (regex, "[a-zäé]*"),
+        (regex, r"//\w+|[^a-z]{2}"),
+        (regex, "international(ly)?"),
+        (regex, ""),
+        (grammar, bundled("json")),
+        (grammar, WORDS),
+    ],
+    ids=range(6),
+)
+def test_the_mask_after_a_lead_equals_brute_force(vocabulary, kind, source, lead):
+    assert_mask_is_exact(kind(source).matcher(vocabulary), vocabulary, lead)
+
+
+@pytest.mark.parametrize(
+    ("source", "written"),
+    [
+        (bundled("json"), b'{"a": ["caf\xc3'),
+        (bundled("sql"), b"SELECT a FROM t OR"),
+        (WORDS, b"( ab"),
+        ('root ::= "<" ([^<>] | root)* ">"', b"<a<"),
+    ],
+    ids=range(4),
+)
+def test_the_mask_within_a_text_equals_brute_force(vocabulary, source, written):
+    matcher = grammar(source).matcher(vocabulary)
+    assert matcher.consume(written)
+    assert_mask_is_exact(matcher, vocabulary, b"")
+
+
+def test_a_control_token_is_reached_only_as_text(vocabulary):
+    matcher = regex("(?s).*").matcher(vocabulary)
+    assert not matcher.allowed()[list(vocabulary.control)].any()
+    assert matcher.consume(b"<|im_end|>")
+    assert not matcher.consume(b"\xff")
+
+
+def test_an_llguidance_error_raises_instead_of_looking_like_the_end():
+    with pytest.raises(ConstraintError, match="missing"):
+        GrammarMatcher("start: missing")
+
+
+def test_a_veto_or_the_end_of_the_grammar_leaves_the_matcher_usable():
+    matcher = GrammarMatcher("start: /ab?/")
+    assert not matcher.consume(b"ac")
+    assert matcher.consume(b"ab")
+    assert not matcher.allowed().any() and not matcher.consume(b"b") and matcher.consume(b"")
+    matcher.rollback(1)
+    assert matcher.can_end() and np.flatnonzero(matcher.allowed()).tolist() == [ord("b")]
+
+
+def test_asking_for_forced_text_does_not_move_the_matcher():
+    matcher = GrammarMatcher('start: "a" ("bcd" /[xy]/ | "z")')
+    assert matcher.consume(b"ab") and matcher.forced() == b"cd" and not matcher.can_end()
+    assert matcher.consume(b"c") and matcher.forced() == b"d"
+    matcher.rollback(2)
+    assert matcher.forced() == b"" and matcher.consume(b"z") and matcher.can_end()
+
+
+def test_llguidance_lexes_greedily_and_by_bytes():
+    """If this fails after an upgrade, lexemes.py may no longer be needed."""
+    matcher = GrammarMatcher('start: /[0-9]+/ "1"')
+    assert matcher.consume(b"11") and not matcher.can_end()
+    assert not GrammarMatcher('start: /aé?/ "è"').consume("aè".encode())
+
+
+def test_llguidance_has_its_own_regex_dialect():
+    """If this fails after an upgrade, regex.py may be able to do less."""
+    assert GrammarMatcher(r"start: /\d/").consume("٣".encode())
+    assert not GrammarMatcher("start: /[ac&&bc]/").consume(b"&")
+    assert LLMatcher.validate_grammar("start: /a{,2}/")
