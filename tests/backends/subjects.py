@@ -1,0 +1,52 @@
+"""The models that the back-end suite runs on, each with an independent reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import guidegen as gg
+from tests.conftest import SMOL
+
+DISTILGPT2 = "distilbert/distilgpt2"
+
+
+@dataclass
+class Subject:
+    lm: gg.Model
+    load: Callable[..., gg.Model]
+    """Another Model on the same weights, with an empty cache. It takes the load options."""
+    encode: Callable[[str], list[int]]
+    reference: Callable[[list[int]], np.ndarray]
+    """The log probabilities after each token, [tokens, vocabulary], by the stock library."""
+    token_bytes: int
+    """About how much cache one token takes."""
+    tolerance: float = 1e-3
+    """How far a log probability may move. Tokens nearer than this may swap places."""
+
+
+def stock_logprobs(model, tokens):
+    with torch.inference_mode():
+        logits = model(torch.tensor([tokens]), use_cache=False).logits[0]
+    return logits.float().log_softmax(-1).numpy()
+
+
+def on_transformers(model, tokenizer, token_bytes, lm=None):
+    load = partial(gg.from_transformers, model, tokenizer)
+    reference = partial(stock_logprobs, model)
+    return Subject(lm or load(), load, tokenizer.encode, reference, token_bytes)
+
+
+def _pretrained(name, token_bytes, lm):
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    return on_transformers(model, AutoTokenizer.from_pretrained(name), token_bytes, lm)
+
+
+SUBJECTS = {
+    "smol": lambda request: _pretrained(SMOL, 46_080, request.getfixturevalue("smol")),
+    "distilgpt2": lambda _: _pretrained(DISTILGPT2, 36_864, gg.load(DISTILGPT2, device="cpu")),
+}
+"""Each takes pytest's `request`, to reach fixtures, and gives a Subject."""
