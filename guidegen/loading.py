@@ -27,7 +27,7 @@ def load(source: str | os.PathLike[str] | None = None, **options: Any) -> Model:
     from guidegen.backends.hf.loading import load_backend
 
     name = os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
-    return _model(load_backend(name, checked))
+    return _model(load_backend(name, checked), checked)
 
 
 def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
@@ -35,7 +35,7 @@ def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
     checked = _options("from_transformers", options, *_FOR_WEIGHTS)
     from guidegen.backends.hf.loading import wrap_model
 
-    return _model(wrap_model(model, tokenizer, checked))
+    return _model(wrap_model(model, tokenizer, checked), checked)
 
 
 def from_function(
@@ -53,7 +53,7 @@ def from_function(
     if not callable(next_logits):
         raise InputError(f"from_function() needs a function, not {type(next_logits).__name__}.")
     checked = _options("from_function", {"context": context, **options}, *_FOR_WEIGHTS)
-    return _model(function_backend(next_logits, tokenizer, checked))
+    return _model(function_backend(next_logits, tokenizer, checked), checked)
 
 
 def _options(function: str, options: dict[str, Any], *not_taken: str) -> LoadOptions:
@@ -63,5 +63,5 @@ def _options(function: str, options: dict[str, Any], *not_taken: str) -> LoadOpt
     return LoadOptions(**options)
 
 
-def _model(backend: Backend) -> Model:
-    return Model(LocalEngine(backend))
+def _model(backend: Backend, options: LoadOptions) -> Model:
+    return Model(LocalEngine(backend, options.overflow))

@@ -6,9 +6,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from guidegen.engine.engine import Engine
 from guidegen.errors import InputError
-from guidegen.programs.arguments import ARGUMENTS, RUN_ONLY, check_names, checked
+from guidegen.programs.arguments import ARGUMENTS, RUN_ONLY, check_names, checked, checked_text
 from guidegen.programs.program import Program
 from guidegen.programs.runner import Runner
 from guidegen.programs.shortcuts import PlainPrompt, one_call
@@ -80,6 +83,20 @@ class Model:
 
         settings = _take_settings("extract", "gen", arguments, "instructions", "examples")
         return self.run(extractor(schema, **arguments), {"text": text}, **settings).generations[0]
+
+    def embed(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
+        """The mean of each text's last hidden states: a row for each, or one vector for a str."""
+        given = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else [*texts]
+        for text in given:
+            if not isinstance(text, str):
+                raise InputError(f"embed() takes strings, not {text!r:.60}.")
+            checked_text(text)
+
+        async def embedding(_: object) -> NDArray[np.float32]:
+            return await self._engine.embed(given)
+
+        vectors: NDArray[np.float32] = self.run(embedding).returned
+        return vectors[0] if isinstance(texts, str) else vectors
 
     def close(self) -> None:
         """End the runs under way with a ModelError, and free the model's memory."""

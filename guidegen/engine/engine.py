@@ -1,8 +1,11 @@
 """The seam between programs and whatever answers their calls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from guidegen.records.calls import Call, Segment
 from guidegen.records.outputs import Choice, Usage
@@ -40,5 +43,8 @@ class Engine(Protocol):
 
         The callbacks may be called from any thread.
         """
+
+    async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """[texts, width]: the mean of each text's last hidden states."""
 
     def close(self) -> None: ...

@@ -1,21 +1,28 @@
 """The engine for a model in this process: it turns each call into sequences for the loop."""
 
 import asyncio
+import sys
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache, partial
+from operator import methodcaller
 from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from guidegen.backends.backend import Backend
 from guidegen.constraints.languages import prepare
 from guidegen.constraints.matcher import Language
 from guidegen.engine.decoder import Decoder
+from guidegen.engine.embedding import batches_of
 from guidegen.engine.engine import OnChoice, OnProgress, Reply
 from guidegen.engine.guide import Guide
 from guidegen.engine.loop import Loop
 from guidegen.engine.options import OptionTrie
+from guidegen.engine.overflow import Window
 from guidegen.engine.selection import Selection
 from guidegen.engine.sequence import Meter
 from guidegen.engine.thinking import think
@@ -32,14 +39,17 @@ DEFAULT_MAX_TOKENS = 4096
 
 
 class LocalEngine:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, overflow: str = "error") -> None:
         self.vocabulary = backend.vocabulary
         self.limits = backend.limits
         self.can_chat = backend.chat.exists
         self.thinking_markers = backend.chat.thinking_markers
         self.prompts = PromptEncoder(backend.vocabulary, backend.chat)
         self.option_trie = lru_cache(maxsize=16)(partial(OptionTrie, backend.vocabulary))
-        self.loop = Loop(backend)
+        window = Window.of(overflow, self.limits.context, len(self.vocabulary.start))
+        self.longest = sys.maxsize if window else self.limits.context
+        """The most tokens of prompt and output."""
+        self.loop = Loop(backend, window)
         # More threads than rows in flight, so that rows which wait for one slow compile leave some.
         self._pool = ThreadPoolExecutor(self.concurrency + 8, thread_name_prefix="guidegen-prepare")
 
@@ -55,6 +65,11 @@ class LocalEngine:
             return await _Answer(self, meter, on_choice).reply(call)
         finally:
             meter.is_open = False
+
+    async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        batches = await self.aside(partial(batches_of, texts, self.prompts, self.limits))
+        parts = [await self.loop.between_passes(methodcaller("embed", batch)) for batch in batches]
+        return np.concatenate(parts) if parts else np.zeros((0, 0), dtype=np.float32)
 
     def aside(self, work: Callable[[], T]) -> Awaitable[T]:
         """Do work that may be slow where it stalls neither the passes nor other programs."""
@@ -100,7 +115,7 @@ class _Answer:
             own = await self._engine.aside(partial(self._encode, free))
             return await self._decode(free, own, None, index, self._emitter(is_thought, True))
 
-        room = self._engine.limits.context - len(prompt.tokens)
+        room = self._engine.longest - len(prompt.tokens)
         thought = await think(call, prompt, self._engine.thinking_markers, room, generate)
         if thought:
             call = thought.call
@@ -118,7 +133,7 @@ class _Answer:
         def start() -> Decoder:
             tokens, lead = self._heal(call, prompt)
             matcher = language.matcher(self._vocabulary) if language else None
-            room = self._engine.limits.context - len(prompt.tokens)
+            room = self._engine.longest - len(prompt.tokens)
             return Decoder(
                 tokens,
                 call,
@@ -191,11 +206,12 @@ class _Answer:
         return prompt
 
     def _check_context(self, prompt: int, output: int) -> None:
-        context = self._engine.limits.context
+        context = self._engine.longest
         if prompt + output > context:
             raise ContextError(
                 f"The prompt has {prompt} tokens and needs {output} more for its output, but the "
-                f"context holds {context}. Shorten it, or use a model with more context."
+                f"context holds {context}. Shorten it, or load the model with "
+                'overflow="slide" or "sinks".'
             )
 
     def _heal(self, call: Call, prompt: Prompt) -> tuple[tuple[int, ...], bytes]:

@@ -1,6 +1,7 @@
 """The one loop, on the one thread that owns the back end."""
 
 import asyncio
+import copy
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, InvalidStateError
@@ -8,11 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
+from typing import TypeVar
 
 from guidegen.backends.backend import Backend, Feed, Logits
+from guidegen.engine.overflow import Window
 from guidegen.engine.scheduler import Scheduler
 from guidegen.engine.sequence import Sequence
 from guidegen.errors import GuidegenError, ModelError, describe
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -26,9 +31,9 @@ class _Job:
 class Loop:
     """Other threads reach the scheduler and the back end only through the inbox."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, window: Window | None) -> None:
         self._backend = backend
-        self._scheduler = Scheduler(backend)
+        self._scheduler = Scheduler(backend, window)
         self._jobs: dict[Sequence, _Job] = {}
         self._passes = 0
         self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -46,6 +51,20 @@ class Loop:
         except asyncio.CancelledError:
             self._inbox.put(partial(self._end, job))
             raise
+
+    async def between_passes(self, work: Callable[[Backend], T]) -> T:
+        """Do other work with the back end, on its thread."""
+        outcome: Future[T] = Future()
+
+        def message() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(work(self._backend))
+                except Exception as error:
+                    outcome.set_exception(_as_ours(error))
+
+        self._inbox.put(message)
+        return await asyncio.wrap_future(outcome)
 
     def close(self) -> None:
         self._inbox.put(None)
@@ -87,7 +106,8 @@ class Loop:
     def _commit(self, sequence: Sequence, feed: Feed, rows: list[Logits]) -> None:
         if (job := self._jobs.get(sequence)) is None:  # Another of its job failed in this pass.
             return
-        end = sequence.computed = feed.start + len(feed.tokens)
+        sequence.computed = feed.start + len(feed.tokens)
+        end = sequence.computed + sequence.dropped
         sequence.meter.count_pass(self._passes, end)
         for position, logits in enumerate(rows, start=end - len(rows)):
             sequence.read(position, logits)
@@ -116,9 +136,15 @@ class Loop:
     def _fail(self, sequences: Collection[Sequence], cause: BaseException) -> None:
         for job in {self._jobs[sequence] for sequence in sequences if sequence in self._jobs}:
             # Each job gets an error of its own, since each will be given its own place.
-            if isinstance(cause, GuidegenError):
-                error = cause if len(sequences) == 1 else type(cause)(*cause.args)
-            else:
-                error = ModelError(f"The model failed: {describe(cause)}")
-                error.__cause__ = cause
-            self._end(job, error)
+            error = _as_ours(cause)
+            twin = copy.copy(error)
+            twin.__cause__ = error.__cause__
+            self._end(job, twin)
+
+
+def _as_ours(cause: BaseException) -> GuidegenError:
+    if isinstance(cause, GuidegenError):
+        return cause
+    error = ModelError(f"The model failed: {describe(cause)}")
+    error.__cause__ = cause
+    return error

@@ -36,15 +36,15 @@ class PrefixIndex:
         self._sorted: list[Key] = []
         self._entries: dict[Key, tuple[Cache, Meter]] = {}  # oldest first
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     def find(self, key: Key) -> tuple[int, Cache | None]:
         """The longest shared length, and a cache that holds those tokens."""
         at = bisect_left(self._sorted, key)
         neighbours = self._sorted[max(at - 1, 0) : at + 1]
         length, best = max(((shared_length(key, k), k) for k in neighbours), default=(0, b""))
         return (length, self._entries[best][0]) if length else (0, None)
+
+    def entries(self) -> list[tuple[Key, Cache]]:
+        return [(key, cache) for key, (cache, _) in self._entries.items()]
 
     def add(self, key: Key, cache: Cache, owner: Meter) -> None:
         """Take over `cache`. No entry is a prefix of another, since the longer serves both."""

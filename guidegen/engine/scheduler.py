@@ -3,6 +3,7 @@
 from collections import deque
 
 from guidegen.backends.backend import Backend, Cache, Feed
+from guidegen.engine.overflow import Window, find_overlap
 from guidegen.engine.prefix_index import Key, PrefixIndex, key_of, shared_length
 from guidegen.engine.sequence import Sequence
 
@@ -18,12 +19,16 @@ class Scheduler:
     goes back to wait, and is computed again later.
     """
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, window: Window | None = None) -> None:
         self._backend = backend
         self._limits = backend.limits
-        self._index = PrefixIndex(self._limits.sequences, backend.free)
+        self._window = window
+        # Shifted caches are not what their tokens alone would give, so they are kept apart.
+        shifted = self._limits.sequences // 2 if window and window.shifts else 0
+        self._index = PrefixIndex(self._limits.sequences - shifted, backend.free)
+        self._shifted = PrefixIndex(shifted, backend.free)
         self._waiting: deque[Sequence] = deque()
-        self._running: dict[Sequence, Key] = {}
+        self._running: dict[Sequence, Key] = {}  # with the tokens that others may share
 
     @property
     def is_idle(self) -> bool:
@@ -41,9 +46,10 @@ class Scheduler:
         kept = self._backend.fork(sequence.cache, sequence.computed) if keep else None
         self._backend.free(sequence.cache)
         if kept is not None:
-            self._index.add(key_of(sequence.tokens[: sequence.computed]), kept, sequence.meter)
-        sequence.cache, sequence.computed = None, 0
-        self._make_room(0)
+            index = self._shifted if sequence.is_shifted else self._index
+            index.add(key_of(sequence.seen(0, sequence.computed)), kept, sequence.meter)
+        sequence.cache, sequence.computed, sequence.is_shifted = None, 0, False
+        self._evict_for(0)
 
     def next_batch(self) -> Batch:
         batch: Batch = {}
@@ -52,12 +58,13 @@ class Scheduler:
             if left and sequence in self._running:
                 left -= self._schedule(sequence, batch, left)
         deferred: list[Sequence] = []
-        while (
-            left and self._waiting and len(self._running) + len(deferred) < self._limits.sequences
-        ):
+        places = self._limits.sequences
+        while left and self._waiting and len(self._running) + len(deferred) < places:
             sequence = self._waiting[0]
-            key = key_of(sequence.tokens)
-            length, source, length_soon = self._find_prefix(sequence, key)
+            self._move_window(sequence)
+            # The tokens whose logits are needed are never served from a cache.
+            key = key_of(sequence.seen(0, sequence.first_row - sequence.dropped))
+            length, source, length_soon = self._find_prefix(key)
             if length_soon - length >= _WORTH_WAITING:
                 deferred.append(self._waiting.popleft())
             elif self._admit(sequence, key, source, length):
@@ -69,29 +76,28 @@ class Scheduler:
 
     def _schedule(self, sequence: Sequence, batch: Batch, most: int) -> int:
         """Put the sequence's next tokens in the batch, and return how many."""
-        assert sequence.cache is not None
+        self._move_window(sequence)
         start = sequence.computed
-        tokens = sequence.tokens[start : start + most]
+        tokens = sequence.seen(start, min(start + most, self._limits.context))
         if self._backend.used_tokens + self._limits.pass_tokens > self._limits.cache_tokens:
             needed = len(tokens) + sum(len(feed.tokens) for feed in batch.values())
-            while not self._make_room(needed) and len(self._running) > 1:
+            while not self._evict_for(needed) and len(self._running) > 1:
                 youngest = next(reversed(self._running))
                 self.remove(youngest, keep=True)
                 self._waiting.appendleft(youngest)
                 if youngest is sequence:
                     return 0
-        rows = max(start + len(tokens) - sequence.first_row, 0)
+        assert sequence.cache is not None
+        rows = max(start + len(tokens) + sequence.dropped - sequence.first_row, 0)
         batch[sequence] = Feed(sequence.cache, start, tokens, rows)
         return len(tokens)
 
-    def _find_prefix(self, sequence: Sequence, key: Key) -> tuple[int, Cache | None, int]:
+    def _find_prefix(self, key: Key) -> tuple[int, Cache | None, int]:
         """The longest computed prefix, its cache, and the longest that a running one will have."""
-        # The tokens whose logits are needed are never served from a cache.
-        key = key[: 4 * sequence.first_row]
         length, source = self._index.find(key)
         length_soon = length
         for other, other_key in self._running.items():
-            shared = min(shared_length(key, other_key), other.fixed)
+            shared = shared_length(key, other_key)
             length_soon = max(length_soon, shared)
             if min(shared, other.computed) > length:
                 length, source = min(shared, other.computed), other.cache
@@ -100,19 +106,54 @@ class Scheduler:
     def _admit(self, sequence: Sequence, key: Key, source: Cache | None, length: int) -> bool:
         """Start the first waiting sequence, if it fits beside what the running ones need."""
         cache = self._backend.fork(source, length)  # first, so that eviction spares its prefix
-        needed = sum(len(other.tokens) - other.computed + 1 for other in self._running)
-        if not self._make_room(needed + len(sequence.tokens) - length) and self._running:
+        needed = sum(other.length - other.computed + 1 for other in self._running)
+        if self._running and not self._evict_for(needed + sequence.length - length):
             self._backend.free(cache)
             return False
-        self._waiting.popleft()
-        self._running[sequence] = key
         sequence.cache, sequence.computed = cache, length
+        self._waiting.popleft()
+        self._running[sequence] = key[: 4 * max(sequence.fixed - sequence.dropped, 0)]
+        if self._window and self._window.shifts:
+            self._resume_chat(sequence, key)
         if sequence.meter.cached_tokens is None:
-            sequence.meter.cached_tokens = length
+            sequence.meter.cached_tokens = sequence.computed
         return True
 
-    def _make_room(self, tokens: int) -> bool:
+    def _evict_for(self, tokens: int) -> bool:
         while self._backend.used_tokens + tokens > self._limits.cache_tokens:
-            if not self._index.evict():
+            if not (self._index.evict() or self._shifted.evict()):
                 return False
+        return True
+
+    # Past the context
+
+    def _move_window(self, sequence: Sequence) -> None:
+        if not self._window:
+            return
+        keep, drop = self._window.keep, self._window.tokens_to_drop(sequence) - sequence.dropped
+        if not drop:
+            return
+        sequence.kept, sequence.dropped = keep, sequence.dropped + drop
+        if sequence.cache is None:
+            return
+        self._running[sequence] = b""
+        can_shift = self._window.shifts and 0 < drop < sequence.computed - keep
+        if not (can_shift and self._shift(sequence, sequence.cache, keep, drop, sequence.computed)):
+            sequence.computed = min(sequence.computed, keep)
+
+    def _resume_chat(self, sequence: Sequence, key: Key) -> None:
+        found = find_overlap(key, self._limits.context, self._index, self._shifted)
+        if found and found.reused >= sequence.computed + _WORTH_WAITING:
+            self._shift(sequence, found.cache, found.keep, found.drop, found.length)
+
+    def _shift(self, sequence: Sequence, source: Cache, keep: int, drop: int, length: int) -> bool:
+        """Give a running sequence a shifted copy of `source`, if the model can make one."""
+        assert sequence.cache is not None
+        backend = self._backend
+        cache = backend.shift(source, keep, drop, length) if drop else backend.fork(source, length)
+        if cache is None:
+            return False
+        backend.free(sequence.cache)
+        sequence.cache, sequence.computed, sequence.is_shifted = cache, length - drop, True
+        self._running[sequence] = b""
         return True

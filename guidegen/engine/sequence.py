@@ -50,10 +50,13 @@ class Sequence(ABC):
         self.fixed = len(self.tokens)
         """How many of the first tokens will never change."""
         self.first_row = len(self.tokens) - 1
-        """The first position whose logits are still needed. Never before `computed`."""
+        """The first position whose logits are still needed."""
+        self.kept = self.dropped = 0
+        """Past the context, the model does not see the `dropped` tokens after the first `kept`."""
         self.cache: Cache | None = None
         self.computed = 0
-        """How many of the first tokens the cache holds."""
+        """How many of the tokens that the model sees are in the cache. All precede `first_row`."""
+        self.is_shifted = False
         self.meter = meter
 
     @property
@@ -64,10 +67,20 @@ class Sequence(ABC):
     def read(self, position: int, logits: Logits) -> None:
         """Take the model's prediction for the token after `position`, and move `first_row` on."""
 
+    @property
+    def length(self) -> int:
+        """How many tokens the model sees."""
+        return len(self.tokens) - self.dropped
+
+    def seen(self, start: int, end: int) -> list[int]:
+        """A slice of the tokens that the model sees."""
+        after = slice(max(start, self.kept) + self.dropped, end + self.dropped)
+        return self.tokens[start : min(end, self.kept)] + self.tokens[after]
+
     def truncate(self, length: int) -> None:
         self.tokens[length:] = []
         self.first_row = min(self.first_row, length - 1)
-        self.computed = min(self.computed, self.first_row)
+        self.computed = max(min(self.computed, self.first_row - self.dropped), 0)
 
 
 def top_logprobs(logits: Logits, count: int | None, vocabulary: Vocabulary) -> list[TopLogprob]:
