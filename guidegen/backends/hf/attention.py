@@ -1,7 +1,7 @@
 """Attention over our own cache pool, for many sequences packed into one row without padding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,145 +9,130 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from guidegen.backends.hf.groups import Member, common_prefix, group
+from guidegen.backends.hf.pool import Pool
 from guidegen.backends.slots import Slots
 
-# The cost of an attention call, in units of one query meeting one key: for the call itself, and
-# for gathering each key. A GPU's calls are dear beside its arithmetic.
-_CALL_COST = {"cpu": 1_500}
+# The cost of an attention call, in units of one query meeting one key. A GPU's calls are dear
+# beside its arithmetic.
+_CPU_CALL_COST = 600
 _ACCELERATOR_CALL_COST = 1_000_000
-_GATHER_COST = 6
+
+# The kernel behind scaled_dot_product_attention. It also gives the log of each query's softmax
+# total, which lets two parts of one attention be joined. It is private, so it may be missing.
+_attend_with_totals = getattr(torch, "_scaled_dot_product_flash_attention_for_cpu", None)
 
 
-class Pool:
-    """Each layer's keys and values as [slots, heads, width]. It grows as slots come into use."""
+@dataclass(frozen=True, slots=True)
+class _Call:
+    rows: slice  # of the folded queries
+    read: slice | Tensor  # Slots without gaps are read in place.
+    mask: Tensor | None
 
-    def __init__(self, budget: int) -> None:
-        self._budget = budget
-        self._tensors: dict[tuple[int, str], Tensor] = {}
-
-    def write(self, name: tuple[int, str], slots: Tensor, states: Tensor, size: int) -> Tensor:
-        """Store `states` in `slots` of one tensor, which must hold `size`, and return it."""
-        tensor = self._tensors.get(name)
-        if tensor is None or len(tensor) < size:
-            capacity = min(2 * size, self._budget) if size <= self._budget else size + 256
-            grown = states.new_empty((capacity, *states.shape[1:]))
-            if tensor is not None:
-                grown[: len(tensor)] = tensor
-            tensor = self._tensors[name] = grown
-        return tensor.index_copy_(0, slots, states)
+    def operands(self, queries: Tensor, pool: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values, each [1, key heads, rows, width]."""
+        read = self.read
+        states = pool[read] if isinstance(read, slice) else pool.index_select(0, read)
+        keys, values = states.permute(1, 2, 0, 3).chunk(2)
+        return queries[:, :, self.rows], keys, values
 
 
-@dataclass
-class _Group:
-    """Neighbouring sequences that attend in one call, which reads their shared prefix once."""
-
-    start: int
-    members: list[tuple[Slots, int]]  # each sequence's slots, and how many of its tokens are new
-    slots: Slots  # of all of them, sorted
-    masks: dict[tuple[int | None, int], Tensor] = field(default_factory=dict)
-
-    @property
-    def queries(self) -> int:
-        return sum(new for _, new in self.members)
-
-    def visible(self, window: int | None) -> np.ndarray[Any, np.dtype[np.bool_]]:
-        """[queries, slots]: each query sees its own sequence, up to itself and within `window`."""
-        rows = []
-        for slots, new in self.members:
-            key_positions = np.full(len(self.slots), len(slots))
-            key_positions[np.searchsorted(self.slots, slots)] = np.arange(len(slots))
-            distance = np.arange(len(slots) - new, len(slots))[:, None] - key_positions
-            rows.append((distance >= 0) & (distance < (window or len(slots))))
-        return np.concatenate(rows)
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    prefix: _Call | None
+    """All the queries against the prefix that all the sequences share, which `calls` leave out."""
+    calls: list[_Call]
 
 
 class PackedBatch:
     """What every layer needs to know of one pass. It is worked out once."""
 
     def __init__(
-        self,
-        pool: Pool,
-        pool_size: int,
-        sequences: Sequence[tuple[Slots, int]],
-        device: torch.device,
+        self, pool: Pool, pool_size: int, members: Sequence[Member], device: torch.device
     ) -> None:
         self._pool = pool
         self._pool_size = pool_size
-        fresh = np.concatenate([slots[len(slots) - new :] for slots, new in sequences])
+        self._members = members
+        self._longest = max(len(slots) for slots, _ in members)
+        fresh = np.concatenate([slots[len(slots) - new :] for slots, new in members])
         self._fresh = torch.from_numpy(fresh).to(device)
-        self._groups = _group(sequences, _CALL_COST.get(device.type, _ACCELERATOR_CALL_COST))
-        self._reads = [_reader(group.slots, device) for group in self._groups]
+        self._plans: dict[tuple[int | None, int, bool], _Plan] = {}
 
     def attend(
         self,
         layer: int,
         query: Tensor,
-        key: Tensor,
-        value: Tensor,
+        states: Tensor,
         scale: float | None,
         window: int | None,
+        softcap: float | None,
     ) -> Tensor:
-        """Takes and returns [tokens, heads, width]."""
-        keys = self._pool.write((layer, "keys"), self._fresh, key, self._pool_size)
-        values = self._pool.write((layer, "values"), self._fresh, value, self._pool_size)
-        key_heads = key.shape[1]
+        """Takes and returns [tokens, heads, width]. `states` is as the pool stores them."""
+        pool = self._pool.write(layer, self._fresh, states, self._pool_size)
+        key_heads = states.shape[2]
         repeats = query.shape[1] // key_heads
-        outputs = []
-        for group, read in zip(self._groups, self._reads, strict=True):
-            # The query heads that share a key head become more rows, so no key is repeated.
-            own = query[group.start : group.start + group.queries]
-            folded = torch.unflatten(own, 1, (key_heads, repeats)).transpose(0, 1).flatten(1, 2)
-            attended = scaled_dot_product_attention(
-                folded[None],  # [1, key heads, queries * repeats, width]
-                _rows(keys, read).transpose(0, 1)[None],
-                _rows(values, read).transpose(0, 1)[None],
-                attn_mask=self._mask(group, window, repeats, query),
-                scale=scale,
-            )
-            unfolded = torch.unflatten(attended[0], 1, (-1, repeats))
-            outputs.append(unfolded.transpose(0, 1).flatten(1, 2))
-        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+        window = window if window and window < self._longest else None
+        can_join = query.is_cpu and bool(_attend_with_totals) and not window and not softcap
+        if (kind := (window, repeats, can_join)) not in self._plans:
+            self._plans[kind] = self._plan(*kind, query)
 
-    @staticmethod
-    def _mask(group: _Group, window: int | None, repeats: int, like: Tensor) -> Tensor:
-        if (window, repeats) not in group.masks:
-            visible = torch.from_numpy(group.visible(window)).to(like.device)
-            mask = like.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
-            group.masks[window, repeats] = mask.repeat_interleave(repeats, dim=0)
-        return group.masks[window, repeats]
+        # The query heads that share a key head become more rows, so no key is repeated.
+        folded = torch.unflatten(query, 1, (key_heads, repeats)).transpose(0, 1).flatten(1, 2)
+        attended = _run(self._plans[kind], folded[None], pool, scale, softcap)
+        return torch.unflatten(attended[0], 1, (-1, repeats)).transpose(0, 1).flatten(1, 2)
 
-
-def _group(sequences: Sequence[tuple[Slots, int]], call_cost: int) -> list[_Group]:
-    """Let a sequence join the group before it where one call is cheaper than two."""
-
-    def cost(queries: int, slots: Slots) -> int:
-        return call_cost + (queries + _GATHER_COST) * len(slots)
-
-    groups: list[_Group] = []
-    start = 0
-    for slots, new in sequences:
-        last = groups[-1] if groups else None
-        joined = np.union1d(last.slots, slots) if last else slots
-        if last and cost(last.queries + new, joined) < cost(last.queries, last.slots) + cost(
-            new, slots
-        ):
-            last.members.append((slots, new))
-            last.slots = joined
-        else:
-            groups.append(_Group(start, [(slots, new)], np.sort(slots)))
-        start += new
-    return groups
+    def _plan(self, window: int | None, repeats: int, can_join: bool, like: Tensor) -> _Plan:
+        members = self._members
+        shared = common_prefix(members) if can_join else 0
+        own = [(s[-(window + new - 1) if window else shared :], new) for s, new in members]
+        calls, start = [], 0
+        for part in group(own, _CPU_CALL_COST if like.is_cpu else _ACCELERATOR_CALL_COST):
+            hidden = torch.from_numpy(~part.visible(window)).to(like.device)
+            mask = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+            rows = slice(start, start := start + part.queries * repeats)
+            calls.append(_Call(rows, _reader(part.slots, like), mask.repeat_interleave(repeats, 0)))
+        if not shared:
+            return _Plan(None, calls)
+        prefix = _reader(np.sort(members[0][0][:shared]), like)
+        return _Plan(_Call(slice(None), prefix, None), calls)
 
 
-def _reader(slots: Slots, device: torch.device) -> slice | Tensor:
-    """Slots without gaps are read in place."""
+def _reader(slots: Slots, like: Tensor) -> slice | Tensor:
     first, last = int(slots[0]), int(slots[-1])
     is_run = last - first + 1 == len(slots)
-    return slice(first, last + 1) if is_run else torch.from_numpy(slots).to(device)
+    return slice(first, last + 1) if is_run else torch.from_numpy(slots).to(like.device)
 
 
-def _rows(tensor: Tensor, read: slice | Tensor) -> Tensor:
-    return tensor[read] if isinstance(read, slice) else tensor.index_select(0, read)
+def _run(
+    plan: _Plan, queries: Tensor, pool: Tensor, scale: float | None, softcap: float | None
+) -> Tensor:
+    """Takes and returns [1, key heads, tokens * repeats, width]."""
+    if plan.prefix is None:
+        parts = [_attend(*c.operands(queries, pool), c.mask, scale, softcap) for c in plan.calls]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)
+
+    assert _attend_with_totals
+    (shared, shared_total), *pairs = (
+        _attend_with_totals(*call.operands(queries, pool), attn_mask=call.mask, scale=scale)
+        for call in (plan.prefix, *plan.calls)
+    )
+    own, own_total = (torch.cat(parts, dim=2) for parts in zip(*pairs, strict=True))
+    return own.lerp_(shared, (shared_total - own_total).sigmoid_()[..., None].to(own.dtype))
+
+
+def _attend(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    scale: float | None,
+    softcap: float | None,
+) -> Tensor:
+    if not softcap:
+        return scaled_dot_product_attention(queries, keys, values, attn_mask=mask, scale=scale)
+    scores = queries @ keys.mT * ((scale or queries.shape[-1] ** -0.5) / softcap)
+    scores = scores.tanh_().mul_(softcap).add_(0 if mask is None else mask)
+    return scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
 
 
 def packed_attention(
@@ -160,9 +145,13 @@ def packed_attention(
     packed_batch: PackedBatch,
     scaling: float | None = None,
     sliding_window: int | None = None,
+    softcap: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     """The function that transformers calls in each layer, with [1, heads, tokens, width]."""
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
-    attended = packed_batch.attend(module.layer_idx, query, key, value, scaling, sliding_window)
+    states = torch.stack([key, value], dim=1).to(query.dtype)
+    attended = packed_batch.attend(
+        module.layer_idx, query, states, scaling, sliding_window, softcap
+    )
     return attended[None], None

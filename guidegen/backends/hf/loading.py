@@ -1,14 +1,17 @@
 """Loading a transformers model, and choosing how to run it."""
 
+import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
 import transformers
 
 from guidegen.backends.backend import Backend, Limits
+from guidegen.backends.hf.linear import speed_up_linears
 from guidegen.backends.hf.packed import PackedBackend
 from guidegen.backends.hf.tokenizer import (
     cannot_load,
@@ -37,10 +40,23 @@ def load_backend(source: str, options: LoadOptions) -> Backend:
         model.to(device)
     except Exception as error:
         raise cannot_load(source, error) from error
-    return wrap_model(model, tokenizer, options)
+    speed_up_linears(model, repack=True)
+    return _backend(model, tokenizer, options)
 
 
 def wrap_model(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
+    twin = _twin(model)
+    speed_up_linears(twin, repack=False)
+    return _backend(twin, tokenizer, options)
+
+
+def _twin(model: Any) -> Any:
+    """The same weights in modules of our own, so that the caller's model stays as it was."""
+    shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+    return copy.deepcopy(model, shared).eval()
+
+
+def _backend(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
     config = model.config
     if config.model_type not in _PACKED_FAMILIES:
         raise ModelError(f'The "{config.model_type}" family cannot be served exactly.')

@@ -1,16 +1,16 @@
 """A transformers model that runs many sequences in each pass, over our own cache pool."""
 
-import copy
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate, chain, islice
+from itertools import accumulate, islice
 from typing import Any
 
 import torch
 from transformers import AttentionInterface
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
-from guidegen.backends.hf.attention import PackedBatch, Pool, packed_attention
+from guidegen.backends.hf.attention import PackedBatch, packed_attention
+from guidegen.backends.hf.pool import Pool
 from guidegen.backends.logits import HostLogits
 from guidegen.backends.slots import SlotTable
 from guidegen.text.chat import ChatTemplate
@@ -26,7 +26,7 @@ class PackedBackend:
     def __init__(
         self, model: Any, vocabulary: Vocabulary, chat: ChatTemplate, limits: Limits
     ) -> None:
-        self._model = _twin(model)
+        self._model = model
         self._model.config._attn_implementation = _ATTENTION
         self._table = SlotTable()
         self._pool = Pool(limits.cache_tokens)
@@ -70,9 +70,3 @@ class PackedBackend:
 
     def close(self) -> None:
         del self._model, self._pool
-
-
-def _twin(model: Any) -> Any:
-    """The same weights in modules of our own, so that the caller's model stays as it was."""
-    shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
-    return copy.deepcopy(model, shared).eval()

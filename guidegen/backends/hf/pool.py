@@ -1,0 +1,24 @@
+"""The keys and values of every cached token. `slots.py` says which sequence holds which."""
+
+from torch import Tensor
+
+_SPARE_SLOTS = 256
+
+
+class Pool:
+    """For each layer, [slots, 2, heads, width]: keys, then values. It grows with its use."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self.layers: dict[int, Tensor] = {}
+
+    def write(self, layer: int, slots: Tensor, states: Tensor, size: int) -> Tensor:
+        """Store `states` in `slots` of one layer, which must hold `size`, and return the layer."""
+        tensor = self.layers.get(layer)
+        if tensor is None or len(tensor) < size:
+            capacity = min(2 * size, self._budget) if size <= self._budget else size + _SPARE_SLOTS
+            grown = states.new_empty((capacity, *states.shape[1:]))
+            if tensor is not None:
+                grown[: len(tensor)] = tensor
+            tensor = self.layers[layer] = grown
+        return tensor.index_copy_(0, slots, states)
