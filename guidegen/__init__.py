@@ -18,7 +18,7 @@ from guidegen.files import bundled
 
 if TYPE_CHECKING:
     from guidegen.extraction.extractor import extractor
-    from guidegen.loading import from_function, from_transformers, load
+    from guidegen.loading import from_function, from_llama_cpp, from_transformers, load
     from guidegen.model import Model
     from guidegen.programs.program import Program, program
     from guidegen.programs.stream import Stream
@@ -30,7 +30,8 @@ __all__ = [
     "BudgetError", "BudgetWarning", "Choice", "Chunk", "ConstraintError", "ContextError",
     "DeadlineError", "Generation", "GuidegenError", "InputError", "Model", "ModelError", "Program",
     "Raw", "Result", "Stream", "TemplateError", "Token", "TopLogprob", "Transcript", "Usage",
-    "bundled", "extractor", "from_function", "from_transformers", "load", "program",
+    "bundled", "extractor", "from_function", "from_llama_cpp", "from_transformers", "load",
+    "program",
 ]  # fmt: skip
 
 # The rest is imported on first use, so that the command line answers `--help` at once.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from guidegen.backends.backend import Backend
+from guidegen.backends.llama.sources import is_gguf
 from guidegen.backends.options import LoadOptions
 from guidegen.engine.local import LocalEngine
 from guidegen.errors import InputError
@@ -21,12 +22,17 @@ _FOR_WEIGHTS = ("device", "dtype", "quantize", "heads")
 def load(source: str | os.PathLike[str] | None = None, **options: Any) -> Model:
     """Load a model from a hub id or a folder: by default `$GUIDEGEN_MODEL`, or a small one.
 
+    A GGUF file, by its path or as "owner/repo:*Q8_0.gguf", runs on llama.cpp.
     The options are `device`, `dtype`, `context`, `chat_template` and `cache_bytes`.
     """
     checked = _options("load", options)
+    name = os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
+    if is_gguf(name):
+        from guidegen.backends.llama.loading import load_gguf
+
+        return _model(load_gguf(name, checked), checked)
     from guidegen.backends.hf.loading import load_backend
 
-    name = os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
     return _model(load_backend(name, checked), checked)
 
 
@@ -36,6 +42,14 @@ def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
     from guidegen.backends.hf.loading import wrap_model
 
     return _model(wrap_model(model, tokenizer, checked), checked)
+
+
+def from_llama_cpp(llama: Any, **options: Any) -> Model:
+    """Run a `llama_cpp.Llama`. It shares its weights and adapter, and stays usable as it was."""
+    checked = _options("from_llama_cpp", options, *_FOR_WEIGHTS)
+    from guidegen.backends.llama.loading import wrap_llama
+
+    return _model(wrap_llama(llama, checked), checked)
 
 
 def from_function(

@@ -1,0 +1,130 @@
+"""A llama.cpp context as a back end: each cache is one of its lanes."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from guidegen.backends.backend import Cache, Feed, Limits, Logits
+from guidegen.backends.llama.batch import Run
+from guidegen.backends.llama.context import Context
+from guidegen.backends.llama.replay import Replayer
+from guidegen.backends.llama.weights import Weights
+from guidegen.backends.logits import Floats, HostLogits
+from guidegen.backends.slots import SlotTable
+from guidegen.errors import ModelError
+from guidegen.text.chat import ChatTemplate
+from guidegen.text.vocabulary import Vocabulary
+
+_REPLAY_LANES = 4
+
+
+def lanes_for(sequences: int) -> int:
+    """Three caches for each running sequence, a few that exist for a moment, and the replays."""
+    return 3 * sequences + 4 + _REPLAY_LANES
+
+
+@dataclass(slots=True)
+class _Entry:
+    lane: int
+    tokens: list[int]
+    """What the lane stands for. If llama.cpp could not keep them, they are computed again."""
+
+
+class LlamaBackend:
+    """If the native model is gone, `fork` and `free` only keep the books, and `forward` raises."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        context: Context,
+        vocabulary: Vocabulary,
+        chat: ChatTemplate,
+        limits: Limits,
+    ) -> None:
+        self._weights = weights
+        self._context = context
+        self._replayer = Replayer(context, range(_REPLAY_LANES))
+        self._free_lanes = list(reversed(range(_REPLAY_LANES, context.lanes)))
+        self._entries: dict[Cache, _Entry] = {}
+        self._table = SlotTable()  # llama.cpp does not tell how many of its cells are in use.
+        self.vocabulary = vocabulary
+        self.chat = chat
+        self.limits = limits
+
+    @property
+    def used_tokens(self) -> int:
+        return self._table.used_tokens
+
+    def fork(self, cache: Cache | None, length: int) -> Cache:
+        if len(self._free_lanes) < 2:  # One is kept for shifting and embedding.
+            raise ModelError(f"llama.cpp has no room for more than {len(self._entries)} caches.")
+        entry = _Entry(self._free_lanes.pop(), [])
+        name = self._table.fork(cache, length)
+        self._entries[name] = entry
+        if cache is not None:
+            source = self._entries[cache]
+            entry.tokens = source.tokens[:length]
+            with suppress(ModelError), self._weights.use():
+                self._context.share(source.lane, entry.lane)
+                self._context.cut(entry.lane, len(entry.tokens))
+        return name
+
+    def free(self, cache: Cache) -> None:
+        lane = self._entries.pop(cache).lane
+        self._table.free(cache)
+        self._free_lanes.append(lane)
+        with suppress(ModelError), self._weights.use():
+            self._context.clear(lane)
+
+    def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
+        with self._weights.use():
+            self._table.place(list(feeds))
+            values = self._context.logits([self._run(feed) for feed in feeds])
+        rows = (HostLogits(row.view, self.vocabulary) for row in values)
+        return [list(islice(rows, feed.rows)) for feed in feeds]
+
+    def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
+        """The first `keep` tokens stay where they are, and so stay shared."""
+        context, source = self._context, self._entries[cache]
+        with self._weights.use():
+            if not context.can_move:
+                return None
+            shifted = self.fork(cache, length)
+            entry = self._entries[shifted]
+            if not context.move(entry.lane, keep + drop, drop, spare=self._free_lanes[-1]):
+                self.free(shifted)
+                return None
+            context.share(source.lane, entry.lane, keep)
+        del entry.tokens[keep : keep + drop]
+        self._table.place([Feed(shifted, keep, entry.tokens[keep:], 0)])
+        return shifted
+
+    def embed(self, texts: Sequence[Sequence[int]]) -> Floats:
+        lanes, means = self._free_lanes, []
+        with self._weights.use():
+            for at in range(0, len(texts), len(lanes)):
+                group = zip(lanes, texts[at : at + len(lanes)], strict=False)
+                runs = [Run(lane, 0, text, len(text)) for lane, text in group]
+                try:
+                    sums = self._context.sums(runs)
+                finally:
+                    for run in runs:
+                        self._context.clear(run.lane)
+                means += [sums[run.lane] / np.float32(len(run.tokens)) for run in runs]
+        return np.stack(means)
+
+    def close(self) -> None:
+        self._weights.close()
+
+    def _run(self, feed: Feed) -> Run:
+        """Bring the feed's lane to its start."""
+        if feed.start + len(feed.tokens) > self.limits.context:  # Learned positions would abort.
+            raise ModelError(f"A sequence is longer than the context of {self.limits.context}.")
+        entry = self._entries[feed.cache]
+        if not self._context.cut(entry.lane, feed.start):
+            self._replayer.fill(entry.lane, entry.tokens[: feed.start])
+        entry.tokens[feed.start :] = feed.tokens
+        return Run(entry.lane, feed.start, feed.tokens, feed.rows)

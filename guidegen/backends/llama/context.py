@@ -1,0 +1,208 @@
+"""A llama.cpp context, whose cache cells are allocated as they are needed."""
+
+import ctypes
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from guidegen.backends.llama.batch import Batch, Run, in_batches
+from guidegen.backends.llama.log import first_cause
+from guidegen.backends.llama.weights import Weights
+from guidegen.backends.logits import Floats
+from guidegen.errors import ModelError
+
+_CACHE_IS_FULL = 1
+
+
+@dataclass(slots=True)
+class Growth:
+    """The number of cells doubles up to the `budget`, and then rises slowly, up to `most`."""
+
+    budget: int
+    most: int
+
+    def after(self, cells: int) -> int:
+        wanted = min(2 * cells, self.budget) if cells < self.budget else cells + cells // 4
+        return min(wanted, self.most)
+
+
+class Context:
+    """Holds numbered sequences, here called lanes, in one pool of cells that they can share.
+
+    llama.cpp allocates and clears every cell when a context is made, which takes 16 GiB for an 8B
+    model's 128k positions. So this starts small, and moves to a larger context when it is full.
+    Call its methods inside `Weights.use()`.
+    """
+
+    def __init__(
+        self,
+        weights: Weights,
+        params: Any,
+        growth: Growth,
+        prepare: Callable[[Any], object] | None = None,
+    ) -> None:
+        """`prepare` is given each native context before its first use."""
+        self.lanes: int = params.n_seq_max
+        self.growth = growth
+        self._weights = weights
+        self._api = api = weights.api
+        self._params = params
+        self._prepare = prepare
+        self._batch = Batch(api, params.n_batch, self.lanes)
+        self._logit_count = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.pointer))
+        self._native: Any = None
+        weights.on_close(self._free)
+        self._open(params.n_ctx)
+
+    @property
+    def cells(self) -> int:
+        return int(self._api.llama_n_ctx(self._pointer))
+
+    @property
+    def can_move(self) -> bool:
+        """Whether a lane's tokens are all there, and can be given other positions."""
+        weights = self._weights
+        if weights.is_recurrent or weights.window or not weights.has_rope:
+            return False
+        return bool(self._api.llama_memory_can_shift(self._memory))
+
+    def logits(self, runs: Iterable[Run]) -> list[Floats]:
+        """Compute the runs, and return their rows in order, as copies."""
+        rows: list[Floats] = []
+        for batch in in_batches(runs, self._params.n_batch):
+            self._decode(batch, embeds=False)
+            if count := sum(run.rows for run in batch):
+                address = self._api.llama_get_logits(self._pointer)
+                rows.extend(_copy(address, count * self._logit_count).reshape(count, -1))
+        return rows
+
+    def sums(self, runs: Iterable[Run]) -> dict[int, Floats]:
+        """Compute the runs, and return the sum of each lane's last hidden states."""
+        width = self._api.llama_model_n_embd_out(self._weights.pointer)
+        sums: dict[int, Floats] = {}
+        for batch in in_batches(runs, self._params.n_batch):
+            self._decode(batch, embeds=True)
+            for run in batch:  # llama.cpp's mean covers only the tokens of this batch.
+                mean = _copy(self._api.llama_get_embeddings_seq(self._pointer, run.lane), width)
+                sums[run.lane] = sums.get(run.lane, 0) + mean * np.float32(len(run.tokens))
+        return sums
+
+    def share(self, source: int, lane: int, end: int = -1) -> None:
+        """Give `lane` the cells of `source`, up to the position `end`."""
+        self._api.llama_memory_seq_cp(self._memory, source, lane, -1, end)
+
+    def clear(self, lane: int) -> None:
+        self._api.llama_memory_seq_rm(self._memory, lane, -1, -1)
+
+    def cut(self, lane: int, length: int) -> bool:
+        """Leave the lane ready for the token at `length`. If it cannot be, empty it and say so."""
+        api, memory = self._api, self._memory
+        if api.llama_memory_seq_pos_max(memory, lane) >= length:
+            api.llama_memory_seq_rm(memory, lane, length, -1)  # A recurrent state refuses.
+        is_ready = api.llama_memory_seq_pos_max(memory, lane) == length - 1
+        if is_ready and self._weights.window and not self._weights.is_recurrent:
+            # Cells that were out of the window at the lane's old end may have been taken.
+            first_needed = max(length - self._weights.window, 0)
+            is_ready = api.llama_memory_seq_pos_min(memory, lane) <= first_needed
+        if not is_ready:
+            self.clear(lane)
+        return bool(is_ready)
+
+    def move(self, lane: int, start: int, distance: int, spare: int) -> bool:
+        """Replace a lane with private copies of its cells from `start` on, `distance` earlier.
+
+        False means that there was no room for them, and the lane is empty.
+        """
+        api = self._api
+        api.llama_memory_seq_rm(self._memory, lane, -1, start)
+        state = np.empty(self.state_bytes(lane), np.uint8)
+        api.llama_state_seq_get_data(self._pointer, _address(state), state.size, lane)
+        while not api.llama_state_seq_set_data(self._pointer, _address(state), state.size, lane):
+            if not self._grow():
+                self.clear(lane)
+                return False
+        api.llama_memory_seq_add(self._memory, lane, -1, -1, -distance)
+        # The keys are rotated at the next decode. A state saved before that would be wrong.
+        self.logits([Run(spare, 0, [0])])
+        self.clear(spare)
+        return True
+
+    def state_bytes(self, lane: int) -> int:
+        return int(self._api.llama_state_seq_get_size(self._pointer, lane))
+
+    def _decode(self, runs: list[Run], *, embeds: bool) -> None:
+        batch = self._batch.filled(runs)
+        while True:
+            with self._weights.use() as errors:
+                if embeds != self._params.embeddings:
+                    self._params.embeddings = embeds
+                    self._api.llama_set_embeddings(self._pointer, embeds)
+                status = self._api.llama_decode(self._pointer, batch)
+            if not status:
+                return
+            if status != _CACHE_IS_FULL:
+                raise ModelError(f"llama.cpp failed to run the model: {first_cause(errors)}.")
+            if not self._grow():
+                raise ModelError(
+                    f"llama.cpp's cache is full at {self.cells} tokens, and cannot grow. Load the "
+                    "model with less context or cache_bytes."
+                )
+
+    def _grow(self) -> bool:
+        """Move every lane to a larger context. The old one goes first, to leave its memory."""
+        cells = self.cells
+        if (wanted := self.growth.after(cells)) <= cells:
+            return False
+        state = np.empty(self._api.llama_state_get_size(self._pointer), np.uint8)
+        self._api.llama_state_get_data(self._pointer, _address(state), state.size)
+        self._free()
+        try:
+            self._open(wanted)
+        except ModelError:
+            self._open(cells)
+        if not self._api.llama_state_set_data(self._pointer, _address(state), state.size):
+            raise ModelError("llama.cpp lost its cache while making room. Run the program again.")
+        return self.cells > cells
+
+    def _open(self, cells: int) -> None:
+        self._params.n_ctx = cells
+        with self._weights.use() as errors:
+            self._native = self._api.llama_init_from_model(self._weights.pointer, self._params)
+        if not self._native:
+            raise ModelError(
+                f"llama.cpp cannot set up a cache of {cells} tokens: {first_cause(errors)}. "
+                "Free some memory, or use a smaller model."
+            )
+        if self._prepare:
+            self._prepare(self._native)
+
+    def _free(self) -> None:
+        if self._native:
+            self._api.llama_free(self._native)
+        self._native = None
+
+    @property
+    def _pointer(self) -> Any:
+        if not self._native:
+            raise ModelError(
+                "llama.cpp ran out of memory and lost its cache. Load the model again."
+            )
+        return self._native
+
+    @property
+    def _memory(self) -> Any:
+        return self._api.llama_get_memory(self._pointer)
+
+
+def _address(state: np.ndarray) -> Any:
+    return state.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
+
+
+def _copy(address: Any, count: int) -> Floats:
+    if not address:
+        raise ModelError("llama.cpp computed no output. Use a causal language model.")
+    values = np.empty(count, np.float32)
+    ctypes.memmove(values.ctypes.data, address, values.nbytes)
+    return values

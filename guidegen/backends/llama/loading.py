@@ -1,0 +1,186 @@
+"""From a GGUF source or a caller's `Llama` to a back end, with its settings and limits."""
+
+import ctypes
+import math
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from guidegen.backends.backend import Backend, Limits
+from guidegen.backends.llama import builds
+from guidegen.backends.llama.backend import LlamaBackend, lanes_for
+from guidegen.backends.llama.batch import Run
+from guidegen.backends.llama.context import Context, Growth
+from guidegen.backends.llama.sources import find_file
+from guidegen.backends.llama.threads import thread_count
+from guidegen.backends.llama.tokenizer import Tokenizer
+from guidegen.backends.llama.weights import Weights, load_weights
+from guidegen.backends.options import LoadOptions
+from guidegen.errors import InputError, ModelError
+
+_CACHE_BYTES = 2 * 2**30
+_FIRST_CELLS = 2048
+_CACHE_TYPES = {"float32": "GGML_TYPE_F32", "float16": "GGML_TYPE_F16"}
+_CALLERS_SETTINGS = (
+    "n_threads", "n_threads_batch", "rope_scaling_type", "rope_freq_base", "rope_freq_scale",
+    "yarn_ext_factor", "yarn_attn_factor", "yarn_beta_fast", "yarn_beta_slow", "yarn_orig_ctx",
+    "type_k", "type_v", "offload_kqv", "op_offload",
+)  # fmt: skip
+
+
+def load_gguf(source: str, options: LoadOptions) -> Backend:
+    _check_options(options)
+    placement = builds.place(options.device)
+    weights = load_weights(find_file(source), placement)
+    api = weights.api
+    params = api.llama_context_default_params()
+    params.n_threads = params.n_threads_batch = thread_count()
+    params.offload_kqv = params.op_offload = placement.on_gpu
+    is_float32 = weights.metadata("general.file_type") == str(api.LLAMA_FTYPE_ALL_F32)
+    dtype = _dtype(options) if options.dtype != "auto" else "float32" if is_float32 else "float16"
+    params.type_k = params.type_v = getattr(api, _CACHE_TYPES[dtype])
+    return _assemble(weights, params, options, placement.on_gpu, weights.trained_context)
+
+
+def wrap_llama(llama: Any, options: LoadOptions) -> Backend:
+    """Share a `Llama`'s weights and adapter in a context of our own, which leaves its own alone."""
+    build = builds.named(_build_name(llama))
+    if not llama.model:
+        raise ModelError("The Llama is closed. Pass one that is open.")
+    if llama.model_params.vocab_only:
+        raise ModelError("The Llama has no weights. Load it without vocab_only=True.")
+    weights = Weights(build, llama.model)
+    # A Llama unwinds this stack when it closes, so our context goes before the weights do.
+    llama._stack.callback(_close_if_alive, weakref.ref(weights))
+    weights.on_close(lambda: llama)  # Until then it must not be collected.
+
+    params = build.api.llama_context_default_params()
+    for name in _CALLERS_SETTINGS:
+        setattr(params, name, getattr(llama.context_params, name))
+    on_gpu = build.has_gpu and llama.model_params.n_gpu_layers != 0
+    longest = max(weights.trained_context, llama.context_params.n_ctx if weights.has_rope else 0)
+    adapt = partial(_apply_adapter, build.api, llama) if llama.lora_path else None
+    return _assemble(weights, params, options, on_gpu, longest, adapt)
+
+
+def _assemble(
+    weights: Weights,
+    params: Any,
+    options: LoadOptions,
+    on_gpu: bool,
+    longest: int,
+    prepare: Callable[[Any], object] | None = None,
+) -> Backend:
+    try:
+        with weights.use():
+            _check_is_causal(weights)
+            length = options.context_within(longest)
+            tokenizer = Tokenizer(weights)
+            vocabulary, chat = tokenizer.vocabulary(), tokenizer.chat(options.chat_template)
+
+            # llama.cpp allocates a recurrent state, up to tens of megabytes, for every lane.
+            sequences = 4 if weights.is_recurrent else 64 if on_gpu else 32
+            pass_tokens = 1024 if on_gpu else 256
+            cells, most = _cell_range(weights, length, lanes_for(sequences))
+            _set_layout(weights.api, params, lanes_for(sequences), pass_tokens, cells)
+            context = Context(weights, params, Growth(most, most), prepare)
+
+            budget = _CACHE_BYTES if options.cache_bytes is None else options.cache_bytes
+            cache_tokens = min(budget // _token_bytes(context, vocabulary.bos), most // 2)
+            context.growth.budget = cache_tokens
+    except BaseException:
+        weights.close()
+        raise
+    limits = Limits(length, cache_tokens, sequences, pass_tokens)
+    return LlamaBackend(weights, context, vocabulary, chat, limits)
+
+
+def _set_layout(api: Any, params: Any, lanes: int, pass_tokens: int, cells: int) -> None:
+    params.kv_unified = True  # Only then can lanes share cells.
+    params.n_seq_max, params.n_ctx = lanes, cells
+    # Pooling aborts unless a batch is a multiple of the lanes, and none may exceed the cells.
+    params.n_batch = params.n_ubatch = lanes * min(math.ceil(pass_tokens / lanes), cells // lanes)
+    params.pooling_type = api.LLAMA_POOLING_TYPE_MEAN
+    if params.type_k == params.type_v == api.GGML_TYPE_F32:
+        # Flash attention would round the whole cache to float16 in every pass.
+        params.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
+
+
+def _cell_range(weights: Weights, length: int, lanes: int) -> tuple[int, int]:
+    """How many cells a context starts with, and the most that it may grow to.
+
+    llama.cpp picks Phi-3's short or long RoPE factors by the number of cells, so that number must
+    stay on one side of the model's original context.
+    """
+    most = min(max(lanes * length, _FIRST_CELLS), 2**30)
+    key = f"{weights.architecture}.rope.scaling.original_context_length"
+    original = int(weights.metadata(key) or 0) if weights.architecture in ("phi3", "phimoe") else 0
+    if not 256 <= original < weights.trained_context:
+        return _FIRST_CELLS, most
+    return (max(original + 1, _FIRST_CELLS), most) if length > original else (original, original)
+
+
+def _token_bytes(context: Context, token: int) -> int:
+    """The cache that one more token takes. It is measured, since architectures differ widely."""
+    sizes = []
+    for position in range(2):
+        context.logits([Run(0, position, [token])])
+        sizes.append(context.state_bytes(0))
+    context.clear(0)
+    return max(sizes[1] - sizes[0], 1)
+
+
+def _check_options(options: LoadOptions) -> None:
+    if options.quantize:
+        raise InputError(
+            "A GGUF file is quantised when it is made. Leave out quantize, and choose a smaller "
+            'file, such as "owner/repo:*Q4_K_M.gguf".'
+        )
+    if options.heads:
+        raise InputError("A GGUF file records its number of heads. Leave out heads.")
+    if options.dtype != "auto" and _dtype(options) not in _CACHE_TYPES:
+        raise InputError(
+            f"For a GGUF file, dtype is the precision of the cache: auto, float32 or float16, "
+            f'not "{options.dtype}".'
+        )
+
+
+def _dtype(options: LoadOptions) -> str:
+    return str(options.dtype).removeprefix("torch.")
+
+
+def _check_is_causal(weights: Weights) -> None:
+    api, model = weights.api, weights.pointer
+    if (
+        weights.metadata(f"{weights.architecture}.attention.causal") == "false"
+        or "bert" in weights.architecture
+        or api.llama_model_has_encoder(model)
+        or api.llama_model_is_diffusion(model)
+    ):
+        raise ModelError(
+            f'A "{weights.architecture}" model does not write text from left to right. '
+            "Use a causal language model."
+        )
+
+
+def _build_name(llama: Any) -> str:
+    for base in type(llama).__mro__:
+        package = base.__module__.partition(".")[0]
+        if base.__name__ == "Llama" and package in builds.NAMES:
+            return str(package)
+    raise InputError(
+        f"from_llama_cpp() needs a llama_cpp.Llama, not {type(llama).__name__}. "
+        "For a path, use gg.load()."
+    )
+
+
+def _apply_adapter(api: Any, llama: Any, context: Any) -> None:
+    adapters = (api.llama_adapter_lora_p_ctypes * 1)(llama._lora_adapter)
+    if api.llama_set_adapters_lora(context, adapters, 1, (ctypes.c_float * 1)(llama.lora_scale)):
+        raise ModelError(f'llama.cpp cannot apply the adapter "{llama.lora_path}".')
+
+
+def _close_if_alive(reference: Callable[[], Weights | None]) -> None:
+    if weights := reference():
+        weights.close()

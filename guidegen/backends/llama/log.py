@@ -1,0 +1,53 @@
+"""llama.cpp's log, which is one callback for the whole process."""
+
+import ctypes
+import logging
+import threading
+from typing import Any
+
+_LOGGER = logging.getLogger("guidegen.llama")
+_ERROR = 4  # in ggml.h. The bindings' own table of levels is out of date.
+
+
+class NativeLog:
+    """Takes the lines that a thread causes inside `with`, and passes all others on as before.
+
+    So our calls print nothing, while a caller's verbose `Llama` still does. Entering gives a list
+    that fills with the error lines. Every line also goes to the logger `guidegen.llama`, as DEBUG.
+    """
+
+    def __init__(self, api: Any) -> None:
+        self._thread = _Listeners()
+        self._earlier, self._earlier_data = api.llama_log_callback(), ctypes.c_void_p()
+        api.llama_log_get(ctypes.byref(self._earlier), ctypes.byref(self._earlier_data))
+        self._callback = api.llama_log_callback(self._write)  # llama.cpp holds only its address.
+        api.llama_log_set(self._callback, None)
+
+    def __enter__(self) -> list[str]:
+        self._thread.stack.append([])
+        return self._thread.stack[-1]
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.stack.pop()
+
+    def _write(self, level: int, text: bytes, _: object) -> None:
+        if self._thread.stack:
+            line = text.decode(errors="replace").strip()
+            _LOGGER.debug("%s", line)
+            if level == _ERROR:
+                self._thread.stack[-1].append(line)
+        elif self._earlier:
+            self._earlier(level, text, self._earlier_data)
+
+
+class _Listeners(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[list[str]] = []
+
+
+def first_cause(errors: list[str]) -> str:
+    """The first error, which the later ones only follow from, without its function's name."""
+    if not errors:
+        return "it gave no reason"
+    function, _, rest = errors[0].partition(": ")
+    return (rest if rest and function.isidentifier() else errors[0]).rstrip(".")
