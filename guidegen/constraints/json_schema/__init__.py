@@ -1,7 +1,7 @@
 """JSON Schema as a constraint."""
 
-from guidegen.constraints.json_schema.closed import close_objects
 from guidegen.constraints.json_schema.language import JsonSchema
-from guidegen.constraints.json_schema.sources import schema_document
+from guidegen.constraints.json_schema.schema.closed import close_objects
+from guidegen.constraints.json_schema.schema.sources import schema_document
 
 __all__ = ["JsonSchema", "close_objects", "schema_document"]

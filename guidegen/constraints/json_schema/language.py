@@ -3,56 +3,46 @@
 import json
 from typing import Any
 
-import jsonschema_rs
-import pydantic_core
-from pydantic import TypeAdapter
-
-from guidegen.constraints.json_schema.sources import is_python_type, schema_document
-from guidegen.constraints.masks import GrammarMatcher
+from guidegen.constraints.json_schema.cursors.layout import layout_for
+from guidegen.constraints.json_schema.cursors.plans import Plans
+from guidegen.constraints.json_schema.cursors.structure import start
+from guidegen.constraints.json_schema.logic.solver import Solver
+from guidegen.constraints.json_schema.matcher import JsonMatcher
+from guidegen.constraints.json_schema.partial import partial_value
+from guidegen.constraints.json_schema.schema.blame import blame
+from guidegen.constraints.json_schema.schema.document import Document
+from guidegen.constraints.json_schema.schema.keywords import Lowering
+from guidegen.constraints.json_schema.schema.python_types import PythonType
+from guidegen.constraints.json_schema.schema.sources import is_python_type, schema_document
+from guidegen.constraints.json_schema.token_masks import masks_for
 from guidegen.constraints.matcher import Matcher
 from guidegen.errors import ConstraintError
 from guidegen.text.vocabulary import Vocabulary
 
-_CLOSERS = b'"}],:0ntf[{ ' + bytes(range(33, 256))
-
-
-class _JsonMatcher(GrammarMatcher):
-    def closing(self) -> bytes | None:
-        ahead, text = self.copy(), b""
-        while not ahead.can_end():
-            byte = next((bytes([b]) for b in _CLOSERS if ahead.consume(bytes([b]))), None)
-            if byte is None or len(text) > 4096:
-                return None
-            text += byte
-        return text
-
 
 class JsonSchema:
+    """`source` is a dict, a boolean, JSON text, a path or a Python type."""
+
     def __init__(self, source: Any, whitespace: str | int | None = None) -> None:
-        document = schema_document(source)
-        self._adapter = TypeAdapter(source) if is_python_type(source) else None
-        self._validator = jsonschema_rs.validator_for(document, offline=True)
-        space = "" if whitespace == "compact" else " "
-        spacing = {
-            "whitespace_flexible": False,
-            "item_separator": "," + space,
-            "key_separator": ":" + space,
-        }
-        schema = document if isinstance(document, dict) else {"allOf": [document]}
-        self._lark = "start: %json " + json.dumps(schema | {"x-guidance": spacing})
-        GrammarMatcher(self._lark)
+        self._plans = Plans(Solver(), layout_for(whitespace))
+        self._type = PythonType(source) if is_python_type(source) else None
+        self._document = Document(schema_document(self._type.schema if self._type else source))
+        lowering, solver = Lowering(), self._plans.solver
+        self._formula = lowering.condition(self._document.root)
+        if not solver.value(self._formula):
+            raise blame(self._document.root, lowering, gave_up=solver.gave_up)
 
     def matcher(self, vocabulary: Vocabulary) -> Matcher:
-        return _JsonMatcher(self._lark, vocabulary)
+        first = start(self._plans, self._formula)
+        return JsonMatcher(first, masks_for(vocabulary), self._plans.layout.is_flexible)
 
     def value(self, text: str) -> Any:
-        value = json.loads(text)
-        if not self._validator.is_valid(value):
-            raise ConstraintError(f"The output does not meet the schema: {text}")
-        return self._adapter.validate_json(text) if self._adapter else value
+        try:
+            value = json.loads(text)
+        except ValueError as error:
+            raise ConstraintError(f"The output is not JSON: {error}.") from error
+        self._document.check(value)
+        return self._type.convert(text) if self._type else value
 
     def partial(self, text: str) -> Any:
-        try:
-            return pydantic_core.from_json(text, allow_partial="trailing-strings")
-        except ValueError:
-            return None
+        return partial_value(text)

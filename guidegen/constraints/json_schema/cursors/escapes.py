@@ -1,0 +1,82 @@
+"""Characters inside a JSON string: UTF-8 and escapes, whole or begun."""
+
+import json
+import re
+from functools import lru_cache
+
+from guidegen.constraints.json_schema.strings.syntax import LAST_CHARACTER, Ranges, common, merged
+
+PLAIN_RUN = re.compile(rb"[ !#-\[\]-\x7f]+")
+UNPRINTABLE: Ranges = ((0, 0x1F), (0x7F, LAST_CHARACTER))
+ESCAPABLE = merged([*UNPRINTABLE, (0x22, 0x22), (0x5C, 0x5C)])
+"""What may be escaped under a pattern. Other characters have one spelling, which can be forced."""
+
+_SHORT = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
+_HEX = b"0123456789abcdefABCDEF"
+_UNICODE = re.compile(rb"\\u([0-9a-f]{0,3})|\\u([0-9a-f]{4})(?:\\(?:u([0-9a-f]{0,4}))?)?")
+_UTF8: dict[int, Ranges] = {
+    2: ((0x80, 0x7FF),),
+    3: ((0x800, 0xD7FF), (0xE000, 0xFFFF)),
+    4: ((0x10000, LAST_CHARACTER),),
+}
+
+
+@lru_cache(maxsize=4096)
+def read(spelling: bytes) -> tuple[Ranges, bool]:
+    """The characters whose spelling can start like this, and whether it is whole."""
+    if spelling[0] != 0x5C:
+        return _read_utf8(spelling)
+    if len(spelling) == 1:
+        return ((0, 0xD7FF), (0xE000, LAST_CHARACTER)), False
+    if len(spelling) == 2 and spelling[1] in _SHORT:
+        return ((_SHORT[spelling[1]],) * 2,), True
+    found = _UNICODE.fullmatch(spelling.lower()) if b"U" not in spelling else None
+    if not found:
+        return (), False
+    first = _span(found[1] or found[2] or b"")
+    high, low = common(first, ((0xD800, 0xDBFF),)), common(_span(found[3] or b""), _LOW)
+    paired = [(_pair(a, c), _pair(b, d)) for a, b in high for c, d in low]
+    single = common(first, ((0, 0xD7FF), (0xE000, 0xFFFF))) if len(spelling) <= 6 else ()
+    return (*single, *paired), len(spelling) == 12 or (len(spelling) == 6 and not high)
+
+
+def finish(spelling: bytes, character: int) -> bytes:
+    """The rest of a begun spelling of `character`."""
+    if spelling[0] != 0x5C:
+        return chr(character).encode()[len(spelling) :]
+    short = json.dumps(chr(character))[1:-1].encode()
+    if len(spelling) == 1 and short.startswith(b"\\"):
+        return short[1:]
+    return (short if character > 0xFFFF else b"\\u%04x" % character)[len(spelling) :]
+
+
+def next_bytes(spelling: bytes) -> bytes:
+    if spelling[0] != 0x5C:
+        return bytes(range(0x80, 0xC0))
+    return {1: bytes(_SHORT) + b"u", 6: b"\\", 7: b"u"}.get(len(spelling), _HEX)
+
+
+_LOW: Ranges = ((0xDC00, 0xDFFF),)
+
+
+def _span(digits: bytes) -> Ranges:
+    return ((int(digits.ljust(4, b"0"), 16), int(digits.ljust(4, b"f"), 16)),)
+
+
+def _pair(high: int, low: int) -> int:
+    return 0x10000 + (high - 0xD800 << 10) + low - 0xDC00
+
+
+def _read_utf8(spelling: bytes) -> tuple[Ranges, bool]:
+    lead = spelling[0]
+    if lead < 0x80:
+        return ((lead, lead),) * (lead >= 0x20), True
+    length = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
+    if not 0xC0 <= lead < 0xF8 or any(byte & 0xC0 != 0x80 for byte in spelling[1:]):
+        return (), False
+    code = lead & 0x7F >> length
+    for byte in spelling[1:]:
+        code = code << 6 | byte & 0x3F
+    open_bits = 6 * (length - len(spelling))
+    span = code << open_bits, (code + 1 << open_bits) - 1
+    return common((span,), _UTF8[length]), not open_bits

@@ -1,0 +1,55 @@
+"""The white space between the parts of a JSON value."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from guidegen.errors import ConstraintError, suggest
+
+_WIDEST_INDENT = 16
+SPACES = b" \n\t\r"
+MOST_SPACES = 40
+"""The longest run of white space in the flexible layout."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    colon: bytes = b": "
+    comma: bytes = b", "
+    indent: int | None = None
+    is_flexible: bool = False
+
+    def line(self, depth: int) -> bytes:
+        """What comes before a member at this depth, and before the closing bracket one deeper."""
+        return b"" if self.indent is None else b"\n" + b" " * (self.indent * depth)
+
+    def before_member(self, depth: int, is_first: bool) -> bytes:
+        return self.line(depth) if is_first else self.comma + self.line(depth)
+
+    def before_end(self, depth: int, is_empty: bool) -> bytes:
+        return b"" if is_empty else self.line(depth - 1)
+
+
+_NAMED = {
+    "spaced": Layout(),
+    "compact": Layout(b":", b","),
+    "flexible": Layout(b":", b",", is_flexible=True),
+}
+
+
+def layout_for(whitespace: Any) -> Layout:
+    if type(whitespace) is int and 0 <= whitespace <= _WIDEST_INDENT:
+        return Layout(comma=b",", indent=whitespace)
+    if whitespace is None or (isinstance(whitespace, str) and whitespace in _NAMED):
+        return _NAMED[whitespace or "spaced"]
+    raise ConstraintError(
+        f'whitespace must be "spaced", "compact", "flexible" or an indent from 0 to '
+        f"{_WIDEST_INDENT}, not {whitespace!r}.{suggest(str(whitespace), _NAMED)}"
+    )
+
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def spell(scalar: Any) -> bytes:
+    return _encode(scalar).encode()

@@ -1,0 +1,159 @@
+"""Boolean formulas over tests of a value. Negation is pushed down to the tests, called atoms."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+
+class Formula:
+    """Not an ABC, whose `isinstance` is several times slower."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def holds(self, value: Any) -> bool: ...
+
+    @abstractmethod
+    def negated(self) -> "Formula": ...
+
+
+class Join(Formula):
+    """Two parts or more, apart from TRUE and FALSE. Build one with `all_of` or `any_of`."""
+
+    __slots__ = ("_hash", "parts")
+
+    def __init__(self, parts: tuple[Formula, ...]) -> None:
+        self.parts = parts
+        self._hash = hash((type(self), parts))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and self._hash == other._hash and self.parts == other.parts
+
+
+class AllOf(Join):
+    __slots__ = ()
+
+    def holds(self, value: Any) -> bool:
+        for part in self.parts:  # noqa: SIM110  A generator would double the stack's depth.
+            if not part.holds(value):
+                return False
+        return True
+
+    def negated(self) -> Formula:
+        return any_of([part.negated() for part in self.parts])
+
+
+class AnyOf(Join):
+    __slots__ = ()
+
+    def holds(self, value: Any) -> bool:
+        for part in self.parts:  # noqa: SIM110
+            if part.holds(value):
+                return True
+        return False
+
+    def negated(self) -> Formula:
+        return all_of([part.negated() for part in self.parts])
+
+
+TRUE = AllOf(())
+FALSE = AnyOf(())
+
+_Atom = TypeVar("_Atom")
+
+
+def truth(flag: bool) -> Formula:
+    return TRUE if flag else FALSE
+
+
+def all_of(parts: Iterable[Formula]) -> Formula:
+    return _join(AllOf, parts, TRUE, FALSE)
+
+
+def any_of(parts: Iterable[Formula]) -> Formula:
+    return _join(AnyOf, parts, FALSE, TRUE)
+
+
+def implies(premise: Formula, conclusion: Formula) -> Formula:
+    return any_of([premise.negated(), conclusion])
+
+
+def one_of(parts: list[Formula]) -> Formula:
+    """Exactly one part holds. Halving keeps the size to n log n, where pairs would take n * n."""
+    return _one_and_none(parts)[0] if parts else FALSE
+
+
+def conjuncts(formula: Formula) -> tuple[Formula, ...]:
+    return formula.parts if type(formula) is AllOf else (formula,)
+
+
+def disjuncts(formula: Formula) -> tuple[Formula, ...]:
+    return formula.parts if type(formula) is AnyOf else (formula,)
+
+
+def narrowed(formula: Formula, clause: Formula, choice: Formula) -> Formula:
+    """`formula` with `choice` in place of the conjunct `clause`."""
+    return all_of([choice if part is clause else part for part in conjuncts(formula)])
+
+
+def atoms(formula: Formula, kind: type[_Atom]) -> Iterator[_Atom]:
+    """The atoms of one class, from left to right."""
+    waiting, seen = [formula], set()
+    while waiting:
+        part = waiting.pop()
+        if type(part) is AllOf or type(part) is AnyOf:
+            if id(part) not in seen:
+                seen.add(id(part))
+                waiting += reversed(part.parts)
+        elif isinstance(part, kind):
+            yield part
+
+
+def rewrite(formula: Formula, replace: Callable[[Any], Formula]) -> Formula:
+    """`formula` with each atom replaced, and simplified."""
+    return _rewrite(formula, replace, {})
+
+
+def _rewrite(
+    formula: Formula, replace: Callable[[Any], Formula], done: dict[int, Formula]
+) -> Formula:
+    if type(formula) is not AllOf and type(formula) is not AnyOf:
+        return replace(formula)
+    known = done.get(id(formula))
+    if known is None:
+        join, decisive = (all_of, FALSE) if type(formula) is AllOf else (any_of, TRUE)
+        parts = []
+        for part in formula.parts:
+            parts.append(_rewrite(part, replace, done))
+            if parts[-1] is decisive:
+                break
+        known = done[id(formula)] = join(parts)
+    return known
+
+
+def _join(join: type[Join], parts: Iterable[Formula], neutral: Join, decisive: Join) -> Formula:
+    flat: list[Formula] = []
+    for part in parts:
+        if part is decisive:
+            return decisive
+        if type(part) is join:
+            flat += part.parts
+        else:
+            flat.append(part)
+    if len(flat) > 1:
+        flat = list(dict.fromkeys(flat))
+    if len(flat) > 1:
+        return join(tuple(flat))
+    return flat[0] if flat else neutral
+
+
+def _one_and_none(parts: list[Formula]) -> tuple[Formula, Formula]:
+    if len(parts) == 1:
+        return parts[0], parts[0].negated()
+    one_left, none_left = _one_and_none(parts[: len(parts) // 2])
+    one_right, none_right = _one_and_none(parts[len(parts) // 2 :])
+    one = any_of([all_of([one_left, none_right]), all_of([one_right, none_left])])
+    return one, all_of([none_left, none_right])

@@ -1,0 +1,1 @@
+"""What a schema asks of a value, as formulas, and the search for values that meet them."""

@@ -1,0 +1,281 @@
+"""Atoms that test objects and arrays, one member at a time.
+
+`after(key)` is what an atom still asks once a member has begun. Its answer may hold atoms that
+wait for that member's value, which `settled` then resolves.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from guidegen.constraints.json_schema.formula import (
+    FALSE,
+    TRUE,
+    Formula,
+    all_of,
+    any_of,
+    atoms,
+    rewrite,
+    truth,
+)
+from guidegen.constraints.json_schema.logic.scalars import among
+from guidegen.constraints.json_schema.logic.values import KINDS, Condition, Kind
+
+
+class Waiting(Formula):
+    """An atom that depends on the value of the member in progress."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def given(self, value: Any) -> Formula: ...
+
+    @abstractmethod
+    def assumed(self, met: bool) -> Formula: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Value(Waiting):
+    """The member's value meets `formula`."""
+
+    formula: Formula
+
+    def holds(self, value: Any) -> bool:
+        return self.formula.holds(value)
+
+    def negated(self) -> Formula:
+        return Value(self.formula.negated())
+
+    def given(self, value: Any) -> Formula:
+        return truth(self.holds(value))
+
+    def assumed(self, met: bool) -> Formula:
+        return truth(met)
+
+
+def _value(formula: Formula) -> Formula:
+    return formula if formula is TRUE or formula is FALSE else Value(formula)
+
+
+def is_waiting(formula: Formula) -> bool:
+    return any(atoms(formula, Waiting))  # type: ignore[type-abstract]
+
+
+def after_key(formula: Formula, key: str | None) -> Formula:
+    """What `formula` asks once a member has begun. An array's members have no key."""
+    return rewrite(formula, lambda atom: atom.after(key))
+
+
+def settled(formula: Formula, value: Any) -> Formula:
+    """What `formula` asks of the further members, now that this one has its value."""
+    return rewrite(formula, lambda atom: atom.given(value) if isinstance(atom, Waiting) else atom)
+
+
+def assuming(formula: Formula, met: bool) -> Formula:
+    """The same for the best value imaginable, or for the worst."""
+    return rewrite(formula, lambda atom: atom.assumed(met) if isinstance(atom, Waiting) else atom)
+
+
+@dataclass(slots=True, eq=False)
+class Has(Formula):
+    """The object has `key`, with a value that meets `value`."""
+
+    key: str
+    value: Formula = TRUE
+
+    def holds(self, value: Any) -> bool:
+        return self.key in value and self.value.holds(value[self.key])
+
+    def negated(self) -> Formula:
+        return Properties({self.key: self.value.negated()})
+
+    def after(self, key: str) -> Formula:
+        return _value(self.value) if key == self.key else self
+
+
+@dataclass(slots=True, eq=False)
+class Properties(Formula):
+    """Each of these keys that is present has a fitting value. `declares` sets their order too."""
+
+    values: dict[str, Formula]
+    declares: bool = False
+
+    def holds(self, value: Any) -> bool:
+        for key, member in value.items():
+            if key in self.values and not self.values[key].holds(member):
+                return False
+        return True
+
+    def negated(self) -> Formula:
+        tested = [(key, value) for key, value in self.values.items() if value is not TRUE]
+        return any_of([Has(key, value.negated()) for key, value in tested])
+
+    def after(self, key: str) -> Formula:
+        if key not in self.values:
+            return self
+        value = _value(self.values[key])
+        return all_of([value, self]) if len(self.values) > 1 or self.declares else value
+
+
+@dataclass(frozen=True, slots=True)
+class MemberCount(Formula):
+    """At least `count` members have a key in `keys` and a value in `value`, or else fewer do.
+
+    `taken` has the keys written so far, which a member that is still needed cannot use.
+    """
+
+    keys: Formula
+    value: Formula
+    count: int
+    at_least: bool
+    taken: frozenset[str] = frozenset()
+
+    def holds(self, value: Any) -> bool:
+        found = 0
+        for key, member in value.items():
+            found += self.keys.holds(key) and self.value.holds(member)
+        return (found >= self.count) == self.at_least
+
+    def negated(self) -> Formula:
+        return MemberCount(self.keys, self.value, self.count, not self.at_least, self.taken)
+
+    def after(self, key: str) -> Formula:
+        taken = self.taken | {key} if self.at_least else self.taken
+        same = member_count(self.keys, self.value, self.count, True, taken) if taken else self
+        if not self.keys.holds(key):
+            return same
+        counted = member_count(self.keys, self.value, self.count - 1, self.at_least, taken)
+        return _tally(self.value, counted, same)
+
+
+@dataclass(frozen=True, slots=True)
+class ItemCount(Formula):
+    """At least `count` items from `start` up to `stop` meet `value`, or else fewer do."""
+
+    value: Formula
+    count: int
+    at_least: bool
+    start: int = 0
+    stop: int | None = None
+
+    def holds(self, value: Any) -> bool:
+        found = 0
+        for item in value[self.start : self.stop]:
+            found += self.value.holds(item)
+        return (found >= self.count) == self.at_least
+
+    def negated(self) -> Formula:
+        return ItemCount(self.value, self.count, not self.at_least, self.start, self.stop)
+
+    def after(self, key: None) -> Formula:
+        start, stop = max(self.start - 1, 0), self.stop and self.stop - 1
+        same = item_count(self.value, self.count, self.at_least, start, stop)
+        if self.start:
+            return same
+        counted = item_count(self.value, self.count - 1, self.at_least, start, stop)
+        return _tally(self.value, counted, same)
+
+
+def member_count(
+    keys: Formula, value: Formula, count: int, at_least: bool, taken: frozenset[str] = frozenset()
+) -> Formula:
+    if count <= 0 or keys is FALSE or value is FALSE:
+        return truth((count <= 0) == at_least)
+    return MemberCount(keys, value, count, at_least, taken)
+
+
+def item_count(
+    value: Formula, count: int, at_least: bool, start: int = 0, stop: int | None = None
+) -> Formula:
+    if count <= 0 or stop == 0 or value is FALSE:
+        return truth((count <= 0) == at_least)
+    return ItemCount(value, count, at_least, start, stop)
+
+
+def every_member(keys: Formula, value: Formula) -> Formula:
+    return member_count(keys, value.negated(), 1, at_least=False)
+
+
+def every_item(value: Formula, start: int = 0, stop: int | None = None) -> Formula:
+    return item_count(value.negated(), 1, False, start, stop)
+
+
+def _tally(value: Formula, counted: Formula, same: Formula) -> Formula:
+    """A member counts or not, by its value."""
+    if value is TRUE:
+        return counted
+    if counted is TRUE:
+        return any_of([Value(value), same])
+    return any_of([all_of([Value(value), counted]), all_of([Value(value.negated()), same])])
+
+
+@dataclass(slots=True, eq=False)
+class Unique(Formula):
+    """No item repeats another or one of `seen`, or with `positive` off, some item does."""
+
+    seen: tuple[Any, ...] = ()
+    positive: bool = True
+
+    def holds(self, value: Any) -> bool:
+        items = [*self.seen, *value] if value else []
+        return (len(set(map(_canonical, items))) == len(items)) == self.positive
+
+    def negated(self) -> Formula:
+        return Unique(self.seen, not self.positive)
+
+    def after(self, key: None) -> Formula:
+        repeats = constants(self.seen)
+        if self.positive:
+            return all_of([_value(repeats.negated()), Remember(self)])
+        return any_of([_value(repeats), Remember(self)])
+
+
+@dataclass(slots=True, eq=False)
+class Remember(Waiting):
+    """`unique` goes on, with the item in progress among those that it has seen."""
+
+    unique: Unique
+
+    def holds(self, value: Any) -> bool:
+        return self.unique.holds(value)
+
+    def negated(self) -> Formula:
+        return Remember(Unique(self.unique.seen, not self.unique.positive))
+
+    def given(self, value: Any) -> Formula:
+        return Unique((*self.unique.seen, value), self.unique.positive)
+
+    def assumed(self, met: bool) -> Formula:
+        return self.unique if self.unique.positive else item_count(TRUE, 1, at_least=True)
+
+
+def constants(values: Sequence[Any]) -> Formula:
+    """The value equals one of `values`."""
+
+    def lower(kind: Kind) -> Formula:
+        fitting = [value for value in values if KINDS[type(value)] == kind]
+        if kind == "object":
+            return any_of(map(_equal_object, fitting))
+        return any_of(map(_equal_array, fitting)) if kind == "array" else among(fitting)
+
+    return Condition(lower) if values else FALSE
+
+
+def _equal_object(value: dict[str, Any]) -> Formula:
+    members = [Has(key, constants([member])) for key, member in value.items()]
+    return all_of([*members, every_member(among(value).negated(), FALSE)])
+
+
+def _equal_array(value: list[Any]) -> Formula:
+    items = [every_item(constants([item]), at, at + 1) for at, item in enumerate(value)]
+    return all_of([item_count(TRUE, len(value), True), *items, every_item(FALSE, len(value))])
+
+
+def _canonical(value: Any) -> Any:
+    """A hashable stand-in that is equal for equal JSON values: 1 is 1.0, and is not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _canonical(member)) for key, member in value.items())
+    if isinstance(value, list):
+        return tuple(map(_canonical, value))
+    return (bool, value) if isinstance(value, bool) else value

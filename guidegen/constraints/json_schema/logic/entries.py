@@ -1,0 +1,81 @@
+"""What a member's value must be, if the rest of its object or array is to stay possible."""
+
+from functools import cached_property
+from typing import Any
+
+from guidegen.constraints.json_schema.formula import (
+    FALSE,
+    TRUE,
+    AnyOf,
+    Formula,
+    all_of,
+    any_of,
+    atoms,
+    conjuncts,
+    narrowed,
+    rewrite,
+)
+from guidegen.constraints.json_schema.logic.containers import Value, assuming, is_waiting, settled
+from guidegen.constraints.json_schema.logic.solver import Found, Solver
+from guidegen.constraints.json_schema.logic.values import Kind
+
+_MOST_CASES = 32
+
+
+class Entry:
+    """A member that has begun. `step` is its container's formula, waiting for the value."""
+
+    def __init__(self, solver: Solver, kind: Kind, step: Formula) -> None:
+        self._solver = solver
+        self._kind = kind
+        self._step = step
+        self._demanded, self._others = _split(step)
+        self.fixed_rest = None if is_waiting(self._others) else self._others
+        """What is asked of the further members, unless that depends on the value."""
+
+    @cached_property
+    def witness(self) -> Found | None:
+        """A value that leaves the container possible, or None if this member is a dead end."""
+        return None if self._step is FALSE else self._solver.member(self._kind, self._step)
+
+    @cached_property
+    def formula(self) -> Formula:
+        """The values worth starting. It may be too lenient, since `rest` has the last word."""
+        if self.fixed_rest is not None:
+            return self._demanded
+        return self._values(self._step, [_MOST_CASES])
+
+    def rest(self, value: Any) -> Formula | None:
+        """What the further members must meet after a value from `formula`, if they can."""
+        if self.fixed_rest is not None:
+            return self.fixed_rest
+        rest = settled(self._step, value)
+        return rest if self._is_possible(rest) else None
+
+    def _is_possible(self, rest: Formula) -> bool:
+        return rest is not FALSE and bool(self._solver.members(self._kind, rest))
+
+    def _values(self, step: Formula, cases_left: list[int]) -> Formula:
+        """Split into cases until the rest is possible for every value, or for none."""
+        demanded, others = _split(step)
+        if step is FALSE or not self._solver.value(demanded):
+            return FALSE
+        if self._is_possible(assuming(others, False)):
+            return demanded
+        if not self._is_possible(assuming(others, True)):
+            return FALSE
+        open_clauses = [p for p in conjuncts(others) if type(p) is AnyOf and any(atoms(p, Value))]
+        cases_left[0] -= 1
+        if cases_left[0] < 0 or not open_clauses:
+            return rewrite(step, lambda atom: atom.formula if type(atom) is Value else TRUE)
+        clause = next((c for c in open_clauses if assuming(c, False) is FALSE), open_clauses[0])
+        untested = any_of([part for part in clause.parts if not any(atoms(part, Value))])
+        cases = [untested, *(part for part in clause.parts if any(atoms(part, Value)))]
+        return any_of(self._values(narrowed(step, clause, case), cases_left) for case in cases)
+
+
+def _split(step: Formula) -> tuple[Formula, Formula]:
+    """What the value must meet in any case, and the other conjuncts."""
+    parts = conjuncts(step)
+    demanded = all_of([part.formula for part in parts if type(part) is Value])
+    return demanded, all_of([part for part in parts if type(part) is not Value])

@@ -1,0 +1,60 @@
+"""Which keys an object can take, besides those that its formula names."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from guidegen.constraints.json_schema.formula import (
+    FALSE,
+    TRUE,
+    Formula,
+    all_of,
+    atoms,
+    conjuncts,
+    rewrite,
+)
+from guidegen.constraints.json_schema.logic.containers import Has, MemberCount, Properties
+from guidegen.constraints.json_schema.logic.scalars import among
+from guidegen.constraints.json_schema.logic.string_rule import StringRule
+
+
+def named_keys(formula: Formula) -> dict[str, None]:
+    declared = (key for atom in atoms(formula, Properties) for key in atom.values)
+    return dict.fromkeys([*declared, *(atom.key for atom in atoms(formula, Has))])
+
+
+def possible_keys(formula: Formula, has_value: Callable[[Formula], object]) -> Formula:
+    """A formula of strings that leaves out the keys for which no value would do."""
+
+    def keys_for(atom: Formula) -> Formula:
+        if not isinstance(atom, MemberCount) or atom.at_least or atom.count > 1:
+            return TRUE
+        return TRUE if has_value(atom.value.negated()) else atom.keys.negated()
+
+    return rewrite(formula, keys_for)
+
+
+def keys_to_try(
+    needed: MemberCount, formula: Formula, rules: Mapping[Formula, StringRule]
+) -> Iterator[str]:
+    """Unused keys that `needed` counts: the named ones, then one from each other class."""
+    named = named_keys(formula)
+    yield from (key for key in named if key not in needed.taken and needed.keys.holds(key))
+    possible = possible_keys(formula, lambda value: value is not FALSE)
+    fresh = all_of([needed.keys, possible, among([*named, *needed.taken]).negated()])
+    classes = [atom.keys for atom in atoms(formula, MemberCount) if atom.keys is not TRUE]
+    tried = set()
+    for keys in [TRUE, *classes, *(keys.negated() for keys in classes)]:
+        # Even a made-up key should be something to read: the empty one comes last.
+        for narrower in (among([""]).negated(), among([""])):
+            key = rules[all_of([fresh, keys, narrower])].witness()
+            if key is not None and key not in tried:
+                tried.add(key)
+                yield key
+                break
+
+
+def counts_conflict(formula: Formula) -> bool:
+    """Whether more members are needed than may come. Trying every set of keys would take ages."""
+    counts = [atom for atom in conjuncts(formula) if isinstance(atom, MemberCount)]
+    needed = max([atom.count for atom in counts if atom.at_least], default=0)
+    caps = [a.count for a in counts if not a.at_least and a.keys is TRUE and a.value is TRUE]
+    return any(needed >= cap for cap in caps)

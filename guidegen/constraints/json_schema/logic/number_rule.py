@@ -1,0 +1,215 @@
+"""The spellings of the numbers that meet a formula, in exact arithmetic."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from functools import cached_property
+from itertools import islice, pairwise
+
+from guidegen.constraints.json_schema.formula import (
+    FALSE,
+    AllOf,
+    AnyOf,
+    Formula,
+    atoms,
+    rewrite,
+    truth,
+)
+from guidegen.constraints.json_schema.logic.scalars import Among, Bound, Integer, Multiple
+from guidegen.constraints.json_schema.memo import Memo
+
+DIGITS = 20
+"""The longest run of digits, unless the schema's own numbers need more. 2**64 has as many."""
+
+_PREFIX = re.compile(r"(-?)(?:(0|[1-9]\d*)(?:(\.\d*)?|((?:\.\d+)?[eE])([+-]?\d{0,3})))?", re.ASCII)
+_FLOAT_DIGITS = 15
+_TRIES = 24
+_MOST_STEPS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class _Stretch:
+    """Numbers that no bound separates. Valid ones are multiples of a step; 0 stands for any."""
+
+    low: Fraction | None
+    high: Fraction | None
+    steps: tuple[Fraction, ...]
+
+
+def parse(text: str) -> int | float:
+    return int(text) if text.lstrip("-").isdigit() else float(text)
+
+
+class NumberRule:
+    def __init__(self, formula: Formula) -> None:
+        self._formula = formula
+        self._is_whole = rewrite(formula, lambda atom: truth(type(atom) is not Integer)) is FALSE
+        self._lists = list(atoms(formula, Among))
+        self._limits = sorted({atom.limit for atom in atoms(formula, Bound)})
+        self.completions = Memo(self._completion, 512)
+        """For the start of a number, a short valid number that it starts, or None."""
+
+    def accepts(self, text: str) -> bool:
+        """Whether a finished spelling is valid: as written, and as the float that it becomes."""
+        number = parse(text)
+        if isinstance(number, int):
+            return self._formula.holds(number)
+        if not math.isfinite(number) or not self._formula.holds(number):
+            return False
+        return (len(text) <= _FLOAT_DIGITS and number != 0) or self._formula.holds(Decimal(text))
+
+    def _completion(self, text: str) -> str | None:
+        found = _PREFIX.fullmatch(text)
+        if not found:
+            return None
+        sign, whole, fraction, marker, exponent = found.groups("")
+        if (fraction or marker) and self._is_whole:
+            return None
+        longest = max(len(whole), len(fraction) - 1, len(marker) - 2)
+        if longest > DIGITS and longest > self._longest_run:
+            return None
+        if text[-1:].isdigit() and text != "-0" and self.accepts(text):
+            return text
+        if marker:
+            spellings = _with_exponents(sign + whole + marker, exponent)
+            return next(filter(self.accepts, spellings), None)
+        listed = (number for number in self._listed if number.startswith(text))
+        searched = [self._search(s, whole, fraction) for s in ([sign] if text else ["", "-"])]
+        return min(filter(None, [*listed, *searched]), key=len, default=None)
+
+    @cached_property
+    def _listed(self) -> list[str]:
+        """Each constant and bound that is valid itself, in every usual spelling."""
+        constants = (value for atom in self._lists if atom.positive for value in atom.values)
+        spellings = (text for value in (*constants, *self._limits) for text in _spellings(value))
+        return [text for text in spellings if self.accepts(text)]
+
+    @cached_property
+    def _longest_run(self) -> int:
+        constants = [value for atom in self._lists for value in atom.values]
+        steps = [
+            Decimal(a.step.numerator) / a.step.denominator for a in atoms(self._formula, Multiple)
+        ]
+        numbers = [*constants, *steps, *self._needed_limits()]
+        runs = (run for n in numbers for run in re.findall(r"\d+", f"{Decimal(n):f}"))
+        return max([DIGITS, *(len(run) + 1 for run in runs)])
+
+    def _needed_limits(self) -> list[int | Decimal]:
+        """The bounds that keep numbers away from zero or close to it. A far ceiling is neither."""
+        bounds = atoms(self._formula, Bound)
+        return [b.limit for b in bounds if -1 < b.limit < 1 or (b.limit > 0) == b.is_lower]
+
+    @cached_property
+    def _stretches(self) -> list[_Stretch]:
+        edges = [None, *map(Fraction, self._limits), None]
+        stretches = []
+        for low, high in pairwise(edges):
+            if (inside := _between(self._formula, low)) is not FALSE:
+                stretches.append(_Stretch(low, high, _steps(inside)))
+        return stretches
+
+    def _search(self, sign: str, whole: str, fraction: str) -> str | None:
+        """Try each count of further digits before the point, and then after it."""
+        best: str | None = None
+        for low, high in self._magnitudes(whole, fraction):
+            if best and len(best) <= len(sign) + len(str(int(low))):
+                break
+            reachable = [s for s in self._stretches if _is_beyond(s, sign, low)]
+            if not reachable:
+                break
+            for stretch in reachable:
+                found = self._within(stretch, sign, low, high, fraction)
+                best = found if found and (not best or len(found) < len(best)) else best
+        return best
+
+    def _magnitudes(self, whole: str, fraction: str) -> Iterator[tuple[Fraction, Fraction]]:
+        """The ranges, without their upper ends, that the number can still fall in."""
+        if fraction or whole == "0":
+            low = Fraction(whole + fraction.rstrip("."))
+            yield low, low + Fraction(1, 10 ** len(fraction[1:]))
+            return
+        for more in range(self._longest_run - len(whole) + bool(whole)):
+            if whole:
+                yield Fraction(int(whole) * 10**more), Fraction((int(whole) + 1) * 10**more)
+            else:
+                yield Fraction(10**more if more else 0), Fraction(10 ** (more + 1))
+
+    def _within(
+        self, stretch: _Stretch, sign: str, low: Fraction, stop: Fraction, fraction: str
+    ) -> str | None:
+        near, far = (stretch.high, stretch.low) if sign else (stretch.low, stretch.high)
+        low = low if near is None else max(low, -near if sign else near)
+        stop = stop if far is None else min(stop, -far if sign else far)
+        if low >= stop:
+            return None
+        tries = _TRIES + sum(len(atom.values) for atom in self._lists)
+        fewest = max(len(fraction) - 1, 1) if fraction else 0
+        for places in range(fewest, 1 if self._is_whole else self._longest_run + 1):
+            scale = 10**places
+            for step in stretch.steps:
+                stride = (step * scale).numerator or 1
+                first = max(math.ceil(low * scale / stride), len(sign)) * stride
+                for units in islice(range(first, math.ceil(stop * scale), stride), tries):
+                    text = sign + _decimal(units, places)
+                    if self.accepts(text):
+                        return text
+        return None
+
+
+def _is_beyond(stretch: _Stretch, sign: str, magnitude: Fraction) -> bool:
+    """Whether the stretch has numbers of this sign that are larger in size than `magnitude`."""
+    if sign:
+        return stretch.low is None or stretch.low < -magnitude
+    return stretch.high is None or stretch.high > magnitude
+
+
+def _between(formula: Formula, low: Fraction | None) -> Formula:
+    """What `formula` asks of the unlisted numbers from just above `low` to the next bound."""
+
+    def decide(atom: Formula) -> Formula:
+        if isinstance(atom, Bound):
+            return truth((low is not None and low >= Fraction(atom.limit)) == atom.is_lower)
+        return truth(not atom.positive) if isinstance(atom, Among) else atom
+
+    return rewrite(formula, decide)
+
+
+def _steps(formula: Formula) -> tuple[Fraction, ...]:
+    if isinstance(formula, AnyOf):
+        steps = [step for part in formula.parts for step in _steps(part)]
+    elif isinstance(formula, AllOf):
+        steps = [Fraction(0)]
+        for part in formula.parts:
+            steps = list({_common_multiple(a, b): None for a in steps for b in _steps(part)})
+            del steps[_MOST_STEPS:]
+    elif isinstance(formula, Multiple):
+        steps = [formula.step * formula.positive]
+    else:
+        steps = [Fraction(1)]
+    return tuple(dict.fromkeys(steps))
+
+
+def _common_multiple(a: Fraction, b: Fraction) -> Fraction:
+    if not a or not b:
+        return a or b
+    return Fraction(math.lcm(a.numerator, b.numerator), math.gcd(a.denominator, b.denominator))
+
+
+def _decimal(units: int, places: int) -> str:
+    digits = str(units).zfill(places + 1)
+    return f"{digits[:-places]}.{digits[-places:]}" if places else digits
+
+
+def _spellings(number: int | Decimal) -> list[str]:
+    whole = [str(int(number))] if number == int(number) else []
+    return [*whole, repr(float(Decimal(number))), f"{Decimal(number):f}"]
+
+
+def _with_exponents(head: str, exponent: str) -> Iterator[str]:
+    """Short numbers that go on from the start of an exponent."""
+    signs = [""] if exponent else ["", "-"]
+    for digits in map(str, range((40, 40, 10, 0)[len(exponent.lstrip("+-"))])):
+        yield from (head + exponent + sign + digits for sign in signs)

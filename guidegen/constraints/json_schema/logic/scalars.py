@@ -1,0 +1,89 @@
+"""Atoms that test numbers, strings and booleans."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from guidegen.constraints.json_schema.formula import FALSE, Formula
+
+
+def exact(number: int | float | Decimal) -> int | Decimal:
+    """A number as JSON spells it: 0.1 is a tenth, not the float that is nearest to one."""
+    return Decimal(repr(number)) if isinstance(number, float) else number
+
+
+class Among(Formula):
+    """The value is one of some constants of its own kind, or with `positive` off, none of them."""
+
+    __slots__ = ("positive", "values")
+
+    def __init__(self, values: dict[Any, None], positive: bool = True) -> None:
+        self.values = values
+        self.positive = positive
+
+    def holds(self, value: Any) -> bool:
+        return (exact(value) in self.values) == self.positive
+
+    def negated(self) -> Formula:
+        return Among(self.values, not self.positive)
+
+
+def among(values: Iterable[Any]) -> Formula:
+    constants = dict.fromkeys(map(exact, values))
+    return Among(constants) if constants else FALSE
+
+
+@dataclass(frozen=True, slots=True)
+class Bound(Formula):
+    limit: int | Decimal
+    is_lower: bool
+    is_strict: bool
+
+    def holds(self, value: Any) -> bool:
+        number = exact(value)
+        return (
+            not self.is_strict if number == self.limit else (number > self.limit) == self.is_lower
+        )
+
+    def negated(self) -> Formula:
+        return Bound(self.limit, not self.is_lower, not self.is_strict)
+
+
+@dataclass(frozen=True, slots=True)
+class Multiple(Formula):
+    step: Fraction
+    positive: bool = True
+
+    def holds(self, value: Any) -> bool:
+        above, below = exact(value).as_integer_ratio()
+        return (above * self.step.denominator % (below * self.step.numerator) == 0) == self.positive
+
+    def negated(self) -> Formula:
+        return Multiple(self.step, not self.positive)
+
+
+@dataclass(frozen=True, slots=True)
+class Integer(Formula):
+    """Drafts differ on 1.0, so it is written neither as an integer nor as a number that is none."""
+
+    def holds(self, value: Any) -> bool:
+        return type(value) is int
+
+    def negated(self) -> Formula:
+        return Multiple(Fraction(1), positive=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Length(Formula):
+    """A string has at least `count` characters, or with `positive` off, fewer."""
+
+    count: int
+    positive: bool = True
+
+    def holds(self, value: Any) -> bool:
+        return (len(value) >= self.count) == self.positive
+
+    def negated(self) -> Formula:
+        return Length(self.count, not self.positive)

@@ -1,0 +1,80 @@
+"""Tests of a whole JSON value, which split into one formula for each kind of value."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from guidegen.constraints.json_schema.formula import Formula, rewrite
+
+Kind = Literal["null", "boolean", "number", "string", "array", "object"]
+
+
+class Object(dict[str, Any]):
+    """A finished object, which remembers what it was tested against."""
+
+    __slots__ = ("verdicts",)
+    verdicts: dict["Condition", bool]
+
+
+class Array(list[Any]):
+    """A finished array, which remembers what it was tested against."""
+
+    __slots__ = ("verdicts",)
+    verdicts: dict["Condition", bool]
+
+
+def container(kind: Kind, members: Sequence[tuple[Any, Any]]) -> Object | Array:
+    """An object or array from pairs of key and value. An array's keys are None."""
+    built = Object(members) if kind == "object" else Array([value for _, value in members])
+    built.verdicts = {}
+    return built
+
+
+KINDS: dict[type, Kind] = {
+    type(None): "null",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    str: "string",
+    list: "array",
+    Array: "array",
+    dict: "object",
+    Object: "object",
+}
+
+
+class Condition(Formula):
+    """A subschema as an atom. It is lowered when a value reaches it, so recursion is free."""
+
+    __slots__ = ("_formulas", "_lower", "_opposite")
+
+    def __init__(self, lower: Callable[[Kind], Formula]) -> None:
+        self._lower = lower
+        self._formulas: dict[Kind, Formula] = {}
+        self._opposite: Condition | None = None
+
+    def of(self, kind: Kind) -> Formula:
+        """What is asked of a value of this kind."""
+        formula = self._formulas.get(kind)
+        return self._formulas.setdefault(kind, self._lower(kind)) if formula is None else formula
+
+    def holds(self, value: Any) -> bool:
+        if type(value) is not Object and type(value) is not Array:
+            return self.of(KINDS[type(value)]).holds(value)
+        verdict = value.verdicts.get(self)
+        if verdict is None:
+            verdict = value.verdicts[self] = self.of(KINDS[type(value)]).holds(value)
+        return verdict
+
+    def negated(self) -> "Condition":
+        if self._opposite is None:
+            opposite = Condition(lambda kind: self.of(kind).negated())
+            opposite._opposite = self
+            self._opposite = opposite
+        return self._opposite
+
+
+def of_kind(formula: Formula, kind: Kind) -> Formula:
+    """What a formula of conditions asks of a value of one kind."""
+    if type(formula) is Condition:
+        return formula.of(kind)
+    return rewrite(formula, lambda condition: condition.of(kind))

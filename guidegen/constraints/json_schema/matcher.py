@@ -1,0 +1,58 @@
+"""The Matcher for JSON: a cursor, and enough earlier ones to go back to."""
+
+from guidegen.constraints.json_schema.cursors.cursor import Cursor, read
+from guidegen.constraints.json_schema.token_masks import TokenMasks
+from guidegen.text.vocabulary import Mask
+
+_RECENT = 64
+_CHECKPOINT_BYTES = 256
+_MOST_FORCED = 4096
+
+
+class JsonMatcher:
+    def __init__(self, start: Cursor, masks: TokenMasks, is_flexible: bool) -> None:
+        self._masks = masks
+        self._is_flexible = is_flexible
+        self._text = bytearray()
+        self._cursor = start
+        self._trail = [(0, start)]
+        """Cursors by the length of their text: every recent one, and a few of the earlier."""
+
+    def allowed(self, lead: bytes = b"") -> Mask:
+        return self._masks.allowed(self._cursor, lead, self._is_flexible)
+
+    def forced(self) -> bytes:
+        cursor: Cursor | None = self._cursor
+        text = b""
+        while cursor and not cursor.can_end() and len(text) < _MOST_FORCED:
+            piece = cursor.forced()
+            cursor = read(cursor, piece) if piece else None
+            text += piece if cursor else b""
+        return text
+
+    def can_end(self) -> bool:
+        return self._cursor.can_end()
+
+    def consume(self, data: bytes) -> bool:
+        cursor = read(self._cursor, data)
+        if cursor is None:
+            return False
+        self._text += data
+        self._cursor, trail = cursor, self._trail
+        trail.append((len(self._text), cursor))
+        if len(trail) > _RECENT and trail[-_RECENT][0] - trail[-_RECENT - 1][0] < _CHECKPOINT_BYTES:
+            del trail[-_RECENT]
+        return True
+
+    def rollback(self, count: int) -> None:
+        length = len(self._text) - count
+        while self._trail[-1][0] > length:
+            self._trail.pop()
+        kept, self._cursor = self._trail[-1]
+        again = bytes(self._text[kept:length])
+        del self._text[kept:]
+        if again:
+            self.consume(again)
+
+    def closing(self) -> bytes | None:
+        return self._cursor.closing()

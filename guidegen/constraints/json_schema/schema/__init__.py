@@ -1,0 +1,1 @@
+"""From a source to a checked document, and from its keywords to formulas."""

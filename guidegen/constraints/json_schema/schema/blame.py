@@ -1,0 +1,57 @@
+"""Saying where and why a schema has no value."""
+
+import time
+
+from guidegen.constraints.json_schema.logic.solver import DEEPEST, LARGEST, Solver
+from guidegen.constraints.json_schema.schema.graph import Subschema
+from guidegen.constraints.json_schema.schema.keywords import ENFORCED, Lowering
+from guidegen.errors import ConstraintError
+
+_SECONDS = 0.4
+_SECONDS_EACH = 0.1
+
+
+def blame(root: Subschema, lowering: Lowering, *, gave_up: bool) -> ConstraintError:
+    """Go down from `root`, which has no value, to the fewest keywords that have none."""
+    solver, deadline = Solver(_SECONDS_EACH), time.thread_time() + _SECONDS
+    visited: list[Subschema] = []
+    schema: Subschema | None = root
+    keywords: list[str] = []
+    while schema and schema not in visited:
+        visited.append(schema)
+        keywords = [keyword for keyword in schema.keywords if keyword in ENFORCED]
+        for keyword in list(keywords):
+            fewer = [other for other in keywords if other != keyword]
+            if time.thread_time() < deadline and not solver.value(lowering.part(schema, fewer)):
+                keywords = fewer
+        involved = (child for child in _involved(schema, keywords) if time.thread_time() < deadline)
+        schema = next((c for c in involved if not solver.value(lowering.condition(c))), None)
+    names = " with ".join(f'"{keyword}"' for keyword in keywords[:6])
+    if schema or len(visited) > DEEPEST:
+        problem = (
+            f"Through {names}, a value must hold another without end, or over {DEEPEST} deep. "
+            "Make a property optional or nullable."
+        )
+    elif gave_up:
+        problem = (
+            f"No value of under {LARGEST:,} bytes was found in time for {names}. "
+            "Lower the minimum sizes, or simplify the schema."
+        )
+    elif keywords:
+        problem = f"No value meets {names}. Loosen the schema."
+    else:
+        problem = "No value meets the schema `false`. Loosen the schema."
+    return ConstraintError(problem).at(visited[-1].pointer())
+
+
+def _involved(schema: Subschema, keywords: list[str]) -> list[Subschema]:
+    """The subschemas under these keywords that a value cannot do without."""
+    required = schema.keywords.get("required", ()) if "required" in keywords else ()
+    return [
+        child
+        for way, child in schema.children.items()
+        if way[0] in keywords
+        and way[0] not in ("not", "if")
+        and (way[0] != "properties" or way[1] in required)
+        and (child.keywords or way[0] in ("$ref", "properties"))
+    ]

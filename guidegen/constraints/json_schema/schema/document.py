@@ -1,0 +1,126 @@
+"""A schema document that has passed its checks, with a validator that owes nothing to matchers."""
+
+import math
+import warnings
+from typing import Any
+
+import jsonschema_rs
+
+from guidegen.constraints.json_schema.schema.drafts import DRAFTS, Path, declared_draft, pointer
+from guidegen.constraints.json_schema.schema.graph import Subschema, link
+from guidegen.constraints.json_schema.schema.keywords import ENFORCED
+from guidegen.constraints.json_schema.strings.formats import FORMATS
+from guidegen.errors import ConstraintError
+
+_DEEPEST = 220
+_MOST_VALUES = 300_000
+_LARGEST_NUMBER = 10**308
+_DRAFTS_TRIED = (2020, 2019, 7, 4)
+_IN_EVERY_DRAFT = set(jsonschema_rs.known_formats(jsonschema_rs.Draft4))
+_LATER_FORMATS = {name: form.test for name, form in FORMATS.items() if name not in _IN_EVERY_DRAFT}
+
+
+def plain_copy(document: Any) -> Any:
+    """A copy that is JSON through and through, and of a size that other code can walk."""
+    return _copy(document, (), [_MOST_VALUES])
+
+
+def _copy(value: Any, path: Path, values_left: list[int]) -> Any:
+    values_left[0] -= 1
+    if values_left[0] < 0:
+        raise ConstraintError(f"The schema has over {_MOST_VALUES:,} values. Use a part.").at("#")
+    if len(path) > _DEEPEST:
+        problem = f"The schema is nested over {_DEEPEST} levels deep, or holds itself. Use $ref."
+        raise ConstraintError(problem).at(pointer(path[:6]))
+    if isinstance(value, dict):
+        copy = {}
+        for key, member in value.items():
+            copy[_text(key, path)] = _copy(member, (*path, key), values_left)
+        return copy
+    if isinstance(value, list | tuple):
+        return [_copy(item, (*path, at), values_left) for at, item in enumerate(value)]
+    if isinstance(value, str):
+        return _text(value, path)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    if isinstance(value, int) and abs(value) < _LARGEST_NUMBER:
+        return int(value)
+    shown = "This number" if isinstance(value, int) else f"{value!r:.60}"
+    raise ConstraintError(f"{shown} cannot be in a JSON Schema. Use JSON data.").at(pointer(path))
+
+
+def _text(text: Any, path: Path) -> str:
+    try:
+        return str.encode(text).decode()
+    except (TypeError, UnicodeError) as error:
+        raise ConstraintError(f"{text!r:.60} must be valid text.").at(pointer(path)) from error
+
+
+class Document:
+    def __init__(self, contents: dict[str, Any] | bool) -> None:
+        """Without `$schema`, the newest draft in which `contents` is a schema applies."""
+        declared = declared_draft(contents)
+        if declared is not None and declared not in DRAFTS:
+            raise ConstraintError(f"Draft {declared} is not supported. Use draft 4 or later.").at(
+                "#/$schema"
+            )
+        errors = []
+        for draft in [declared] if declared else _DRAFTS_TRIED:
+            try:
+                self.subschemas = link(contents, draft)
+                self._validator = _validator(contents, draft)
+                break
+            except ConstraintError as error:
+                errors.append(error)
+                if error.__cause__ is None:  # Too large, in whichever draft.
+                    raise
+        else:
+            raise errors[0]
+        self.root = self.subschemas[0]
+        _warn_of_idle_keywords(self.subschemas)
+
+    def check(self, value: Any) -> None:
+        try:
+            self._validator.validate(value)
+        except jsonschema_rs.ValidationError as error:
+            raise ConstraintError(
+                f"The output does not meet the schema at {pointer(tuple(error.schema_path))}: "
+                f"{error.message:.200}."
+            ) from None
+
+
+def _validator(contents: dict[str, Any] | bool, draft: int) -> jsonschema_rs.Validator:
+    if isinstance(contents, dict) and isinstance(contents.get("$schema"), str):
+        # The draft is settled, and the validator would want to fetch a URI that it does not know.
+        contents = {key: value for key, value in contents.items() if key != "$schema"}
+    try:
+        return DRAFTS[draft](contents, formats=_LATER_FORMATS, validate_formats=True, offline=True)
+    except jsonschema_rs.ValidationError as error:
+        path = tuple(error.instance_path)
+        keyword = next((step for step in reversed(path) if step in ENFORCED), None)
+        subject = f'"{keyword}"' if keyword else "The schema"
+        raise ConstraintError(f"{subject} is not valid: {error.message:.200}. Correct it.").at(
+            pointer(path)
+        ) from error
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise ConstraintError(f"The schema is not valid: {error!s:.200}.").at("#") from error
+
+
+def _warn_of_idle_keywords(schemas: list[Subschema]) -> None:
+    """A draft gives no effect to the keywords of later ones, nor before 2019 to a `$ref`'s."""
+    idle = [
+        schema.pointer(keyword)
+        for schema in schemas
+        if isinstance(schema.place.contents, dict)
+        for keyword in schema.place.contents
+        if keyword in ENFORCED and keyword not in schema.keywords
+    ]
+    if idle:
+        more = f" and {len(idle) - 3} more" if len(idle) > 3 else ""
+        warnings.warn(
+            f"In this schema's draft, {', '.join(idle[:3])}{more} can have no effect. "
+            'Set "$schema" to draft 2020-12 to enforce every keyword.',
+            stacklevel=2,
+        )

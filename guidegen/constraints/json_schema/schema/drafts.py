@@ -1,0 +1,75 @@
+"""The drafts of JSON Schema: which keywords each has, and where they hold subschemas."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jsonschema_rs
+
+Path = tuple[str | int, ...]
+
+DRAFTS = {
+    4: jsonschema_rs.Draft4Validator,
+    6: jsonschema_rs.Draft6Validator,
+    7: jsonschema_rs.Draft7Validator,
+    2019: jsonschema_rs.Draft201909Validator,
+    2020: jsonschema_rs.Draft202012Validator,
+}
+_DRAFT_URI = re.compile(r"https?://json-schema\.org/draft(?:-0(\d)|/(2019|2020)-\d\d)/")
+
+_SINCE = {
+    **dict.fromkeys(["const", "contains", "propertyNames"], 6),
+    **dict.fromkeys(["if", "then", "else"], 7),
+    **dict.fromkeys(["dependentRequired", "dependentSchemas", "minContains", "maxContains"], 2019),
+    **dict.fromkeys(["unevaluatedItems", "unevaluatedProperties", "$recursiveRef"], 2019),
+    **dict.fromkeys(["prefixItems", "$dynamicRef"], 2020),
+}
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+IN_PLACE = frozenset(
+    [
+        *REFERENCES,
+        *["allOf", "anyOf", "oneOf", "not", "if", "then", "else"],
+        *["dependencies", "dependentSchemas"],
+    ]
+)
+"""Keywords whose subschemas apply to the same value."""
+
+DEFINITIONS = frozenset(["$defs", "definitions"])
+_BY_NAME = DEFINITIONS | {"properties", "patternProperties", "dependencies", "dependentSchemas"}
+_DIRECT = (IN_PLACE - _BY_NAME - set(REFERENCES)) | {
+    *["additionalProperties", "unevaluatedProperties", "propertyNames"],
+    *["items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"],
+}
+
+
+def declared_draft(schema: Any) -> int | None:
+    uri = schema.get("$schema") if isinstance(schema, dict) else None
+    found = _DRAFT_URI.match(uri) if isinstance(uri, str) else None
+    return int(found[1] or found[2]) if found else None
+
+
+def in_force(schema: dict[str, Any], draft: int) -> dict[str, Any]:
+    """The keywords that count in this draft. Before 2019, a `$ref` hides all beside it."""
+    if draft < 2019 and "$ref" in schema:
+        return {"$ref": schema["$ref"]}
+    known = {key: value for key, value in schema.items() if _SINCE.get(key, 0) <= draft}
+    if draft > 2019:
+        known.pop("$recursiveRef", None)
+    return known
+
+
+def subschemas(schema: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any] | bool]]:
+    """The subschemas directly within `schema`, each with the way to it."""
+    for keyword, value in schema.items():
+        if keyword in _BY_NAME and isinstance(value, dict):
+            named = value.items()
+            yield from (((keyword, n), part) for n, part in named if isinstance(part, dict | bool))
+        elif keyword in _DIRECT and isinstance(value, list):
+            listed = enumerate(value)
+            yield from (((keyword, n), part) for n, part in listed if isinstance(part, dict | bool))
+        elif keyword in _DIRECT and isinstance(value, dict | bool):
+            yield (keyword,), value
+
+
+def pointer(path: Path) -> str:
+    return "#" + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)

@@ -1,0 +1,247 @@
+"""What each keyword asks of a value of one kind, as a formula."""
+
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+from guidegen.constraints.json_schema.formula import (
+    FALSE,
+    TRUE,
+    Formula,
+    all_of,
+    any_of,
+    implies,
+    one_of,
+    truth,
+)
+from guidegen.constraints.json_schema.logic.containers import (
+    Has,
+    Properties,
+    Unique,
+    constants,
+    every_item,
+    every_member,
+    item_count,
+    member_count,
+)
+from guidegen.constraints.json_schema.logic.scalars import (
+    Bound,
+    Integer,
+    Length,
+    Multiple,
+    among,
+    exact,
+)
+from guidegen.constraints.json_schema.logic.values import Condition, Kind, of_kind
+from guidegen.constraints.json_schema.schema import unevaluated
+from guidegen.constraints.json_schema.schema.graph import Subschema
+from guidegen.constraints.json_schema.strings.formats import FORMATS
+from guidegen.constraints.json_schema.strings.patterns import Matches, matches
+
+_LONGEST_ADDRESS = {"hostname": 253, "idn-hostname": 63, "email": 254, "idn-email": 254}
+
+
+class Lowering:
+    """Turns subschemas into conditions. Equal ones share one, so that `a and not a` shows."""
+
+    def __init__(self) -> None:
+        self._by_schema: dict[Subschema, Formula] = {}
+        self._by_content: dict[Any, Formula] = {}
+
+    def condition(self, schema: Subschema) -> Formula:
+        if schema not in self._by_schema:
+            self._by_schema.setdefault(schema, self._condition(schema))
+        return self._by_schema[schema]
+
+    def _condition(self, schema: Subschema) -> Formula:
+        keywords = [keyword for keyword in schema.keywords if keyword in ENFORCED]
+        if not keywords:
+            return truth(schema.place.contents is not False)
+        if keywords == ["$ref"]:
+            return self.condition(schema.children["$ref",])
+        content = repr([(keyword, schema.keywords[keyword]) for keyword in keywords])
+        key = content, schema.place.resource, *schema.scope.values()
+        return self._by_content.setdefault(key, self.part(schema, keywords))
+
+    def part(self, schema: Subschema, keywords: Iterable[str]) -> Condition:
+        """The condition that some of a subschema's keywords set."""
+        return Condition(partial(self._lower, schema, frozenset(keywords)))
+
+    def _lower(self, schema: Subschema, keywords: frozenset[str], kind: Kind) -> Formula:
+        site, parts = Site(self, schema, kind), []
+        if "type" in keywords and (typed := _type(site, schema.keywords["type"])) is not TRUE:
+            if typed is FALSE:
+                return FALSE
+            parts.append(typed)
+        for keyword in sorted(keywords.intersection(_RULES[kind]), key=_RANK.__getitem__):
+            parts.append(_RULES[kind][keyword](site, schema.keywords[keyword]))
+        return all_of(parts)
+
+
+class Site:
+    """A subschema, as it bears on values of one kind."""
+
+    def __init__(self, lowering: Lowering, schema: Subschema, kind: Kind) -> None:
+        self._lowering = lowering
+        self.schema = schema
+        self.kind = kind
+        self.get = schema.keywords.get
+
+    def below(self, *way: str | int) -> Formula:
+        """The condition of a subschema, for a member's value. An absent one asks nothing."""
+        child = self.schema.children.get(way)
+        return TRUE if child is None else self._lowering.condition(child)
+
+    def here(self, *way: str | int) -> Formula:
+        """What a subschema asks of this same value."""
+        return of_kind(self.below(*way), self.kind)
+
+    def each(self, keyword: str) -> list[Formula]:
+        return [self.here(keyword, at) for at in range(len(self.schema.keywords[keyword]))]
+
+    def into(self, *way: str | int) -> "Site":
+        return Site(self._lowering, self.schema.children[way], self.kind)
+
+    def prefix(self) -> tuple[str, int]:
+        """The keyword that gives the first items their own subschemas, and how many."""
+        keyword = "items" if isinstance(self.get("items"), list) else "prefixItems"
+        return keyword, len(self.get(keyword, ()))
+
+
+def _type(site: Site, names: str | list[str]) -> Formula:
+    listed = [names] if isinstance(names, str) else names
+    if site.kind in listed:
+        return TRUE
+    return Integer() if site.kind == "number" and "integer" in listed else FALSE
+
+
+def _conditional(site: Site, _: Any) -> Formula:
+    test, then, otherwise = site.here("if"), site.here("then"), site.here("else")
+    if otherwise is TRUE:
+        return any_of([test.negated(), then])
+    return any_of([all_of([test, then]), all_of([test.negated(), otherwise])])
+
+
+def _bound(site: Site, limit: Any, *, is_lower: bool, is_strict: bool) -> Formula:
+    if isinstance(limit, bool):  # In draft 4 these are flags on `minimum` and `maximum`.
+        return TRUE
+    flag = site.get("exclusiveMinimum" if is_lower else "exclusiveMaximum")
+    return Bound(exact(limit), is_lower, is_strict or flag is True)
+
+
+def _format(_: Site, name: str) -> Formula:
+    if name not in FORMATS:
+        return TRUE
+    lengths = [Length(_LONGEST_ADDRESS[name] + 1, False)] if name in _LONGEST_ADDRESS else []
+    return all_of([Matches(FORMATS[name]), *lengths])
+
+
+def _prefix_items(site: Site, _: Any) -> Formula:
+    keyword, count = site.prefix()
+    return all_of(every_item(site.below(keyword, at), at, at + 1) for at in range(count))
+
+
+def _items(site: Site, items: Any) -> Formula:
+    if isinstance(items, list):
+        rest = every_item(site.below("additionalItems"), len(items))
+        return all_of([_prefix_items(site, items), rest])
+    return every_item(site.below("items"), site.prefix()[1])
+
+
+def _contains(site: Site, _: Any) -> Formula:
+    wanted, most = site.below("contains"), site.get("maxContains")
+    enough = item_count(wanted, int(site.get("minContains", 1)), True)
+    return all_of([enough, TRUE if most is None else item_count(wanted, int(most) + 1, False)])
+
+
+def _properties(site: Site, names: dict[str, Any]) -> Formula:
+    values = {name: site.below("properties", name) for name in names}
+    return Properties(values, declares=True) if values else TRUE
+
+
+def _required(site: Site, names: list[str]) -> Formula:
+    rank = {name: at for at, name in enumerate(site.get("properties", ()))}
+    return all_of(map(Has, sorted(names, key=lambda name: rank.get(name, len(rank)))))
+
+
+def _pattern_properties(site: Site, patterns: dict[str, Any]) -> Formula:
+    return all_of(every_member(matches(p), site.below("patternProperties", p)) for p in patterns)
+
+
+def _additional_properties(site: Site, _: Any) -> Formula:
+    listed = [among(site.get("properties", ())), *map(matches, site.get("patternProperties", ()))]
+    return every_member(any_of(listed).negated(), site.below("additionalProperties"))
+
+
+def _property_names(site: Site, _: Any) -> Formula:
+    return every_member(of_kind(site.below("propertyNames"), "string").negated(), FALSE)
+
+
+def _dependencies(site: Site, needs: dict[str, Any], *, keyword: str) -> Formula:
+    return all_of(
+        implies(Has(key), _required(site, need) if type(need) is list else site.here(keyword, key))
+        for key, need in needs.items()
+    )
+
+
+_Rule = Callable[[Site, Any], Formula]
+
+_FOR_KIND: dict[Kind, dict[str, _Rule]] = {
+    "null": {},
+    "boolean": {},
+    "number": {
+        "minimum": partial(_bound, is_lower=True, is_strict=False),
+        "maximum": partial(_bound, is_lower=False, is_strict=False),
+        "exclusiveMinimum": partial(_bound, is_lower=True, is_strict=True),
+        "exclusiveMaximum": partial(_bound, is_lower=False, is_strict=True),
+        "multipleOf": lambda _, step: Multiple(Fraction(exact(step))),
+    },
+    "string": {
+        "minLength": lambda _, count: Length(int(count)),
+        "maxLength": lambda _, count: Length(int(count) + 1, positive=False),
+        "pattern": lambda _, source: matches(source),
+        "format": _format,
+    },
+    "array": {
+        "prefixItems": _prefix_items,
+        "items": _items,
+        "minItems": lambda _, count: item_count(TRUE, int(count), True),
+        "maxItems": lambda _, count: item_count(TRUE, int(count) + 1, False),
+        "contains": _contains,
+        "uniqueItems": lambda _, wanted: Unique() if wanted else TRUE,
+        "unevaluatedItems": unevaluated.items,
+    },
+    "object": {
+        "properties": _properties,
+        "required": _required,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional_properties,
+        "propertyNames": _property_names,
+        "minProperties": lambda _, count: member_count(TRUE, TRUE, int(count), True),
+        "maxProperties": lambda _, count: member_count(TRUE, TRUE, int(count) + 1, False),
+        "dependencies": partial(_dependencies, keyword="dependencies"),
+        "dependentRequired": partial(_dependencies, keyword="dependentRequired"),
+        "dependentSchemas": partial(_dependencies, keyword="dependentSchemas"),
+        "unevaluatedProperties": unevaluated.properties,
+    },
+}
+_FOR_ALL: dict[str, _Rule] = {
+    "const": lambda site, value: of_kind(constants([value]), site.kind),
+    "enum": lambda site, values: of_kind(constants(values), site.kind),
+    "$ref": lambda site, _: site.here("$ref"),
+    "$dynamicRef": lambda site, _: site.here("$dynamicRef"),
+    "$recursiveRef": lambda site, _: site.here("$recursiveRef"),
+    "allOf": lambda site, _: all_of(site.each("allOf")),
+    "anyOf": lambda site, _: any_of(site.each("anyOf")),
+    "oneOf": lambda site, _: one_of(site.each("oneOf")),
+    "not": lambda site, _: site.here("not").negated(),
+    "if": _conditional,
+}
+_RULES = {kind: rules | _FOR_ALL for kind, rules in _FOR_KIND.items()}
+# A subschema's own `properties` comes first, since the first list to name a key sets its place.
+_ORDER = [*(keyword for rules in _FOR_KIND.values() for keyword in rules), *_FOR_ALL]
+_RANK = {keyword: rank for rank, keyword in enumerate(_ORDER)}
+_READ_BY_OTHERS = ["type", "then", "else", "additionalItems", "minContains", "maxContains"]
+
+ENFORCED = frozenset([*_ORDER, *_READ_BY_OTHERS])

@@ -1,0 +1,114 @@
+"""Python types as schemas, and finished text as their instances."""
+
+import typing
+from types import UnionType
+from typing import Any
+
+import pydantic
+import typing_extensions
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from guidegen.errors import ConstraintError
+
+_KEY_PATTERNS = {
+    "int": r"^(?:0|-?[1-9]\d{0,18})$",
+    "float": r"^-?(?:0|[1-9]\d{0,18})(?:\.\d{1,17})?$",
+    "bool": "^(?:true|false)$",
+}
+
+
+class _Generator(GenerateJsonSchema):
+    """Pydantic's schema, with what it leaves to its validator: a model must be told beforehand."""
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        described = super().model_schema(schema)
+        return described if schema.get("root_model") else _closed(described)
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        return _closed(super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
+        return _closed(super().typed_dict_schema(schema))
+
+    def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> JsonSchemaValue:
+        """The tag is needed even where each class has a default for it."""
+        described = super().tagged_union_schema(schema)
+        if tag := described.get("discriminator", {}).get("propertyName"):
+            return described | {"required": [tag]}
+        return {"anyOf" if key == "oneOf" else key: value for key, value in described.items()}
+
+    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+        described = super().dict_schema(schema)
+        if pattern := _KEY_PATTERNS.get(schema.get("keys_schema", {}).get("type", "")):
+            return described | {"propertyNames": {"pattern": pattern}}
+        is_patterned = "patternProperties" in described
+        return described | {"additionalProperties": False} if is_patterned else described
+
+    def uuid_schema(self, schema: core_schema.UuidSchema) -> JsonSchemaValue:
+        described = super().uuid_schema(schema) | {"format": "uuid"}
+        if version := schema.get("version"):
+            described["pattern"] = rf"^.{{14}}{version}.{{4}}[89abAB]"
+        return described
+
+    def url_schema(self, schema: core_schema.UrlSchema) -> JsonSchemaValue:
+        described = super().url_schema(schema)
+        if schemes := schema.get("allowed_schemes"):
+            names = "|".join(name.replace("+", r"\+") for name in schemes)
+            described["pattern"] = f"^(?:{names})://" + ("" if "file" in schemes else "[A-Za-z0-9]")
+        return described
+
+
+def _closed(described: JsonSchemaValue) -> JsonSchemaValue:
+    if "properties" in described:
+        described.setdefault("additionalProperties", False)
+    return described
+
+
+class PythonType:
+    def __init__(self, annotation: Any) -> None:
+        if not _is_annotation(annotation):
+            raise ConstraintError(
+                f"schema= takes a dict, a boolean, a Path or a type, not {annotation!r:.60}."
+            )
+        try:
+            self._adapter = pydantic.TypeAdapter(_with_new_typed_dicts(annotation, {}))
+            self.schema = self._adapter.json_schema(schema_generator=_Generator)
+        except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise ConstraintError(f"{annotation!r:.80} has no JSON Schema: {reason}") from error
+
+    def convert(self, text: str) -> Any:
+        """Runs the type's own validators. Their refusal is a ConstraintError."""
+        try:
+            return self._adapter.validate_json(text)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            where = "".join(f"/{step}" for step in first["loc"])
+            raise ConstraintError(
+                f"{error.title} refused the value{f' at {where}' if where else ''}: {first['msg']}."
+            ) from error
+
+
+def _is_annotation(source: Any) -> bool:
+    modules = ("typing", "typing_extensions", "types")
+    return isinstance(source, type) or type(source).__module__ in modules
+
+
+def _with_new_typed_dicts(annotation: Any, made: dict[Any, Any]) -> Any:
+    """Pydantic refuses the standard TypedDict before Python 3.12, so each is made again."""
+    if typing.is_typeddict(annotation) and type(annotation).__module__ == "typing":
+        if annotation not in made:
+            made[annotation] = twin = typing_extensions.TypedDict(annotation.__name__, {})  # type: ignore
+            twin.__doc__ = annotation.__doc__
+            twin.__required_keys__ = annotation.__required_keys__
+            twin.__optional_keys__ = annotation.__optional_keys__
+            for name, hint in typing.get_type_hints(annotation, include_extras=True).items():
+                twin.__annotations__[name] = _with_new_typed_dicts(hint, made)
+        return made[annotation]
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    changed = tuple(_with_new_typed_dicts(argument, made) for argument in arguments)
+    if all(new is old for new, old in zip(changed, arguments, strict=True)):
+        return annotation
+    origin = typing.Union if origin is UnionType else origin
+    return origin[changed if len(changed) > 1 else changed[0]]

@@ -1,0 +1,143 @@
+"""Where a `$ref` leads: within the document or to a draft's own schema, never to the network."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NoReturn
+from urllib.parse import unquote, urljoin, urlsplit
+
+import jsonschema_rs
+
+from guidegen.constraints.json_schema.schema.drafts import (
+    Path,
+    declared_draft,
+    pointer,
+    subschemas,
+)
+from guidegen.errors import ConstraintError, suggest
+
+
+@dataclass(eq=False)
+class Resource:
+    """A part of the document with a URI of its own."""
+
+    uri: str
+    draft: int
+    anchors: dict[str, "Place"] = field(default_factory=dict)
+    dynamic_anchors: dict[str, "Place"] = field(default_factory=dict)
+    """`$recursiveAnchor` is here under the empty name."""
+
+
+@dataclass(slots=True, eq=False)
+class Place:
+    contents: Any
+    path: Path
+    resource: Resource
+
+
+class Index:
+    def __init__(self, document: dict[str, Any] | bool, draft: int) -> None:
+        self._places: dict[int, Place] = {}
+        self._resources: dict[str, Place] = {}
+        self.root = self._add(document, (), Resource("", draft))
+        self._resources.setdefault("", self.root)
+
+    def within(self, parent: Place, way: Path, contents: Any) -> Place:
+        known = self._places.get(id(contents))
+        return known or self._add(contents, parent.path + way, parent.resource)
+
+    def resolve(self, place: Place, keyword: str, scope: dict[str, Place]) -> Place:
+        """Follow a reference. `scope` has the outermost dynamic anchor of each name so far."""
+        reference = place.contents[keyword]
+        where = pointer((*place.path, keyword))
+        if not isinstance(reference, str):
+            raise ConstraintError(f'"{keyword}" must be a string.').at(where)
+        address, _, fragment = reference.partition("#")
+        fragment = unquote(fragment)
+        try:
+            root = self._resource(_joined(place.resource.uri, address))
+            target = self._find(root, fragment)
+        except (LookupError, ValueError) as error:
+            reason = error.args[0] if type(error) is LookupError else "Correct it."
+            raise ConstraintError(f'"{keyword}" leads nowhere: {reference}. {reason}').at(
+                where
+            ) from error
+        is_dynamic = keyword != "$ref" and fragment in root.resource.dynamic_anchors
+        return scope.get(fragment, target) if is_dynamic else target
+
+    def _resource(self, uri: str) -> Place:
+        if uri not in self._resources:
+            draft = declared_draft({"$schema": uri})
+            if draft is None:
+                _refuse(uri)
+            self._resources[uri] = self._add(_meta_schema(uri), (), Resource(uri, draft))
+        return self._resources[uri]
+
+    def _find(self, place: Place, fragment: str) -> Place:
+        if fragment and not fragment.startswith("/"):
+            return place.resource.anchors[fragment]
+        contents, way = place.contents, list[str | int]()
+        for escaped in fragment.split("/")[1:]:
+            step = escaped.replace("~1", "/").replace("~0", "~")
+            if not isinstance(contents, list) and not (
+                isinstance(contents, dict) and step in contents
+            ):
+                names = contents if isinstance(contents, dict) else []
+                raise LookupError(f'There is no "{step}".{suggest(step, list(names)[:500])}')
+            key: Any = int(step) if isinstance(contents, list) else step
+            contents, way = contents[key], [*way, key]
+            if id(contents) in self._places:
+                place, way = self._places[id(contents)], []
+        if not isinstance(contents, dict | bool):
+            raise LookupError("What is there is not a schema.")
+        return self.within(place, tuple(way), contents)
+
+    def _add(self, contents: Any, path: Path, resource: Resource) -> Place:
+        place = Place(contents, path, resource)
+        if isinstance(contents, dict):
+            self._places[id(contents)] = place
+            self._name(place)
+            for way, part in subschemas(contents):
+                self._add(part, path + way, place.resource)
+        return place
+
+    def _name(self, place: Place) -> None:
+        """Note the URI and the anchors that a subschema gives itself."""
+        contents, outer = place.contents, place.resource
+        identifier = contents.get("id" if outer.draft == 4 else "$id")
+        anchors = [contents.get("$anchor")] if outer.draft >= 2019 else []
+        if isinstance(identifier, str) and (outer.draft >= 2019 or "$ref" not in contents):
+            address, _, anchor = identifier.partition("#")
+            anchors.append(anchor or None)
+            if address and (uri := _joined(outer.uri, address)) != outer.uri:
+                draft = (place.path and declared_draft(contents)) or outer.draft
+                place.resource = Resource(uri, draft)
+                self._resources.setdefault(uri, place)
+        dynamic = contents.get("$dynamicAnchor") if outer.draft == 2020 else None
+        if place.resource.draft == 2019 and contents.get("$recursiveAnchor") is True:
+            dynamic = "" if place.resource is not outer or not place.path else None
+        if isinstance(dynamic, str):
+            place.resource.dynamic_anchors[dynamic] = place
+        place.resource.anchors |= {a: place for a in [*anchors, dynamic] if isinstance(a, str)}
+
+
+def _joined(base: str, address: str) -> str:
+    if not address:
+        return base
+    scheme = urlsplit(base).scheme
+    if not scheme or urlsplit(address).scheme:
+        return urljoin(base, address)
+    # urljoin only knows a list of schemes.
+    return scheme + urljoin("http" + base[len(scheme) :], address)[4:]
+
+
+def _refuse(uri: str) -> NoReturn:
+    raise LookupError('Other documents are never fetched. Copy it into "$defs".')
+
+
+@lru_cache(maxsize=32)
+def _meta_schema(uri: str) -> Any:
+    registry = jsonschema_rs.Registry([("urn:guidegen", {"$ref": uri})], retriever=_refuse)
+    try:
+        return registry.resolver("urn:guidegen").lookup(uri).contents
+    except jsonschema_rs.ReferencingError:
+        _refuse(uri)

@@ -1,0 +1,40 @@
+"""From what a caller passes as `schema=` to a JSON Schema document."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from guidegen.constraints.json_schema.schema.document import plain_copy
+from guidegen.constraints.json_schema.schema.python_types import PythonType
+from guidegen.errors import ConstraintError
+from guidegen.files import read_text
+
+
+def is_python_type(source: Any) -> bool:
+    return not isinstance(source, dict | bool | str | Path)
+
+
+def schema_document(source: Any) -> dict[str, Any] | bool:
+    """A new JSON Schema for a dict, a boolean, JSON text, a path or a Python type."""
+    if isinstance(source, Path):
+        source = _parse(read_text(source), str(source))
+    elif isinstance(source, str):
+        source = _parse(source, None)
+    elif is_python_type(source):
+        source = PythonType(source).schema
+    document: dict[str, Any] | bool = plain_copy(source)
+    return document
+
+
+def _parse(text: str, path: str | None) -> dict[str, Any] | bool:
+    remedy = "Correct the file." if path else "For a file, pass a pathlib.Path."
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        place = path and f"{path}:{error.lineno}"
+        raise ConstraintError(f"The schema is not JSON: {error}. {remedy}").at(place) from error
+    except (RecursionError, ValueError) as error:
+        raise ConstraintError("The schema is too deep, or a number too long.").at(path) from error
+    if not isinstance(document, dict | bool):
+        raise ConstraintError(f"A schema must be a JSON object or a boolean. {remedy}").at(path)
+    return document

@@ -1,0 +1,259 @@
+"""Reading an ECMA-262 pattern into a tree. The validator has checked its syntax already."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import regex
+
+Ranges = tuple[tuple[int, int], ...]
+"""Sorted, disjoint runs of code points, with both ends included."""
+
+LAST_CHARACTER = 0x10FFFF
+
+
+@dataclass(frozen=True, slots=True)
+class Chars:
+    ranges: Ranges
+    width: int = 1
+    """Every item has a width: the fewest characters that it can match."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sequence:
+    items: tuple["Item", ...]
+    width: int
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    items: tuple["Item", ...]
+    width: int
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    item: "Item"
+    least: int
+    most: int | None
+
+    @property
+    def width(self) -> int:
+        return self.item.width * self.least
+
+
+@dataclass(frozen=True, slots=True)
+class Ahead:
+    item: "Item"
+    positive: bool
+    width: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Behind:
+    """A test of the one character before this place."""
+
+    ranges: Ranges
+    positive: bool
+    width: int = 0
+
+
+Item = Chars | Sequence | Choice | Repeat | Ahead | Behind
+
+
+def contains(ranges: Ranges, character: int) -> bool:
+    at = bisect_right(ranges, (character, LAST_CHARACTER + 1))
+    return at > 0 and character <= ranges[at - 1][1]
+
+
+def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    runs: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if runs and low <= runs[-1][1] + 1:
+            runs[-1] = runs[-1][0], max(high, runs[-1][1])
+        else:
+            runs.append((low, high))
+    return tuple(runs)
+
+
+def common(left: Ranges, right: Ranges) -> Ranges:
+    pairs = ((max(a, c), min(b, d)) for a, b in left for c, d in right)
+    return tuple((low, high) for low, high in pairs if low <= high)
+
+
+def _others(ranges: Ranges) -> Ranges:
+    starts = [0, *(high + 1 for _, high in ranges)]
+    ends = [*(low - 1 for low, _ in ranges), LAST_CHARACTER]
+    return tuple((low, high) for low, high in zip(starts, ends, strict=True) if low <= high)
+
+
+def _listed(characters: str) -> Ranges:
+    return merged((ord(character), ord(character)) for character in characters)
+
+
+def sequence(*items: Item) -> Item:
+    return items[0] if len(items) == 1 else Sequence(items, sum(item.width for item in items))
+
+
+def _choice(*items: Item) -> Item:
+    return items[0] if len(items) == 1 else Choice(items, min(item.width for item in items))
+
+
+ANY = Chars(((0, LAST_CHARACTER),))
+START = Behind(ANY.ranges, positive=False)
+_END = Ahead(ANY, positive=False)
+_WORD = ((48, 57), (65, 90), (95, 95), (97, 122))
+_SPACE = merged(
+    [*_listed("\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"), (0x2000, 0x200A)]
+)
+_CLASSES = {"d": ((48, 57),), "w": _WORD, "s": _SPACE}
+_CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "0": 0, "b": 8}
+
+
+def _boundary(wanted: bool) -> Item:
+    after_word = sequence(Behind(_WORD, True), Ahead(Chars(_WORD), not wanted))
+    return _choice(after_word, sequence(Behind(_WORD, False), Ahead(Chars(_WORD), wanted)))
+
+
+_FIXED: dict[str, Item] = {
+    ".": Chars(_others(_listed("\n\r\u2028\u2029"))),
+    "^": START,
+    "$": _END,
+    r"\A": START,
+    r"\z": _END,
+    r"\b": _boundary(True),
+    r"\B": _boundary(False),
+}
+_SYMBOL = regex.compile(r"[.^$]|\\[AzbB]")
+_GROUP = regex.compile(r"\((?:\?(?:(?<kind>:|<?[=!])|P?<(?<name>[^>]+)>))?(?!\?)")
+_QUANTIFIER = regex.compile(r"(?:(?<sign>[*+?])|\{(?<least>\d+)(?:(?<comma>,)(?<most>\d*))?\})\??")
+_REFERENCE = regex.compile(r"\\(?|([1-9]\d*)|k<([^>]+)>)")
+_CHARACTER = regex.compile(
+    r"\\(?:(?|x(?<hex>\w\w)|[ux]\{(?<hex>\w+)\}|u(?<hex>\w{4}))|c(?<control>[A-Za-z])"
+    r"|(?<sense>[pP])(?<property>\{[^}]+\}|\w)|(?<escaped>[dDwWsStnvfr0b\W_]))|[^\\]",
+    regex.DOTALL,
+)
+
+
+@lru_cache(maxsize=64)
+def _with_property(name: str) -> Ranges:
+    everything = "".join(map(chr, range(LAST_CHARACTER + 1)))
+    return tuple((run.start(), run.end() - 1) for run in regex.finditer(rf"\p{name}+", everything))
+
+
+class Tree:
+    """A parsed pattern. Unless `is_exact`, `root` matches more than the pattern does."""
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern = pattern
+        self._ignores_case = pattern.startswith("(?i)")
+        self._at = 4 * self._ignores_case
+        self._groups: dict[str, int] = {}
+        self._group_count = 0
+        self._guesses = 0
+        try:
+            self.root = self._alternatives()
+        except (ValueError, regex.error):  # Syntax beyond ECMA-262 that the validator takes.
+            self.root = self._guess(sequence())
+        self.is_exact = not self._guesses
+
+    def _guess(self, item: Item) -> Item:
+        self._guesses += 1
+        return item
+
+    def _take(self, text: str) -> bool:
+        found = self._pattern.startswith(text, self._at)
+        self._at += len(text) * found
+        return found
+
+    def _match(self, syntax: "regex.Pattern[str]") -> "regex.Match[str] | None":
+        found = syntax.match(self._pattern, self._at)
+        self._at = found.end() if found else self._at
+        return found
+
+    def _alternatives(self) -> Item:
+        branches: list[list[Item]] = [[]]
+        while self._at < len(self._pattern) and self._pattern[self._at] != ")":
+            if self._take("|"):
+                branches.append([])
+            else:
+                branches[-1].append(self._quantified(self._atom()))
+        return _choice(*(sequence(*branch) for branch in branches))
+
+    def _quantified(self, item: Item) -> Item:
+        found = self._match(_QUANTIFIER)
+        if not found:
+            return item
+        if found["sign"]:
+            return Repeat(item, int(found["sign"] == "+"), 1 if found["sign"] == "?" else None)
+        most = found["most"] if found["comma"] else found["least"]
+        return Repeat(item, int(found["least"]), int(most) if most else None)
+
+    def _atom(self) -> Item:
+        if self._pattern[self._at] in "*+?" or self._pattern.startswith("(?#", self._at):
+            raise ValueError
+        if found := self._match(_SYMBOL):
+            return _FIXED[found[0]]
+        if self._pattern[self._at] == "(":
+            return self._group()
+        if found := self._match(_REFERENCE):
+            return self._guess(Repeat(ANY, self._groups.get(found[1], 0), None))
+        return Chars(self._class() if self._take("[") else self._either_case(self._character()))
+
+    def _group(self) -> Item:
+        found = self._match(_GROUP)
+        if not found:
+            raise ValueError
+        kind, guesses = found["kind"], self._guesses
+        self._group_count += kind is None
+        number = str(self._group_count)
+        item = self._alternatives()
+        self._take(")")
+        if kind is None:
+            self._groups[number] = self._groups[found["name"] or number] = item.width
+        if kind in (None, ":"):
+            return item
+        if kind.startswith("<"):
+            return (
+                Behind(item.ranges, kind == "<=")
+                if isinstance(item, Chars)
+                else self._guess(sequence())
+            )
+        # Refusing what a guess matches would refuse too much.
+        return sequence() if kind == "!" and self._guesses > guesses else Ahead(item, kind == "=")
+
+    def _class(self) -> Ranges:
+        is_negated = self._take("^")
+        runs: list[tuple[int, int]] = []
+        while not self._take("]"):
+            first = self._character()
+            if not self._pattern.startswith("-]", self._at) and self._take("-"):
+                first = ((first[0][0], self._character()[0][0]),)
+            runs += first
+        ranges = self._either_case(merged(runs))
+        return _others(ranges) if is_negated else ranges
+
+    def _character(self) -> Ranges:
+        found = self._match(_CHARACTER)
+        if not found:
+            raise ValueError
+        if found["property"]:
+            ranges = _with_property(found["property"])
+            return ranges if found["sense"] == "p" else _others(ranges)
+        escaped = found["escaped"] or ""
+        if escaped.lower() in _CLASSES:
+            return _CLASSES[escaped] if escaped.islower() else _others(_CLASSES[escaped.lower()])
+        if found["hex"]:
+            code = int(found["hex"], 16)
+        elif found["control"]:
+            code = ord(found["control"]) % 32
+        else:
+            code = _CONTROLS.get(escaped, ord(found[0][-1]))
+        return ((code, code),)
+
+    def _either_case(self, ranges: Ranges) -> Ranges:
+        if not self._ignores_case:
+            return ranges
+        letters = common(ranges, ((65, 90), (97, 122)))
+        return merged([*ranges, *((low ^ 32, high ^ 32) for low, high in letters)])

@@ -1,0 +1,148 @@
+"""The tokens that a cursor allows: a walk down the vocabulary, in bulk where it meets a string.
+
+Past the end of a string, and past a token's first digit, only the syntax is checked.
+"""
+
+import threading
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guidegen.constraints.json_schema.cursors.cursor import (
+    BYTES,
+    SEQUEL_LEVELS,
+    Cursor,
+    Either,
+    Sequel,
+)
+from guidegen.constraints.json_schema.cursors.layout import SPACES
+from guidegen.constraints.json_schema.cursors.listed import Listed
+from guidegen.constraints.json_schema.cursors.number import DIGITS, Number
+from guidegen.constraints.json_schema.cursors.text import Text
+from guidegen.constraints.json_schema.memo import Memo
+from guidegen.constraints.json_schema.string_tokens import NEVER, StringTokens
+from guidegen.constraints.json_schema.strings.automaton import State
+from guidegen.text.vocabulary import Mask, Vocabulary
+
+_KEPT_BYTES = 32_000_000
+_Follow = tuple[Sequel, bool]
+"""A sequel, and whether any white space may come within it."""
+
+
+class TokenMasks:
+    """What is known of one vocabulary, for every schema. A `head` is the start of some tokens."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._size = vocabulary.size
+        self._tokens = vocabulary.tokens
+        self._prefixes = vocabulary.prefixes
+        self._nodes = Memo(self._node, 50_000)
+        self._strings = Memo(self._string_tokens, 512)
+        self._needs = Memo(self._string_needs, min(_KEPT_BYTES // self._size, 2048))
+        self._tails = Memo(self._fitting_tails)
+        self._along = Memo(self._along_spelling, 20_000)
+        self._digits = Memo(self._more_digits, 64)
+
+    def allowed(self, cursor: Cursor, lead: bytes, is_flexible: bool) -> Mask:
+        mask = np.zeros(self._size, dtype=bool)
+        ids = list(self._prefixes.prefixes_of(lead))
+        if not lead or self._nodes[lead][1]:
+            self._walk(cursor, lead, is_flexible, mask, ids)
+        if ids:
+            mask[ids] = True
+        return mask
+
+    def _walk(
+        self, cursor: Cursor, head: bytes, is_flexible: bool, mask: Mask, ids: list[int]
+    ) -> None:
+        """Add the tokens that go on from `head`, which has led to `cursor`."""
+        if type(cursor) is Text:
+            self._add_text(cursor, head, (cursor.slot.sequel, is_flexible), mask)
+        elif type(cursor) is Listed:
+            follow, start = (cursor.slot.sequel, is_flexible), len(cursor.head)
+            for spelling in cursor.spellings:
+                ids += self._along[head, spelling[start:], follow]
+        elif type(cursor) is Either:
+            for reading in cursor.readings:
+                self._walk(reading, head, is_flexible, mask, ids)
+        else:
+            is_in_digits = type(cursor) is Number and head[-1:].isdigit()
+            if is_in_digits and self._digits[head] and any(map(cursor.step, DIGITS)):
+                ids += self._digits[head]
+            for byte in cursor.next_bytes():
+                longer = head + BYTES[byte]
+                equal, extends = self._nodes[longer]
+                if (equal or extends) and not (is_in_digits and byte in DIGITS):
+                    after = cursor.step(byte)
+                    ids += equal if after else ()
+                    if after and extends:
+                        self._walk(after, longer, is_flexible, mask, ids)
+
+    def _add_text(self, cursor: Text, head: bytes, follow: _Follow, mask: Mask) -> None:
+        tokens, lane, length = self._strings[head], cursor.lane, len(cursor.text)
+        needs, may_close = self._needs[head, cursor.state]
+        room = lane.most - length
+        mask |= needs <= min(room, NEVER - 1)
+        may_close = may_close & self._tails[head, follow]
+        if room < NEVER:
+            may_close &= tokens.quoted_lengths <= room
+        if length < lane.least:
+            may_close &= tokens.quoted_lengths >= min(lane.least - length, NEVER)
+        mask[tokens.quoted_ids[may_close]] = True
+
+    def _node(self, head: bytes) -> tuple[list[int], bool]:
+        """The tokens that spell `head`, and whether others go on from it."""
+        equal = [t for t in self._prefixes.prefixes_of(head) if len(self._tokens[t]) == len(head)]
+        return equal, self._prefixes.extends(head)
+
+    def _beyond(self, head: bytes) -> dict[int, bytes]:
+        """The tokens that go on from `head`, each with the rest of its bytes."""
+        ids = self._prefixes.starting_with(head).tolist()
+        return {token: rest for token in ids if (rest := self._tokens[token][len(head) :])}
+
+    def _string_tokens(self, head: bytes) -> StringTokens:
+        beyond = self._beyond(head)
+        return StringTokens(list(beyond), list(beyond.values()))
+
+    def _string_needs(self, key: tuple[bytes, State]) -> tuple[NDArray[np.uint8], Mask]:
+        return self._strings[key[0]].needs(key[1], self._size)
+
+    def _fitting_tails(self, key: tuple[bytes, _Follow]) -> Mask:
+        head, follow = key
+        return np.array([_can_follow(t, *follow) for t in self._strings[head].tails], dtype=bool)
+
+    def _along_spelling(self, key: tuple[bytes, bytes, _Follow]) -> list[int]:
+        head, rest, follow = key
+        whole = head + rest
+        ids = [t for t in self._prefixes.prefixes_of(whole) if len(self._tokens[t]) > len(head)]
+        if self._prefixes.extends(whole):
+            ids += [t for t, tail in self._beyond(whole).items() if _can_follow(tail, *follow)]
+        return ids
+
+    def _more_digits(self, head: bytes) -> list[int]:
+        return [token for token, rest in self._beyond(head).items() if rest[:1].isdigit()]
+
+
+def _can_follow(tail: bytes, sequel: Sequel, is_flexible: bool) -> bool:
+    """Whether `tail` can come after a value, as far as the next separator."""
+    if is_flexible and sequel:
+        tail = tail.translate(None, SPACES)
+    for going_on, ending in sequel:
+        if going_on and (going_on.startswith(tail) or tail.startswith(going_on)):
+            return True
+        if not ending or not tail.startswith(ending):
+            return ending.startswith(tail) if ending else not tail
+        tail = tail[len(ending) :]
+    return not tail or len(sequel) >= SEQUEL_LEVELS
+
+
+_masks: WeakKeyDictionary[Vocabulary, TokenMasks] = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+def masks_for(vocabulary: Vocabulary) -> TokenMasks:
+    with _lock:
+        if vocabulary not in _masks:
+            _masks[vocabulary] = TokenMasks(vocabulary)
+        return _masks[vocabulary]
