@@ -6,18 +6,25 @@ from typing import Self
 
 
 class GuidegenError(Exception):
-    """The base of every error here. `place` says where it arose, such as `triage.j2:7`."""
+    """The base of every error here."""
 
+    site: str | None = None
+    """The program's line, such as `triage.j2:7`."""
     place: str | None = None
+    """Where in a file, schema or grammar the fault is."""
 
     def at(self, place: str | None) -> Self:
-        """Say where the error arose, unless a nearer place is known already."""
+        """Say where the fault is, unless a nearer place is known already."""
         self.place = self.place or place
         return self
 
+    def inside(self, site: str | None) -> Self:
+        """Say which line of a program met the fault, unless a nearer one is known already."""
+        self.site = self.site or site
+        return self
+
     def __str__(self) -> str:
-        message = super().__str__()
-        return f"{self.place}: {message}" if self.place else message
+        return ": ".join(filter(None, [self.site, self.place, super().__str__()]))
 
 
 class TemplateError(GuidegenError):

@@ -53,8 +53,26 @@ class Guide:
         if self._open:
             # A model likes " a" better than " apple", but must not start " apple" that way.
             mask[list(prefixes.prefixes_of(self._vocabulary.spell(self._open)))] = False
-            mask[self._open[0]] = True
+            mask[self._open[0]] = not (mask.any() and self._is_needless_space())
         return mask
+
+    def _is_needless_space(self) -> bool:
+        """Whether the open text is one space, and all that may follow has tokens that hold it.
+
+        A model picks a bare space for the digit that it wants next. Given letters instead, it
+        goes on as if in the middle of a word.
+        """
+        if not self.matcher or self._vocabulary.spell(self._open) != b" ":
+            return False
+        space = b"" if self.lead else b" "
+        if space and not self.matcher.consume(space):
+            return False
+        is_needed = (
+            self.matcher.can_end() or self.matcher.allowed()[self._vocabulary.unspaced].any()
+        )
+        if space:
+            self.matcher.rollback(1)
+        return not is_needed
 
     def can_end(self) -> bool:
         return not self.lead and (self.matcher is None or self.matcher.can_end())
@@ -78,12 +96,33 @@ class Guide:
         self.lead = self.lead[len(spelled) :]
         return data
 
+    def vetoed_start(self, token: int) -> bytes | None:
+        """The shortest start of a token that the matcher vetoes, if it vetoes the token."""
+        assert self.matcher
+        spelled = self._vocabulary.tokens[token]
+        data = spelled[len(self.lead) :]
+        if self.matcher.consume(data):
+            self.matcher.rollback(len(data))
+            return None
+        taken = 0
+        while taken < len(data) - 1 and self.matcher.consume(data[taken : taken + 1]):
+            taken += 1
+        self.matcher.rollback(taken)
+        return spelled[: len(self.lead) + taken + 1]
+
     def rollback(self, data: bytes, *, is_first: bool) -> None:
         """Take back what `consume` returned for the last token of the output."""
         assert self.matcher
         self.matcher.rollback(len(data))
         if is_first:
             self.lead, self._lead_before_text = self._lead_before_text, b""
+
+    def closes_within(self, count: float) -> bool:
+        """Whether `closing` has at most `count` tokens. Its bytes often settle that at once."""
+        text = self.matcher.closing() if self.matcher else b""
+        return text is not None and (
+            len(text) <= count or len(self._vocabulary.encode(text)) <= count
+        )
 
     def closing(self) -> list[int] | None:
         """Tokens that would finish the output validly. They go after those of the lead."""

@@ -1,6 +1,8 @@
 """Going past the context: which tokens are dropped, and which caches can still be used."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from guidegen.backends.backend import Cache
 from guidegen.engine.prefix_index import Key, PrefixIndex, shared_length
@@ -8,6 +10,7 @@ from guidegen.engine.sequence import Sequence
 
 SINKS = 4
 _SHORTEST_OVERLAP = 16  # tokens
+_MOST_PLACES = 64  # in one cache at which to try an overlap
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,8 +65,8 @@ def find_overlap(
     found = []
     for old, cache in (*exact.entries(), *shifted.entries()):
         keep = shared_length(old, key)
-        resumes = _find(old, key[4 * keep : 4 * (keep + _SHORTEST_OVERLAP)], keep)
-        if resumes is not None:
+        places = _places(old, key[4 * keep : 4 * (keep + _SHORTEST_OVERLAP)], keep)
+        for resumes in islice(places, _MOST_PLACES):
             run = shared_length(old[4 * resumes :], key[4 * keep :])
             drop = resumes - keep
             if 2 * run >= len(old) // 4 - resumes and len(key) // 4 + drop > 3 * context // 4:
@@ -75,8 +78,9 @@ def find_overlap(
     return max(found, key=lambda overlap: overlap.reused, default=None)
 
 
-def _find(old: Key, part: Key, start: int) -> int | None:
+def _places(old: Key, part: Key, start: int) -> Iterator[int]:
     at = old.find(part, 4 * start) if len(part) == 4 * _SHORTEST_OVERLAP else -1
-    while at > 0 and at % 4:
+    while at >= 0:
+        if at % 4 == 0:
+            yield at // 4
         at = old.find(part, at + 1)
-    return at // 4 if at >= 0 else None

@@ -64,8 +64,8 @@ class Scheduler:
             self._move_window(sequence)
             # The tokens whose logits are needed are never served from a cache.
             key = key_of(sequence.seen(0, sequence.first_row - sequence.dropped))
-            length, source, length_soon = self._find_prefix(key)
-            if length_soon - length >= _WORTH_WAITING:
+            length, source, should_wait = self._find_prefix(key)
+            if should_wait:
                 deferred.append(self._waiting.popleft())
             elif self._admit(sequence, key, source, length):
                 left -= self._schedule(sequence, batch, left)
@@ -92,16 +92,17 @@ class Scheduler:
         batch[sequence] = Feed(sequence.cache, start, tokens, rows)
         return len(tokens)
 
-    def _find_prefix(self, key: Key) -> tuple[int, Cache | None, int]:
-        """The longest computed prefix, its cache, and the longest that a running one will have."""
+    def _find_prefix(self, key: Key) -> tuple[int, Cache | None, bool]:
+        """The longest computed prefix, its cache, and whether a longer one is on its way."""
         length, source = self._index.find(key)
-        length_soon = length
+        length_soon = 0
         for other, other_key in self._running.items():
             shared = shared_length(key, other_key)
-            length_soon = max(length_soon, shared)
+            if shared - other.reused >= _WORTH_WAITING:
+                length_soon = max(length_soon, shared)
             if min(shared, other.computed) > length:
                 length, source = min(shared, other.computed), other.cache
-        return length, source, length_soon
+        return length, source, length_soon > length
 
     def _admit(self, sequence: Sequence, key: Key, source: Cache | None, length: int) -> bool:
         """Start the first waiting sequence, if it fits beside what the running ones need."""
@@ -110,7 +111,7 @@ class Scheduler:
         if self._running and not self._evict_for(needed + sequence.length - length):
             self._backend.free(cache)
             return False
-        sequence.cache, sequence.computed = cache, length
+        sequence.cache, sequence.computed, sequence.reused = cache, length, length
         self._waiting.popleft()
         self._running[sequence] = key[: 4 * max(sequence.fixed - sequence.dropped, 0)]
         if self._window and self._window.shifts:

@@ -56,6 +56,8 @@ class Sequence(ABC):
         self.cache: Cache | None = None
         self.computed = 0
         """How many of the tokens that the model sees are in the cache. All precede `first_row`."""
+        self.reused = 0
+        """How many of them came from another sequence's cache."""
         self.is_shifted = False
         self.meter = meter
 

@@ -78,7 +78,7 @@ class Program:
         for name, place in self._body.required.items():
             if name not in names and name not in captured:
                 hint = suggest(name, map(str, names)) or " Add it to the inputs."
-                raise UndefinedError(f'The input "{name}" is missing.{hint}').at(place)
+                raise UndefinedError(f'The input "{name}" is missing.{hint}').inside(place)
 
     async def execute(self, p: Transcript, inputs: Mapping[str, Any]) -> Any:
         self.check_inputs(inputs, captured=p)
@@ -102,7 +102,7 @@ class _Function:
         if not inspect.iscoroutinefunction(function) or not parameters:
             raise TemplateError(
                 "A Python program must be `async def f(p, ...)`, and await its calls."
-            ).at(self.name)
+            ).inside(self.name)
         named = [p for p in parameters[1:] if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self._function = function
         self._takes_all = parameters[-1].kind is parameters[-1].VAR_KEYWORD
@@ -117,7 +117,7 @@ class _Function:
         try:
             return await self._function(p, **given)
         except GuidegenError as error:
-            raise error.at(_callers_place(error)) from error.__cause__
+            raise error.inside(_callers_place(error)) from error.__cause__
 
 
 def _callers_place(error: BaseException) -> str | None:

@@ -10,8 +10,13 @@ from guidegen.errors import ConstraintError
 SEARCH_SECONDS = 1.0
 """The longest that one search may backtrack."""
 
-# An escape, a character class or a comment is one piece, so that a `$` inside it stays as it is.
-_PIECES = regex.compile(r"(?s)\\.|\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]\\])*\]|\(\?#[^)]*\)|\$")
+_PIECES = regex.compile(
+    r"""(?sx)
+    \\. | \[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]\\])*\] | \(\?\#[^)]*\)  # whole, with any `$` inside
+    | (?P<repeat> \)(?:[*+]|\{\d*,\d*\})[?+]? | (?:[*+]|\{\d*,\d*\})\? )  # of a group, or lazy
+    | \$
+    """
+)
 _LOOKS_AHEAD = {r"\b", r"\B", r"\m", r"\M", r"\Z", r"\z"}
 _NOT_STREAMABLE = {r"\G", r"\K"}
 
@@ -36,7 +41,9 @@ def compile_stops(strings: tuple[str, ...], regexes: tuple[str, ...]) -> tuple[S
 def _compile(source: str) -> Stop:
     try:
         pattern = regex.compile(source)
-        if pattern.flags & regex.REVERSE or _NOT_STREAMABLE.intersection(_PIECES.findall(source)):
+        if pattern.flags & regex.REVERSE or _NOT_STREAMABLE & {
+            m[0] for m in _PIECES.finditer(source)
+        }:
             raise ConstraintError(
                 f"The stop regex {source!r} uses \\G, \\K or (?r), which a stream cannot follow. "
                 "Use a look-behind instead."
@@ -49,7 +56,9 @@ def _compile(source: str) -> Stop:
 
 
 def _wait_at_end(piece: regex.Match[str]) -> str:
-    """Make an anchor ask for one more character where it stands at the end of the text so far."""
+    """Make a piece ask for one more character where it stands at the end of the text so far."""
+    if piece["repeat"]:  # Such a repeat gives up at the end without reporting a partial match.
+        return rf"{piece[0]}(?:\Z[\s\S]|)"
     if piece[0] == "$":
         return r"(?:\n?\Z[\s\S]|$)"
     return rf"(?:\Z[\s\S]|{piece[0]})" if piece[0] in _LOOKS_AHEAD else piece[0]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +62,12 @@ class Vocabulary:
         """Whether the tokenizer puts a space before a text, as SentencePiece does."""
         self._anchor = self._find_anchor() if self.adds_space else ""
         self._check_round_trip()
+
+    @cached_property
+    def unspaced(self) -> NDArray[np.int64]:
+        """The tokens whose first byte has no token of its own with a space before it."""
+        pairs = {data[1] for data in self.tokens if len(data) == 2 and data.startswith(b" ")}
+        return np.flatnonzero([bool(data) and data[0] not in pairs for data in self.tokens])
 
     def spell(self, tokens: Iterable[int]) -> bytes:
         return b"".join([self.tokens[token] for token in tokens])

@@ -25,15 +25,15 @@ _NEEDS_THE_FUTURE = {"last", "length", "revindex", "revindex0", "nextitem"}
 def check(tree: nodes.Template, name: str) -> None:
     writers = _writing_macros(tree)
     for node, problem in _misplaced(tree, writers, is_gathered=False):
-        raise TemplateError(problem).at(f"{name}:{node.lineno}")
+        raise TemplateError(problem).inside(f"{name}:{node.lineno}")
     for call in tree.find_all(nodes.Call):
         if (function := own_name(call)) in POSITIONAL:
             try:
                 _check_arguments(str(function), call)
             except InputError as error:
-                raise TemplateError(*error.args).at(f"{name}:{call.lineno}") from None
+                raise TemplateError(*error.args).inside(f"{name}:{call.lineno}") from None
             except GuidegenError as error:
-                raise error.at(f"{name}:{call.lineno}") from None
+                raise error.inside(f"{name}:{call.lineno}") from None
 
 
 def arguments_of(call: nodes.Call) -> dict[str, nodes.Expr]:

@@ -37,7 +37,7 @@ class Template:
             )
             names = Names(self._parse(source, name), name, sandbox.globals, self._parse_file)
         except (jinja2.TemplateSyntaxError, SyntaxError, RecursionError) as error:
-            raise self._translate(error, ()).at(name) from None
+            raise self._translate(error, ()).inside(name) from None
         self.inputs, self.captures = names.inputs, names.captures
         self.required: Mapping[str, str] = names.required
 
@@ -48,9 +48,9 @@ class Template:
             async for _ in pieces:  # All are empty: their text went to the transcript.
                 pass
         except GuidegenError as error:
-            raise error.at(_place(error)) from error.__cause__
+            raise error.inside(_place(error)) from error.__cause__
         except Exception as error:
-            raise self._translate(error, (*inputs, *self.captures)).at(_place(error)) from error
+            raise self._translate(error, (*inputs, *self.captures)).inside(_place(error)) from error
         finally:
             await pieces.aclose()
             current.reset(token)
@@ -78,7 +78,7 @@ class Template:
                 hint = suggest(word, self._sandbox.filters) if "No filter" in message else ""
                 hint = suggest(word, _KNOWN_TAGS) if is_tag else hint
                 sentence = message[:1].upper() + message[1:].rstrip(".") + "."
-                return TemplateError(sentence + hint).at(f"{error.name}:{error.lineno}")
+                return TemplateError(sentence + hint).inside(f"{error.name}:{error.lineno}")
             case jinja2.UndefinedError() if str(error).endswith("is undefined"):
                 hint = suggest(word, {*map(str, names), *CALLS} - {word})
                 remedy = hint or " Add it to the inputs, or capture it before this line."

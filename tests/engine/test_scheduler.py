@@ -1,0 +1,110 @@
+"""The scheduler on a pool of slots that each remember the tokens which they were computed after."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from guidegen.backends.backend import Feed, Limits
+from guidegen.backends.slots import SlotTable
+from guidegen.engine.scheduler import Scheduler
+from guidegen.engine.sequence import Meter, Sequence
+
+
+class Pool(SlotTable):
+    def __init__(self, limits):
+        super().__init__()
+        self.limits = limits
+        self.histories = {}
+        self.caches = set()
+        self.computed = 0
+
+    def fork(self, cache, length):
+        name = super().fork(cache, length)
+        self.caches.add(name)
+        assert len(self.caches) <= 3 * self.limits.sequences + 2
+        return name
+
+    def free(self, cache):
+        self.caches.remove(cache)
+        super().free(cache)
+
+    def forward(self, feeds: list[Feed]):
+        self.place(feeds)
+        for feed in feeds:
+            slots = self.slots(feed.cache)
+            for position, token in enumerate(feed.tokens, start=feed.start):
+                before = self.histories[slots[position - 1]] if position else ()
+                self.histories[slots[position]] = (*before, token)
+            self.computed += len(feed.tokens)
+
+
+class Counting(Sequence):
+    def __init__(self, prompt, count):
+        super().__init__(prompt, Meter())
+        self.left = count
+
+    is_done = property(lambda self: not self.left)
+
+    def read(self, position, logits):
+        self.tokens += [7] * (1 + self.left % 2)
+        self.first_row = len(self.tokens) - 1
+        self.left -= 1
+
+
+def step(scheduler, pool):
+    batch = scheduler.next_batch()
+    feeds = list(batch.values())
+    assert 0 < sum(len(feed.tokens) for feed in feeds) <= pool.limits.pass_tokens
+    assert len(feeds) <= pool.limits.sequences
+    pool.forward(feeds)
+    assert pool.used_tokens == len({slot for cache in pool.caches for slot in pool.slots(cache)})
+    assert pool.used_tokens <= pool.limits.cache_tokens or len(pool.caches) == 1
+    for sequence, feed in batch.items():
+        sequence.computed = feed.start + len(feed.tokens)
+        held = [pool.histories[slot] for slot in pool.slots(feed.cache)]
+        assert held == [tuple(sequence.tokens[: n + 1]) for n in range(sequence.computed)]
+        if feed.rows:
+            sequence.read(sequence.computed - 1, None)
+        if sequence.is_done:
+            sequence.meter.is_open = False
+            scheduler.remove(sequence, keep=True)
+
+
+PROMPTS = st.tuples(st.integers(0, 20), st.lists(st.integers(0, 2), min_size=1, max_size=12))
+EVENTS = st.tuples(PROMPTS, st.integers(1, 6)) | st.sampled_from(["step", "cancel"])
+LIMITS = st.builds(Limits, st.just(64), st.integers(0, 120), st.integers(1, 5), st.integers(1, 30))
+
+
+@settings(derandomize=True, deadline=None, max_examples=250)
+@given(LIMITS, st.lists(EVENTS, max_size=25))
+def test_every_sequence_sees_its_own_tokens_and_no_slot_is_lost(limits, events):
+    pool = Pool(limits)
+    scheduler, sequences = Scheduler(pool), []
+    for event in events:
+        unfinished = [sequence for sequence in sequences if not sequence.is_done]
+        if isinstance(event, tuple):
+            (shared, own), count = event
+            sequences.append(Counting([9] * shared + own, count))
+            scheduler.add(sequences[-1])
+        elif unfinished and event == "step":
+            step(scheduler, pool)
+        elif unfinished:
+            scheduler.remove(unfinished[0], keep=False)
+            unfinished[0].left = 0
+    for _ in range(2000):
+        if not scheduler.is_idle:
+            step(scheduler, pool)
+    assert all(sequence.is_done for sequence in sequences)
+    assert pool.used_tokens <= limits.cache_tokens
+    while scheduler._index.evict():
+        pass
+    assert (pool.used_tokens, pool.caches) == (0, set())
+
+
+def test_a_prefix_is_computed_once_for_rows_that_arrive_together():
+    pool = Pool(Limits(context=500, cache_tokens=5000, sequences=4, pass_tokens=32))
+    scheduler = Scheduler(pool)
+    for row in range(20):
+        scheduler.add(Counting([*range(100, 200), row, row], 1))
+    while not scheduler.is_idle:
+        step(scheduler, pool)
+    assert pool.computed == 100 + 20 * 2

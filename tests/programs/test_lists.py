@@ -1,0 +1,71 @@
+import pytest
+
+from tests.scripted import wanting
+
+WORD = "{{ gen(regex='[a-z]+') }}"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "wanted", "items"),
+    [
+        ("", "a, bb, c.", ["a", "bb", "c"]),
+        (", max=2", "a, bb, c.", ["a", "bb"]),
+        ("", ".", []),
+        (", min=2", "a.", ["a", "a"]),
+        (", max=0", "a.", []),
+    ],
+)
+def test_the_model_ends_the_list_between_its_bounds(arguments, wanted, items):
+    source = (
+        f"{{% geneach 'x', join=', '{arguments} %}}{WORD}{{% endgeneach %}}.{{{{ x | length }}}}"
+    )
+    result = wanting(wanted).run(source)
+    assert result["x"] == items
+    assert result.text == f"{', '.join(items)}.{len(items)}"
+    assert len(result.generations) == len(items)
+
+
+@pytest.mark.parametrize(
+    ("loop", "wanted"),
+    [
+        (f"{{% geneach 'x' %}}\n- {WORD}\n{{% endgeneach %}}", "- a\n- b\nThat is all."),
+        (f"{{% geneach 'x', join='\\n' %}}{WORD}{{% endgeneach %}}", "a\nb\n\nDone"),
+        (f"{{% geneach 'x', join='\\n' %}}{WORD}{{% endgeneach %}}", "a\nb"),
+        (f"{{% geneach 'x', join=' ' %}}{WORD}{{% endgeneach %}} END", "a b END"),
+        (f"[{{% geneach 'x', join=', ' %}}'{WORD}'{{% endgeneach %}}]", "['a', 'b']"),
+        (f"{{% geneach 'x' %}}{{{{ loop.index }}}}. {WORD};{{% endgeneach %}}", "1. a;2. b;"),
+        (
+            f"{{% geneach 'x', join=',' %}}{WORD}{{% if x %}}{{% break %}}{{% endif %}}{{% endgeneach %}}",
+            "a,b,c",
+        ),
+    ],
+)
+def test_common_list_layouts(loop, wanted):
+    assert wanting(wanted).run(loop)["x"] == ["a", "b"]
+
+
+def test_an_item_of_several_calls_is_a_dict_and_lists_nest():
+    source = (
+        "{% geneach 'rows', join=';' %}{{ gen('key', regex='[a-z]') }}="
+        "{% geneach 'digits', join=',', min=1 %}{{ gen(regex='[0-9]') }}{% endgeneach %}"
+        "{% endgeneach %}"
+    )
+    assert wanting("a=1,2;b=3").run(source)["rows"] == [
+        {"key": "a", "digits": ["1", "2"]},
+        {"key": "b", "digits": ["3"]},
+    ]
+
+
+def test_the_body_may_append_to_the_lists_own_name():
+    source = (
+        "{% geneach 'x', join=',' %}{{ gen('x', regex='[a-z]', list_append=true) }}{% endgeneach %}"
+    )
+    assert wanting("a,b").run(source)["x"] == ["a", "b"]
+
+
+def test_python_programs_have_the_same_loop():
+    async def listing(p):
+        return await p.geneach("x", lambda: p.gen(regex="[a-z]+"), join=", ")
+
+    result = wanting("a, bb.").run(listing)
+    assert result["x"] == result.returned == ["a", "bb"]

@@ -1,0 +1,77 @@
+import pytest
+import regex
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import guidegen as gg
+from guidegen.text import stops
+from guidegen.text.stops import StopScanner, compile_stops
+
+ATOMS = [*"ab. ", r"\n", r"\s", "[ab]", "[$]", "(a|ab)", "(?i:A)", r"(?:\s|$)"]
+ANCHORS = ["$", r"\b", r"\B", r"\Z", "^", "(?=b)", "(?!a)", "(?!ab)", "(?<=a)", "(?m:$)"]
+PARTS = st.tuples(st.sampled_from(ATOMS), st.sampled_from(["", "", "+", "*", "?", "{2}", "+?"]))
+PATTERNS = st.lists(PARTS.map("".join) | st.sampled_from(ANCHORS), min_size=1, max_size=4)
+PIECES = st.lists(st.text("ab \n$", min_size=1, max_size=3), max_size=6)
+
+
+def scan(pieces, strings=(), regexes=()):
+    scanner = StopScanner(compile_stops(tuple(strings), tuple(regexes)))
+    for piece in pieces:
+        before = scanner.safe
+        scanner.extend(piece)
+        assert scanner.safe >= before
+        if scanner.found is not None:
+            break
+    scanner.finish()
+    return scanner.safe, scanner.found
+
+
+@settings(derandomize=True, deadline=None, max_examples=1500)
+@given(st.lists(PATTERNS.map("".join), min_size=1, max_size=2), PIECES)
+def test_any_cut_of_the_text_finds_what_a_search_of_all_of_it_finds(patterns, pieces):
+    text = "".join(pieces)
+    matches = [match for pattern in patterns if (match := regex.search(pattern, text))]
+    first = min(matches, key=lambda match: match.start(), default=None)
+    assert scan(pieces, regexes=patterns) == (
+        (first.start(), first[0]) if first else (len(text), None)
+    )
+
+
+@settings(derandomize=True, deadline=None, max_examples=500)
+@given(st.lists(st.text("ab$", min_size=1, max_size=3), min_size=1, max_size=3), PIECES)
+def test_strings_hold_back_only_what_may_become_one(strings, pieces):
+    scanner, text = StopScanner(compile_stops(tuple(strings), ())), ""
+    for piece in pieces:
+        text += piece
+        scanner.extend(piece)
+        could_start = [
+            at
+            for at in range(len(text) + 1)
+            if any(s.startswith(text[at:]) or text.startswith(s, at) for s in strings)
+        ]
+        assert scanner.safe == could_start[0]
+        whole = [s for s in strings if text.startswith(s, scanner.safe)]
+        assert scanner.found == min(whole, key=len, default=None)
+        if whole:
+            break
+
+
+def test_a_repeated_group_takes_all_that_it_can():
+    assert scan([*"x12y"], regexes=[r"x(\d)*"]) == (0, "x12")
+
+
+@pytest.mark.parametrize("pattern", ["(?i)end", "(?x) E N D  # a comment", "(?s)E.D"])
+def test_flags_apply(pattern):
+    assert scan(["x E", "N", "D y"], regexes=[pattern]) == (2, "END")
+
+
+@pytest.mark.parametrize("pattern", ["(", "", r"a\Kb", "(?r)a"])
+def test_a_stop_that_cannot_be_followed_is_refused(pattern):
+    with pytest.raises(gg.ConstraintError, match="stop"):
+        compile_stops((), (pattern,))
+
+
+def test_endless_backtracking_meets_a_limit(monkeypatch):
+    monkeypatch.setattr(stops, "SEARCH_SECONDS", 0.02)
+    with pytest.raises(gg.ConstraintError, match="backtracked"):
+        scan(["a" * 80 + "!"], regexes=[r"(a|aa)+\1b"])
