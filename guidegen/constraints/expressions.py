@@ -120,9 +120,14 @@ def parts_of(expression: Expression) -> tuple[Expression, ...]:
 
 
 def references(expression: Expression) -> list[Reference]:
-    if isinstance(expression, Reference):
-        return [expression]
-    return [found for part in parts_of(expression) for found in references(part)]
+    """In the order in which they are written."""
+    found, agenda = [], [expression]
+    while agenda:
+        if isinstance(expression := agenda.pop(), Reference):
+            found.append(expression)
+        elif not isinstance(expression, Characters):
+            agenda += reversed(parts_of(expression))
+    return found
 
 
 def with_parts(expression: Expression, parts: Iterable[Expression]) -> Expression:

@@ -19,8 +19,8 @@ class GbnfReader(Reader):
         r"""(?P<skip>\s+|\#.*)
         | (?P<head>[\w-]++[ \t]*+::=)
         | (?P<name>[\w-]+)
-        | (?P<string>"(?:\\.|[^"\\\n])*+")
-        | (?P<set>\[(?:\\.|[^\]\\\n])*+\])
+        | (?P<string>"(?:\\.|[^"\\])*+")
+        | (?P<set>\[(?:\\.|[^\]\\])*+\])
         | (?P<count>\{[ ]*+(?:[0-9]++[ ]*+(?:,[ ]*+[0-9]*+)?|,[ ]*+[0-9]++)[ ]*+\})
         | (?P<mark>[|()?*+.])
         | !?<[^>\s]*+>? | ["\[].* | .""",
@@ -28,7 +28,8 @@ class GbnfReader(Reader):
     )
     HINTS: ClassVar = {
         "!<": "A grammar describes text, so it cannot name a control token or a token id.",
-        "[": "Close the character class on its own line, and write a ] in it as \\].",
+        "[": "Close the character class, and write a ] in it as \\].",
+        '"': 'Close the string, and write a " in it as \\".',
         "/": "GBNF has no regexes. Use strings and classes, as in [0-9]+.",
         "{": "A repeat count looks like {2}, {2,} or {2,5}.",
     }

@@ -54,7 +54,7 @@ def _text_and_origin(source: object) -> tuple[str, str]:
         is_bundled = any(source in (path.name, path.stem) for path in GRAMMARS.iterdir())
         better = f"gg.bundled({source!r})" if is_bundled else f"pathlib.Path({source!r})"
         raise ConstraintError(f"A str is a grammar's text, never its name. Pass {better}.")
-    return re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff")), "<grammar>"
+    return source.removeprefix("\ufeff"), "<grammar>"
 
 
 class Grammar:

@@ -72,6 +72,7 @@ class LarkReader(Reader):
         re.VERBOSE,
     )
     HINTS: ClassVar = {
+        '"': "Close the string on its own line, and write a line break in it as \\n.",
         "/": "Close the regex on its own line, and write a / in it as \\/.",
         "%json": "For JSON under a schema, pass schema= instead of grammar=.",
         "%": "The directives are %ignore and %import common.NAME, each on a line of its own.",

@@ -19,6 +19,7 @@ _LIMITS = LLParserLimits(
     step_max_items=20_000_000,
     verbose_errors=False,
 )
+_MAX_LEADS = 16
 
 
 class _Alphabet:
@@ -73,7 +74,7 @@ class GrammarMatcher:
         self._lark = lark
         self._alphabet, self._tokenizer = _tokenizer_for(vocabulary or _bytes())
         self._matcher = self._compile({"lark_grammar": lark})
-        self._masks_after_lead = lru_cache(maxsize=16)(self._mask_after_lead)
+        self._after_lead: dict[bytes, Mask] = {}  # Copies share it.
 
     def copy(self) -> "GrammarMatcher":
         """An independent matcher at the same place. Far cheaper than compiling again."""
@@ -82,7 +83,14 @@ class GrammarMatcher:
         return twin
 
     def allowed(self, lead: bytes = b"") -> Mask:
-        return self._masks_after_lead(lead).copy() if lead else self._mask(self._matcher)
+        if not lead:
+            return self._mask(self._matcher)
+        mask = self._after_lead.get(lead)
+        if mask is None:
+            if len(self._after_lead) >= _MAX_LEADS:
+                self._after_lead.clear()
+            mask = self._after_lead[lead] = self._mask_after_lead(lead)
+        return mask.copy()
 
     def forced(self) -> bytes:
         forced = self._matcher.compute_ff_bytes()

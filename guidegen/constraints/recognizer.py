@@ -89,13 +89,14 @@ class Recognizer:
         self._shortest = ShortestTexts(rules)
         self._marked = ShortestTexts(rules, {GAP: GAP_MARK}) if GAP in rules else self._shortest
         self._top = _Origin(closings={START: b""})
+        self._room = _MAX_REMEMBERED
         self._forget()
 
     def step(self, state: State, code: int) -> State:
         """The state after one more character. Its kernel is empty if the text has gone wrong."""
         following = state.following.get(code)
         if following is None:
-            if self._remembered > _MAX_REMEMBERED:
+            if self._remembered > self._room:
                 self._forget()
             self._remembered += 1
             kernel = _undominated(
@@ -144,6 +145,7 @@ class Recognizer:
         self._origins: dict[frozenset[object], _Origin] = {}
         self._states: dict[frozenset[_Item], State] = {}
         self.start = self._expand(frozenset([(self._entry(START), self._top)]))
+        self._room = _MAX_REMEMBERED + 10 * self._remembered  # A wide start is costly to redo.
 
     def _expand(self, kernel: frozenset[_Item]) -> State:
         """Predict and complete from the items that have just read a character."""

@@ -16,7 +16,6 @@ _MAX_COUNT = 1_000_000
 _REPEATS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 _CLOSERS = {"(": ")", "[": "]"}
 _HINTS = {
-    '"': "Close the string on its own line, and write a line break in it as \\n.",
     "'": 'Strings take double quotes, as in "text".',
     "<": "A grammar describes text, so it cannot name a control token or a token id. "
     'For these characters as text, quote them: "<b>".',

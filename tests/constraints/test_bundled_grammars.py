@@ -19,7 +19,7 @@ def check_json(text):
 
 def check_csv(text):
     widths = {len(row) for row in csv.reader(io.StringIO(text, newline=""), strict=True)}
-    assert len(widths) == 1 and widths != {0}
+    assert len(widths) == 1 and min(widths) >= 2
 
 
 def check_arithmetic(text):

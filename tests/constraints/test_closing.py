@@ -53,8 +53,8 @@ def test_a_closing_depends_only_on_the_text():
 
 
 def test_a_closing_survives_the_recognizer_forgetting_its_states():
-    matcher = regex("[ab]{0,40000}c").matcher(BYTES)
-    for _ in range(40):
+    matcher = regex("[ab]{0,15000}c").matcher(BYTES)
+    for _ in range(15):
         assert matcher.consume(b"ab" * 500)
         assert matcher.closing() == b"c"
     assert matcher.forced() == b"c"

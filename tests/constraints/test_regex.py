@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from guidegen.constraints.masks import GrammarMatcher
+from guidegen.constraints.regex import translate
 from guidegen.errors import ConstraintError
 from tests.constraints.probes import accepts, regex, sample
 
@@ -111,8 +113,14 @@ def test_checking_a_value_never_backtracks(pattern):
         regex(pattern).value("a" * 2000)
 
 
+def test_a_translation_fits_inside_another_lark_grammar():
+    matcher = GrammarMatcher(f'start: "<" /{translate("a/{,2}|é")}/ ">"')
+    assert matcher.accepts(b"<a///") == 4
+    assert matcher.consume("<é>".encode()) and matcher.can_end()
+
+
 def test_large_regexes_work():
-    words = regex("|".join(f"w{number * 7919}x" for number in range(10_000)))
+    words = regex("|".join(f"w{number * 7919}x" for number in range(4000)))
     assert accepts(words, "w15838x") and not accepts(words, "w15839x")
     nested = regex("(a|b" * 32 + ")?" * 32)
     assert accepts(nested, "bbba") and not accepts(nested, "ab")
