@@ -1,7 +1,8 @@
 """The seam between the engine and a constraint. Nothing behind it knows a model."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
+from guidegen.errors import ConstraintError
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 
@@ -32,7 +33,10 @@ class Matcher(Protocol):
         """Take back the last `count` bytes."""
 
     def closing(self) -> bytes | None:
-        """Short text that would make the consumed text valid, or None if none was found."""
+        """Short text that would make the consumed text valid, or None if none was found.
+
+        It depends on the consumed text alone. Text is final once a closing after it fits.
+        """
 
 
 class Language(Protocol):
@@ -46,3 +50,20 @@ class Language(Protocol):
 
     def partial(self, text: str) -> Any:
         """What unfinished text stands for so far, or None. It only grows as `text` does."""
+
+
+class Rejection(ConstraintError):
+    """`value` refuses text that the matcher took. The engine tries other text in `span`."""
+
+    def __init__(self, message: str, span: tuple[int, int] = (0, 0)) -> None:
+        super().__init__(message)
+        self.span = span
+
+
+@runtime_checkable
+class Validating(Protocol):
+    """A Language that may run the caller's own checks on finished text."""
+
+    @property
+    def may_reject(self) -> bool:
+        """Whether to expect a Rejection. If so, no text is final before its value is known."""

@@ -1,21 +1,25 @@
 """One choice of one `gen`: sample, commit, and finish."""
 
+import itertools
+import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from guidegen.backends.backend import Draw, Logits
+from guidegen.constraints.matcher import Rejection
+from guidegen.engine.detours import MOST_DEAD_ENDS, MOST_REJECTIONS, Detours
 from guidegen.engine.guide import Guide
 from guidegen.engine.output import Output
 from guidegen.engine.sequence import Meter, Sequence, top_logprobs
+from guidegen.engine.vetoes import narrow
 from guidegen.errors import BudgetError, ConstraintError
 from guidegen.records.calls import Call
 from guidegen.records.outputs import Choice, FinishReason, Token, TopLogprob
 from guidegen.text.stops import compile_stops
 from guidegen.text.vocabulary import Mask, Vocabulary
-
-_MOST_VETOES = 1024  # at one position
 
 
 class Decoder(Sequence):
@@ -42,9 +46,10 @@ class Decoder(Sequence):
         self._vocabulary = vocabulary
         self._emit = emit
         self._allowed: Mask | None = None
-        self._seen: set[int] = set()
+        self._seen: Counter[int] = Counter()
         self._count = 0  # of output tokens, also those that a stop cut off
         self._closable = 0  # the last such count at which a closing was seen to fit
+        self._detours = Detours()
         # The space that SentencePiece puts before a text belongs to no one.
         is_empty = prompt in ((vocabulary.bos,), vocabulary.start) and not guide.lead
         self._drops_space = vocabulary.adds_space and is_empty and not guide.matcher
@@ -73,6 +78,28 @@ class Decoder(Sequence):
             if self._emit and self.finish_reason is None:
                 self._stream(self._emit)
 
+    def retry(self, rejection: Rejection) -> None:
+        """Reopen a finished output, to write its rejected part in another way."""
+        detours, output = self._detours, self.output
+        part = output.touching(*rejection.span)
+        positions = range(max(part.start, output.released), part.stop)
+        position = detours.likeliest(output.tokens, positions)
+        if position is None and self.was_closed:
+            raise self._over_budget(output.text, f" Its filled-in end failed: {rejection}")
+        if position is None:  # That part was forced, so the choice that led to it came earlier.
+            position = detours.likeliest(output.tokens, range(output.released, part.stop))
+        if position is None or detours.rejections >= MOST_REJECTIONS:
+            raise ConstraintError(
+                f"{rejection} No value passed in {detours.rejections + 1} tries. Say what is "
+                "wanted in the prompt, or in the schema's own keywords."
+            ) from rejection.__cause__
+        detours.rejections += 1
+        self.finish_reason, self.was_closed = None, False
+        while self._count > position:
+            token = self._take_back()
+        detours.ban(position, token)
+        self._advance()
+
     # Choosing tokens
 
     def _advance(self) -> None:
@@ -82,12 +109,14 @@ class Decoder(Sequence):
                 self._force(forced)
                 continue
             self._allowed = self._guide.allowed()
+            if self._allowed is not None and (banned := self._detours.banned(self._count)):
+                self._allowed[banned] = False
             options = 2 if self._allowed is None else np.count_nonzero(self._allowed)
             can_end = self._guide.can_end()
             if options == 0 and can_end:
                 self._finish("complete")
             elif options == 0:
-                raise self._dead_end()
+                self._back_up()
             elif options == 1 and not can_end and self._allowed is not None:
                 self._force([int(np.argmax(self._allowed))])
             elif self._is_full and not (can_end and self._call.on_limit == "error"):
@@ -101,12 +130,13 @@ class Decoder(Sequence):
                 self._meet_limit()
                 return
             if not self._commit(token):
-                raise self._dead_end()
+                self._back_up()
+                return
 
     def _sample(self, logits: Logits) -> None:
         call, allowed, mask = self._call, self._allowed, self._mask()
-        repeated = list(self._seen) if call.sampling.repetition_penalty != 1 else ()
-        for attempt in range(_MOST_VETOES):
+        repeated = list(+self._seen) if call.sampling.repetition_penalty != 1 else ()
+        for attempt in itertools.count():
             noise = repr((call.noise, self._index, len(self.tokens) - self.fixed, attempt)).encode()
             draw = logits.sample(mask, call.sampling, repeated, noise)
             if draw.token in self._vocabulary.end or not (allowed is None or allowed[draw.token]):
@@ -120,10 +150,10 @@ class Decoder(Sequence):
             ):
                 return
             assert mask is not None  # Only a matcher vetoes, and it always has a mask.
-            mask[draw.token] = False
+            narrow(mask, draw.token, attempt, self._guide, self._vocabulary)
             if not mask.any():
                 break
-        raise self._dead_end()
+        self._back_up()
 
     def _mask(self) -> Mask | None:
         may_end = self._guide.can_end() and self._count >= self._call.min_tokens
@@ -134,6 +164,19 @@ class Decoder(Sequence):
         mask = np.ones(self._vocabulary.size, dtype=bool)
         mask[list(self._vocabulary.end)] = False
         return mask
+
+    def _back_up(self) -> None:
+        """Leave a dead end: ban the last choice that the model made where a closing was known."""
+        error = self._dead_end()
+        self._detours.dead_ends += 1
+        while self._guide.matcher and self._detours.dead_ends <= MOST_DEAD_ENDS:
+            if self._count <= self.output.released:
+                break
+            token = self._take_back()
+            if token.origin != "forced" and self._guide.closes_within(math.inf):
+                self._detours.ban(self._count, token)
+                return
+        raise error
 
     def _dead_end(self) -> ConstraintError:
         return ConstraintError(
@@ -166,7 +209,7 @@ class Decoder(Sequence):
         )
         self._drops_space = False
         self._count += 1
-        self._seen.add(token)
+        self._seen[token] += 1
         if self.output.stop_text is not None:
             self._finish("stop")
         return True
@@ -182,9 +225,9 @@ class Decoder(Sequence):
     def _stream(self, emit: Callable[[Choice], None]) -> None:
         """Tokens are final once they are scored, and a closing after them fits the budget."""
         scored = self.first_row + 1 - self.output_start
-        may_be_taken_back = self._guide.matcher and self._call.on_limit == "close"
-        if may_be_taken_back:
-            if self._fitting_closing() is not None:
+        if self._guide.matcher:
+            room = self._budget - self._count if self._call.on_limit == "close" else math.inf
+            if self._guide.closes_within(room):
                 self._closable = self._count
             scored = min(scored, self._closable)
         text, tokens = self.output.release(max(scored, 0))
@@ -205,12 +248,6 @@ class Decoder(Sequence):
                 f"{self._budget} are allowed. Raise max_tokens, or shorten the prompt."
             )
 
-    def _fitting_closing(self) -> list[int] | None:
-        closing = self._guide.closing()
-        return (
-            closing if closing is not None and self._count + len(closing) <= self._budget else None
-        )
-
     def _meet_limit(self) -> None:
         """End at the budget: go back to the last place from which a valid end fits, and add it."""
         if not self._guide.matcher:
@@ -221,19 +258,23 @@ class Decoder(Sequence):
         if self.finish_reason:
             return
         self.was_closed = not self._guide.can_end()
-        while (closing := self._fitting_closing()) is None:
+        while not self._guide.closes_within(self._budget - self._count):
             if self._count <= self.output.released:
                 raise self._over_budget(text, " No way to close it validly was found.")
             self._take_back()
-        for token in (*self._vocabulary.encode(self._guide.lead), *closing):
+        for token in (*self._vocabulary.encode(self._guide.lead), *(self._guide.closing() or ())):
             if not self._commit(token):
                 raise self._dead_end()
         self._finish("length")
 
-    def _take_back(self) -> None:
+    def _take_back(self) -> Token:
+        token = self.output.pop()
         self._count -= 1
-        self._guide.rollback(self.output.pop().bytes, is_first=self._count == 0)
+        self._closable = min(self._closable, self._count)
+        self._seen[token.id] -= 1
+        self._guide.rollback(token.bytes, is_first=self._count == 0)
         self.truncate(len(self.tokens) - 1)
+        return token
 
     def _over_budget(self, text: str, detail: str) -> BudgetError:
         return BudgetError(

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache, partial
 from operator import methodcaller
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from guidegen.backends.backend import Backend
 from guidegen.constraints.languages import prepare
-from guidegen.constraints.matcher import Language
+from guidegen.constraints.matcher import Language, Rejection, Validating
 from guidegen.engine.decoder import Decoder
 from guidegen.engine.embedding import batches_of
 from guidegen.engine.engine import OnChoice, OnProgress, Reply
@@ -23,6 +23,7 @@ from guidegen.engine.guide import Guide
 from guidegen.engine.loop import Loop
 from guidegen.engine.options import OptionTrie
 from guidegen.engine.overflow import Window
+from guidegen.engine.partials import with_partials
 from guidegen.engine.selection import Selection
 from guidegen.engine.sequence import Meter
 from guidegen.engine.thinking import think
@@ -142,14 +143,14 @@ class _Answer:
                 guide=Guide(self._vocabulary, matcher, lead, call.followed_by),
                 vocabulary=self._vocabulary,
                 meter=self._meter,
-                emit=emit,
+                emit=None if isinstance(language, Validating) and language.may_reject else emit,
             )
 
+        emit = with_partials(emit, language) if emit and language else emit
         decoder = await self._engine.aside(start) if language else start()
-        await self._engine.loop.run([decoder])
+        value = await self._finish(decoder, language)
         output = decoder.output
         text = output.text
-        value = await self._engine.aside(partial(language.value, text)) if language else text
         if decoder.was_closed:
             message = "A value reached max_tokens or the context's end, and its end was filled in."
             warnings.warn(message, BudgetWarning, stacklevel=1)
@@ -165,6 +166,16 @@ class _Answer:
         return choice, self._memo(
             prompt, spelled, decoder.tokens[: decoder.output_start + len(intact)]
         )
+
+    async def _finish(self, decoder: Decoder, language: Language | None) -> Any:
+        """Run a decoder until its text has a value. The decoder bounds the tries."""
+        while True:
+            await self._engine.loop.run([decoder])
+            text = decoder.output.text
+            try:
+                return await self._engine.aside(partial(language.value, text)) if language else text
+            except Rejection as rejection:
+                await self._engine.aside(partial(decoder.retry, rejection))
 
     async def _select(
         self, call: Call, prompt: Prompt, options: tuple[str, ...]

@@ -41,6 +41,12 @@ class Output:
         self._ends.pop()
         return self.tokens.pop()
 
+    def touching(self, start: int, end: int) -> range:
+        """The tokens that write `text[start:end]`, and the one that shows where it ends."""
+        return range(
+            bisect_right(self._ends, start), min(bisect_right(self._ends, end) + 1, len(self._ends))
+        )
+
     def finish(self) -> None:
         """Search for stops once more, and cut the tokens at one if it is there."""
         if self._scanner is None:

@@ -41,8 +41,12 @@ class JsonSchema:
             value = json.loads(text)
         except ValueError as error:
             raise ConstraintError(f"The output is not JSON: {error}.") from error
-        self._document.check(value)
+        self._document.check(value, text)
         return self._type.convert(text) if self._type else value
+
+    @property
+    def may_reject(self) -> bool:
+        return bool(self._type and self._type.has_validators)
 
     def partial(self, text: str) -> Any:
         return partial_value(text)

@@ -9,7 +9,9 @@ import jsonschema_rs
 from guidegen.constraints.json_schema.schema.drafts import DRAFTS, Path, declared_draft, pointer
 from guidegen.constraints.json_schema.schema.graph import Subschema, link
 from guidegen.constraints.json_schema.schema.keywords import ENFORCED
+from guidegen.constraints.json_schema.spans import span_of
 from guidegen.constraints.json_schema.strings.formats import FORMATS
+from guidegen.constraints.matcher import Rejection
 from guidegen.errors import ConstraintError
 
 _DEEPEST = 220
@@ -81,13 +83,14 @@ class Document:
         self.root = self.subschemas[0]
         _warn_of_idle_keywords(self.subschemas)
 
-    def check(self, value: Any) -> None:
+    def check(self, value: Any, text: str) -> None:
         try:
             self._validator.validate(value)
         except jsonschema_rs.ValidationError as error:
-            raise ConstraintError(
+            raise Rejection(
                 f"The output does not meet the schema at {pointer(tuple(error.schema_path))}: "
-                f"{error.message:.200}."
+                f"{error.message:.200}.",
+                span_of(text, error.instance_path),
             ) from None
 
 

@@ -9,6 +9,8 @@ import typing_extensions
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from guidegen.constraints.json_schema.spans import span_of
+from guidegen.constraints.matcher import Rejection
 from guidegen.errors import ConstraintError
 
 _KEY_PATTERNS = {
@@ -16,6 +18,9 @@ _KEY_PATTERNS = {
     "float": r"^-?(?:0|[1-9]\d{0,18})(?:\.\d{1,17})?$",
     "bool": "^(?:true|false)$",
 }
+_CHECKED_TYPES = ("function-", "url", "multi-host-url", "decimal", "timedelta")
+_CHECKING_OPTIONS = ("post_init", "custom_init", "now_op", "tz_constraint")
+_NOT_VALIDATION = ("serialization", "metadata", "default")
 
 
 class _Generator(GenerateJsonSchema):
@@ -77,17 +82,32 @@ class PythonType:
         except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise ConstraintError(f"{annotation!r:.80} has no JSON Schema: {reason}") from error
+        self.has_validators = _has_validators(self._adapter.core_schema)
 
     def convert(self, text: str) -> Any:
-        """Runs the type's own validators. Their refusal is a ConstraintError."""
+        """Runs the type's own validators. Their refusal is a Rejection."""
         try:
             return self._adapter.validate_json(text)
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             where = "".join(f"/{step}" for step in first["loc"])
-            raise ConstraintError(
-                f"{error.title} refused the value{f' at {where}' if where else ''}: {first['msg']}."
-            ) from error
+            subject = f"{first['input']!r:.60}" + (f" at {where}" if where else "")
+            message = f"{error.title} refused {subject}: {first['msg']}."
+            raise Rejection(message, span_of(text, first["loc"])) from error
+
+
+def _has_validators(part: Any) -> bool:
+    """Whether a core schema checks more than its JSON Schema says."""
+    if isinstance(part, list | tuple):
+        return any(map(_has_validators, part))
+    if not isinstance(part, dict):
+        return False
+    kind = part.get("type")
+    if isinstance(kind, str):
+        if kind.startswith(_CHECKED_TYPES) or any(map(part.get, _CHECKING_OPTIONS)):
+            return True
+        part = {key: value for key, value in part.items() if key not in _NOT_VALIDATION}
+    return any(map(_has_validators, part.values()))
 
 
 def _is_annotation(source: Any) -> bool:
