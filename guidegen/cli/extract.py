@@ -1,29 +1,48 @@
 """`guidegen extract`: read a value of a schema from each row of some files."""
 
-import csv
-import io
-import json
-import sys
-import warnings
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from guidegen.cli import options
-from guidegen.errors import BudgetWarning, InputError
-from guidegen.files import read_text
+from guidegen.cli import batch_options, options
+from guidegen.errors import InputError
 
 
 def extract(
-    files: Annotated[list[Path], Argument(help="JSON Lines or CSV files.")],
-    schema: Annotated[Path, Option(help="A JSON Schema file.")],
+    files: Annotated[
+        list[Path],
+        Argument(help="CSV, xlsx, JSON, JSON Lines or text files, folders, or - to read a pipe."),
+    ],
+    schema: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A JSON Schema as JSON or YAML, or module:Class."),
+    ] = None,
+    fields: Annotated[
+        list[str] | None,
+        Option(
+            "--field",
+            "-f",
+            metavar="NAME:TYPE",
+            help="A field to extract, instead of --schema. TYPE is "
+            "str, int, float, bool, date, quote, a|b|c, list[TYPE], or TYPE? to allow null.",
+        ),
+    ] = None,
     model: options.ModelName = None,
-    column: Annotated[str, Option(help="The column that holds the text.")] = "text",
-    instructions: Annotated[str | None, Option(help="What to tell the model.")] = None,
-    examples: Annotated[Path | None, Option(help="Rows with a text and its value.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
+    column: Annotated[str, Option(metavar="NAME", help="The column with the text.")] = "text",
+    instructions: Annotated[str | None, Option(help="The task, in your own words.")] = None,
+    examples: Annotated[
+        Path | None, Option(metavar="FILE", help="Worked examples: rows with a text and a value.")
+    ] = None,
+    output: batch_options.OutputFile = None,
+    to: batch_options.To = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write a page for checking the results.")
+    ] = None,
+    overwrite: batch_options.Overwrite = False,
+    kind: batch_options.Format = None,
+    encoding: batch_options.Encoding = None,
+    sheet: batch_options.Sheet = None,
     max_tokens: options.MaxTokens = None,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
@@ -31,47 +50,21 @@ def extract(
     context: options.Context = None,
 ) -> None:
     """Extract a value of a schema from each row of some files."""
-    from rich.console import Console
-    from rich.progress import track
+    from guidegen.cli.batch import Target, note, run_job
+    from guidegen.extraction.jobs import extraction_job, read_examples
+    from guidegen.extraction.rows import Reading, Table
+    from guidegen.extraction.schemas import load_schema, schema_of_fields
 
-    from guidegen.extraction.extractor import extractor
-    from guidegen.records.outputs import jsonable
+    if bool(schema) == bool(fields):
+        raise InputError("Say what to extract, with either --schema FILE or --field NAME:TYPE.")
+    shape = load_schema(schema) if schema else schema_of_fields(fields or [])
+    shown = read_examples(examples, note) if examples else []
+    job = extraction_job(shape, schema or "--field", column, instructions, shown, max_tokens)
 
-    shown = _read(examples, "value") if examples else []
-    program = extractor(schema, instructions=instructions, examples=shown, max_tokens=max_tokens)
-    rows = [{"text": row.get(column)} for path in files for row in _read(path, column)]
-    warnings.simplefilter("ignore", BudgetWarning)
-    failed = 0
-    with (
-        output.open("x", encoding="utf-8") if output else nullcontext(sys.stdout) as file,
-        options.load_model(model, device, dtype, quantize, context) as lm,
-    ):
-        results = lm.map(program, rows, errors="return")
-        hidden = not sys.stderr.isatty() or file.isatty()
-        bar = track(results, "Extracting", len(rows), console=Console(stderr=True), disable=hidden)
-        for number, result in enumerate(bar):
-            line: dict[str, Any] = {"row": number}
-            if result.error:
-                failed += 1
-                line["error"] = str(result.error)
-            else:
-                answer = result.generations[0]
-                line["value"], line["finish_reason"] = answer.value, answer.finish_reason
-                line["fields"] = answer.fields
-            print(json.dumps(jsonable(line), ensure_ascii=False), file=file, flush=True)
-    print(f"{len(rows)} rows, {failed} failed.", file=sys.stderr)
-    raise Exit(1 if failed else 0)
-
-
-def _read(path: Path, column: str) -> list[dict[str, Any]]:
-    text = read_text(path)
-    try:
-        if path.suffix.lower() == ".csv":
-            rows = list(csv.DictReader(io.StringIO(text)))
-        else:
-            rows = [json.loads(line) for line in text.split("\n") if line.strip()]
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"Cannot read the rows: {error}.").at(str(path)) from None
-    if not any(column in row for row in rows):
-        raise InputError(f'There is no column "{column}". Name one with --column.').at(str(path))
-    return rows
+    target = Target(None if output == Path("-") else output, to, overwrite, report)
+    helpers = [Path(name) for name in (schema, examples) if name]
+    target.check([*files, *helpers])
+    reading = Reading((column,), note, kind, encoding, sheet, "Name the text's with --column.")
+    with Table(files, reading, own=[*helpers, *target.paths]) as table:
+        choice = batch_options.ModelChoice(model, device, dtype, quantize, context)
+        run_job(job, table, target, choice, {}, report_column=column)

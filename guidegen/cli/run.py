@@ -9,7 +9,7 @@ from typing import Annotated, Any, TextIO
 
 from typer import Argument, Option
 
-from guidegen.cli import options
+from guidegen.cli import batch_options, options
 from guidegen.errors import InputError
 from guidegen.files import read_text
 
@@ -26,8 +26,21 @@ def run(
             help="An input, as text. NAME:=VALUE reads JSON, and NAME@=FILE reads a file's text.",
         ),
     ] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
+    files: Annotated[
+        list[Path] | None,
+        Option(
+            "--inputs",
+            metavar="FILE",
+            help="Run once for each row of this file or folder. Its columns are the inputs.",
+        ),
+    ] = None,
+    output: batch_options.OutputFile = None,
+    to: batch_options.To = None,
+    overwrite: batch_options.Overwrite = False,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    kind: batch_options.Format = None,
+    encoding: batch_options.Encoding = None,
+    sheet: batch_options.Sheet = None,
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,
     seed: options.Seed = None,
@@ -36,18 +49,31 @@ def run(
     quantize: options.Quantize = None,
     context: options.Context = None,
 ) -> None:
-    """Run a template, and show its text as it is written."""
+    """Run a template, and show its text as it is written. Or run it for each row of a file."""
+    from guidegen.cli.batch import Target, note
     from guidegen.cli.display import LiveText
+    from guidegen.cli.run_rows import run_rows
+    from guidegen.extraction.rows import Reading
     from guidegen.programs.arguments import checked
     from guidegen.programs.program import Program
 
-    program = Program.from_file(options.path_or_bundled(template))
+    path = options.path_or_bundled(template)
+    program = Program.from_file(path)
     inputs = dict(map(_read_variable, variables or []))
     settings = checked("run", {"max_tokens": max_tokens, "temperature": temperature, "seed": seed})
+    choice = batch_options.ModelChoice(model, device, dtype, quantize, context)
+    target = Target(None if output == Path("-") else output, to, overwrite)
+    if files:
+        names = tuple(name for name in program.inputs if name not in inputs)
+        reading = Reading(names, note, kind, encoding, sheet, "The template's inputs need columns.")
+        run_rows(program, path, inputs, files, reading, target, choice, settings, as_json)
+        return
+    if to or kind or encoding or sheet:
+        raise InputError("--to, --format, --encoding and --sheet go with --inputs FILE.")
     program.check_inputs(inputs)
     with (
-        _opened(output) as file,
-        options.load_model(model, device, dtype, quantize, context) as lm,
+        _opened(target.output, overwrite) as file,
+        options.load_model(*choice) as lm,
         closing(LiveText(file)) as display,
         lm.stream(program, inputs, on_progress=display.show_progress, **settings) as stream,
     ):
@@ -73,10 +99,16 @@ def _read_variable(assignment: str) -> tuple[str, Any]:
 
 
 @contextmanager
-def _opened(path: Path | None) -> Iterator[TextIO]:
+def _opened(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
+    from guidegen.extraction.output import holds_data, is_stream
+
     if path is None:
         yield sys.stdout
         return
+    if holds_data(path) and not is_stream(path) and not overwrite:
+        raise InputError("The file exists already. Name another, or give --overwrite.").at(
+            str(path)
+        )
     try:
         file = path.open("w", encoding="utf-8")
     except OSError as error:

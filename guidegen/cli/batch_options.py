@@ -1,0 +1,38 @@
+"""The options of the commands that go over the rows of files."""
+
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+from typer import Option
+
+Format = Annotated[
+    Literal["csv", "json", "xlsx", "text", "lines"] | None,
+    Option("--format", help="How to read the inputs, if their names and contents do not tell."),
+]
+Encoding = Annotated[
+    str | None, Option(help="The inputs' encoding, if not UTF-8, UTF-16 or Windows-1252.")
+]
+Sheet = Annotated[str | None, Option(help="The workbook's sheet to read.")]
+OutputFile = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        help="Write to this file. If a run over rows is stopped, the same command goes on.",
+    ),
+]
+To = Annotated[
+    Literal["jsonl", "csv", "tsv"] | None,
+    Option(help="The output's format. Default: by the file's suffix, or jsonl."),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
+
+
+class ModelChoice(NamedTuple):
+    """The arguments of `options.load_model`."""
+
+    name: str | None
+    device: str
+    dtype: str
+    quantize: str | None
+    context: int | None

@@ -1,0 +1,46 @@
+"""What the page is given for each row."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from guidegen.errors import InputError
+from guidegen.extraction.lines import Line
+from guidegen.extraction.rows import Row
+
+
+def entry(row: Row, line: Line, column: str) -> dict[str, Any]:
+    """Each of `fields` is [path, value as text, its kind, confidence, span, whether filled in]."""
+    text = None
+    with suppress(InputError):  # The line has that error already.
+        text = row.pick([column]).get(column)
+    shown = {"row": line["row"], "place": row.place, "text": text if isinstance(text, str) else ""}
+    if "error" in line:
+        return shown | {"error": line["error"].removeprefix(f"{row.place}: "), "fields": []}
+    fields = []
+    for path, value in _leaves(line["value"], []):
+        pointer = "".join(f"/{str(step).replace('~', '~0').replace('/', '~1')}" for step in path)
+        known = line["fields"].get(pointer, {})
+        confidence = known.get("confidence")
+        is_text = isinstance(value, str) and value != ""
+        fields.append(
+            [
+                path,
+                # As text, because a browser would round a long number.
+                value if is_text else json.dumps(value),
+                "text" if is_text else "empty" if value in (None, "", [], {}) else "literal",
+                confidence and round(confidence, 4),
+                known.get("span"),
+                known.get("filled", False),
+            ]
+        )
+    return shown | {"fields": fields, "cut": line["finish_reason"] == "length"}
+
+
+def _leaves(value: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:
+    if not value or not isinstance(value, dict | list):
+        yield path, value
+        return
+    for step, part in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _leaves(part, [*path, step])

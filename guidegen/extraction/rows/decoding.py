@@ -1,0 +1,105 @@
+"""Finding a file's encoding: by its BOM, or as UTF-8, or as Windows-1252 if it reads like that."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, TextIO
+
+from guidegen.errors import InputError
+from guidegen.extraction.rows.row import Reading
+
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_UNDECODED = "\udfff"  # No codec gives half of a surrogate pair for valid input.
+_BINARY = re.compile("[\x00-\x08\x0e-\x1a]")
+
+# What other encodings look like when they are read as Windows-1252, and Western text does not.
+_GARBLED = re.compile(
+    "[ÂÃ][\xa1-\xbf]|[a-z]Ã\xa0|â€"  # UTF-8
+    "|[À-ÿ]{4}|(?<![A-Za-z])[À-ÿ]{3}(?![A-Za-z])"  # Cyrillic, Greek, Hebrew, Arabic
+    "|(?:[\xa1-\xaa\xac-\xaf\xb1-\xba\xbc-\xbe‚ƒ†‡ˆ‰][À-ÿ]){2}|[‚ƒ].[‚ƒ]"  # East Asian
+    "|[a-z][À-ÖØ-ÞŽŠŸ]|[a-z][‚ƒ„†‡ˆ‰¤¢£¡³¹¿¼¾][a-z]"  # Mac, DOS, Central European
+)
+_ADVICE = "Save the file as UTF-8, or name its encoding with --encoding, such as cp1251 or gbk."
+
+codecs.register_error("guidegen.mark", lambda error: (_UNDECODED, error.end))
+
+
+@contextmanager
+def decoded(file: IO[bytes], name: str, reading: Reading) -> Iterator[TextIO]:
+    """The file as text, with every line ending as a line feed. All of it is known to decode."""
+    with _wrapped(file, _encoding(file, name, reading)) as text:
+        start = text.read(4096)
+        if len(_BINARY.findall(start)) > 4 + len(start) // 10:
+            raise InputError(
+                "This is not a text file. Save it as text, CSV, JSON Lines or xlsx."
+            ).at(name)
+        text.seek(0)
+        yield text
+
+
+def _encoding(file: IO[bytes], name: str, reading: Reading) -> str:
+    file.seek(0)
+    head = file.read(4096)
+    marked = next((codec for mark, codec in _MARKS.items() if head.startswith(mark)), None)
+    known = marked or _checked(reading.encoding) or _unmarked_utf16(head)
+    fault = _find(file, known or "utf-8", re.compile(_UNDECODED))
+    if fault is None:
+        return known or "utf-8"
+    line, _ = fault
+    if known:
+        label = known.removesuffix("-sig").upper()
+        raise InputError(f"This is not {label} text. {_ADVICE}").at(f"{name}:{line}")
+    if garbled := _find(file, "cp1252", re.compile(f"{_UNDECODED}|{_GARBLED.pattern}")):
+        raise InputError(
+            f"This is not UTF-8 text, and as Windows-1252 line {garbled[0]} would read "
+            f"{garbled[1]!r}. {_ADVICE}"
+        ).at(f"{name}:{line}")
+    reading.note(f"{name}: read as Windows-1252. If that is wrong, give --encoding.")
+    return "cp1252"
+
+
+def _checked(encoding: str | None) -> str | None:
+    try:
+        if encoding:
+            "".encode(encoding)
+            io.TextIOWrapper(io.BytesIO(), encoding)
+    except (LookupError, UnicodeError):
+        raise InputError(f'"{encoding}" is no encoding. Try utf-8, cp1252 or gbk.') from None
+    return encoding
+
+
+def _unmarked_utf16(head: bytes) -> str | None:
+    """Latin letters, digits and separators leave a zero in every second byte."""
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) <= len(head) // 8 or min(even, odd) * 4 > max(even, odd):
+        return None
+    return "utf-16-le" if odd > even else "utf-16-be"
+
+
+def _find(file: IO[bytes], encoding: str, pattern: re.Pattern[str]) -> tuple[int, str] | None:
+    """The first line on which `pattern` occurs, and the text around it."""
+    with _wrapped(file, encoding) as text:
+        for number, line in enumerate(text, start=1):
+            if found := pattern.search(line):
+                around = line[max(found.start() - 12, 0) : found.end() + 12]
+                return number, around.strip().replace(_UNDECODED, "?")
+    return None
+
+
+@contextmanager
+def _wrapped(file: IO[bytes], encoding: str) -> Iterator[TextIO]:
+    file.seek(0)
+    text = io.TextIOWrapper(file, encoding, errors="guidegen.mark")
+    try:
+        yield text
+    finally:
+        text.detach()

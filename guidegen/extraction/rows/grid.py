@@ -1,0 +1,95 @@
+"""From the lines of a CSV file or a sheet to rows: which line is the header, and what is below."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from guidegen.errors import InputError
+from guidegen.extraction.rows.row import Reading, Row, column_key
+
+HEAD_LINES = 100
+"""The header is looked for among this many lines."""
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    number: int
+    cells: list[str]
+    error: str | None = None
+
+    @property
+    def width(self) -> int:
+        """How far its text reaches."""
+        return max((n for n, cell in enumerate(self.cells, start=1) if cell), default=0)
+
+
+def find_header(head: Sequence[Line], reading: Reading) -> Line | None:
+    """The line that has the most of the names, unless it is data that happens to spell one."""
+    header = max(head, key=lambda line: (reading.count_in(line.cells), line.width), default=None)
+    if header is None or not reading.count_in(header.cells):
+        return None
+    above = takewhile(lambda line: line.width, reversed(head[: head.index(header)]))
+    # A title, or a row of group names, has gaps. A line without any is a header itself.
+    if header.width > 1 and any(all(up.cells[1:]) and up.width >= header.width for up in above):
+        return None
+    return header
+
+
+def likely_columns(head: Sequence[Line]) -> list[str]:
+    """What a person would take for the header, to be shown when no line has the names."""
+    widths = Counter(line.width for line in head if line.width)
+    usual = widths.most_common(1)[0][0] if widths else 0
+    return next(([c for c in line.cells if c] for line in head if line.width >= usual), [])
+
+
+def rows_below(
+    header: Line, head: Sequence[Line], lines: Iterable[Line], name: str, reading: Reading
+) -> Iterator[Row]:
+    """The rows among `lines`, which start at the top of the file, as `head` does."""
+    columns = _column_names(header, name, reading)
+    if any(line.width and line.number < header.number for line in head):
+        reading.note(
+            f"{name}:{header.number}: took this as the header, and left out what is above."
+        )
+    # Some programs end every row, but not the header, with a separator.
+    lengths = Counter(
+        len(line.cells) for line in head if line.width and line.number > header.number
+    )
+    longest = max(len(columns), lengths.most_common(1)[0][0] if lengths else 0)
+    was_short = False
+    for line in lines:
+        place = f"{name}:{line.number}"
+        if line.number <= header.number or not (line.width or line.error):
+            continue
+        if header.width > 1 and line.cells == header.cells:
+            reading.note(f"{place}: left out a repeat of the header.")
+            continue
+        if len(line.cells) < header.width and not line.error and not was_short:
+            was_short = True
+            reading.note(f"{place}: fewer cells than the header has. The rest are taken as empty.")
+        padded = line.cells + [""] * (len(columns) - len(line.cells))
+        named = zip(columns, header.cells, padded, strict=False)
+        cells = {column: cell for column, title, cell in named if title or cell}
+        error = line.error
+        if line.width > len(columns) or len(line.cells) > longest:
+            error = (
+                f"The row has {len(line.cells)} cells, and the header {len(columns)}. "
+                "Put quotes around text that holds the separator."
+            )
+        yield Row(place, cells, error)
+
+
+def _column_names(header: Line, name: str, reading: Reading) -> list[str]:
+    """A name of its own for every column, also for those with none or with another's."""
+    names: dict[str, None] = {}
+    for number, title in enumerate(header.cells, start=1):
+        if title in names and column_key(title) in map(column_key, reading.names):
+            raise InputError(f'Two columns are named "{title}". Rename one.').at(
+                f"{name}:{header.number}"
+            )
+        unique = title or f"column {number}"
+        while unique in names:
+            unique = f"{unique} (column {number})"
+        names[unique] = None
+    return list(names)

@@ -1,0 +1,97 @@
+"""JSON Lines, and JSON documents that hold a list of rows. Strings are kept exactly."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, TextIO
+
+from guidegen.errors import InputError
+from guidegen.extraction.rows.row import Reading, Row
+
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder(strict=False)  # A raw tab in a string has only one meaning.
+_HEAD_LINES = 20
+
+
+def read_json(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
+    head = _head(text)
+    if len(head) > 1 and _is_row(head[0]):
+        return _read_lines(text, name, reading)
+    try:
+        return iter(_read_document(text.read(), name, reading))
+    except (ValueError, RecursionError) as error:
+        if not head[0].lstrip().startswith("[") and any(map(_is_row, head)):
+            return _read_lines(text, name, reading)  # Its first line is a bad row.
+        raise InputError(_fault(error)).at(f"{name}:{getattr(error, 'lineno', 1)}") from None
+
+
+def looks_like_json(text: TextIO) -> bool:
+    return re.match(r'\s*(\{\s*["}]|\[\s*["{\]])', "".join(_head(text))) is not None
+
+
+def _head(text: TextIO) -> list[str]:
+    text.seek(0)
+    head = list(islice(filter(str.strip, text), _HEAD_LINES))
+    text.seek(0)
+    return head
+
+
+def _is_row(line: str) -> bool:
+    try:
+        return line.startswith(("{", '"')) and _DECODER.decode(line) is not None
+    except (ValueError, RecursionError):
+        return False
+
+
+def _read_lines(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
+    text.seek(0)
+    for number, line in enumerate(text, start=1):
+        # Files that were joined end to end have a BOM at each join.
+        if line := line.lstrip("\ufeff").strip():
+            try:
+                yield _row(_DECODER.decode(line), f"{name}:{number}", reading)
+            except (ValueError, RecursionError) as error:
+                yield Row(f"{name}:{number}", error=_fault(error))
+
+
+def _read_document(source: str, name: str, reading: Reading) -> list[Row]:
+    """A list, an object around a list, or objects one after another, as `jq` prints them."""
+    values, at = [], _after_space(source, 0)
+    while at < len(source):
+        value, end = _DECODER.raw_decode(source, at)
+        values += value if isinstance(value, list) else [value]
+        at = _after_space(source, end)
+    if len(values) == 1 and isinstance(values[0], dict) and not reading.count_in(values[0]):
+        lists = {key: value for key, value in values[0].items() if _holds_rows(value, reading)}
+        if len(lists) > 1:
+            keys = " and ".join(f'"{key}"' for key in lists)
+            raise InputError(f"{keys} each hold rows. Save one list as its own file.").at(name)
+        values = next(iter(lists.values()), values)
+    return [_row(value, f"{name}[{n}]", reading) for n, value in enumerate(values)]
+
+
+def _after_space(source: str, at: int) -> int:
+    found = _SPACE.match(source, at)
+    return found.end() if found else at
+
+
+def _holds_rows(value: Any, reading: Reading) -> bool:
+    return isinstance(value, list) and any(
+        isinstance(item, dict) and reading.count_in(item) for item in value
+    )
+
+
+def _row(value: Any, place: str, reading: Reading) -> Row:
+    if isinstance(value, dict):
+        return Row(place, value)
+    if isinstance(value, str):
+        return Row(place, {reading.names[0]: value})
+    return Row(place, error=f"A row must be an object or a string, not {json.dumps(value):.40}.")
+
+
+def _fault(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return "This JSON is nested too deeply, or has too long a number."
+    near = error.doc[max(error.pos - 20, 0) : error.pos + 20]
+    return f"This is not valid JSON, near {near!r}. {error.msg.removesuffix(' at')}."

@@ -1,0 +1,124 @@
+"""Finding the files to read, and the reader for each."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Generator, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, TextIO
+
+from guidegen.errors import InputError
+from guidegen.extraction.rows.decoding import decoded
+from guidegen.extraction.rows.delimited import looks_delimited, read_delimited
+from guidegen.extraction.rows.json_rows import looks_like_json, read_json
+from guidegen.extraction.rows.row import Kind, Reading, Row
+from guidegen.extraction.rows.workbook import read_workbook
+
+STDIN = Path("-")
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
+    **dict.fromkeys((".txt", ".text", ".md", ".markdown", ".rst", ".eml", ".log"), "text"),
+}
+_ZIP = b"PK\x03\x04"
+_UNREADABLE = {
+    b"%PDF-": "This is a PDF file. Save its text first, with pdftotext for one.",
+    b"\xd0\xcf\x11\xe0": "This is an old or locked Office file. Save it as xlsx, CSV or text.",
+    b"\x1f\x8b": "This file is compressed. Unpack it, or pipe it in: zcat FILE | guidegen ...",
+    b"{\\rtf": "This is rich text. Save it as plain text.",
+}
+
+
+def name_of(path: Path) -> str:
+    return "<stdin>" if path == STDIN else str(path)
+
+
+def files_in(folder: Path, reading: Reading, own: Collection[Path]) -> list[Path]:
+    """The files under `folder`, by name, without hidden ones and the job's `own`."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read the folder: {error.strerror}.").at(error.filename)
+
+    paths = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if links := [name for name in folders if Path(parent, name).is_symlink()]:
+            reading.note(f"{parent}: left out the linked folders {', '.join(links)}.")
+        # Excel keeps a `~$` file beside each workbook that is open.
+        paths += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
+    skipped = {path.resolve() for path in own}
+    paths = sorted(path for path in paths if path.resolve() not in skipped)
+    known = [path for path in paths if reading.kind or path.suffix.lower() in _KINDS]
+    if others := sorted(set(paths).difference(known)):
+        reading.note(
+            f"{folder}: left out {len(others)} of its files, such as {others[0].name}, whose kind "
+            "is unknown. --format text reads every file."
+        )
+    if not known:
+        raise InputError("The folder holds no text, CSV, JSON or xlsx files.").at(str(folder))
+    return known
+
+
+def read_file(path: Path, reading: Reading) -> Generator[Row]:
+    name = name_of(path)
+    kind = reading.kind or _KINDS.get(path.suffix.lower())
+    with _opened(path) as file:
+        head = file.read(8)
+        for mark, message in _UNREADABLE.items():
+            if head.startswith(mark):
+                raise InputError(message).at(name)
+        if head.startswith(_ZIP) or (kind == "xlsx" and head):
+            yield from read_workbook(file, name, reading)
+            return
+        with decoded(file, name, reading) as text:
+            if kind != "text" and not any(map(str.strip, text)):
+                return
+            if kind is None or (path.suffix.lower() == ".txt" and not reading.kind):
+                kind = _guess_kind(text, name, reading, is_txt=kind is not None)
+            text.seek(0)
+            yield from _READERS[kind](text, name, reading)
+
+
+def _guess_kind(text: TextIO, name: str, reading: Reading, is_txt: bool) -> Kind:
+    """Excel saves tab-separated tables as `.txt`, and standard input has no suffix."""
+    if not is_txt and looks_like_json(text):
+        return "json"
+    if looks_delimited(text, reading, needs_names=is_txt):
+        reading.note(f"{name}: read as a table. If it is one text, give --format text.")
+        return "csv"
+    if not is_txt:
+        reading.note(f"{name}: read as one text. If it has a text a line, give --format lines.")
+    return "text"
+
+
+def _read_text(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
+    yield Row(name, {reading.names[0]: text.read().rstrip()})
+
+
+def _read_lines(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
+    for number, line in enumerate(text, start=1):
+        if line.strip():
+            yield Row(f"{name}:{number}", {reading.names[0]: line.rstrip()})
+
+
+_READERS = {"csv": read_delimited, "json": read_json, "text": _read_text, "lines": _read_lines}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """The file's bytes. A pipe's are copied first, as readers go over them more than once."""
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
+            if path != STDIN and file.seekable():
+                yield file
+                return
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(file, copy)
+                copy.seek(0)
+                yield copy
+    except OSError as error:
+        raise InputError(f"Cannot read the file: {error.strerror}.").at(name_of(path)) from None

@@ -1,0 +1,90 @@
+"""All of a job's rows, read once and checked before any model work."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Self
+
+from guidegen.errors import InputError
+from guidegen.extraction.rows.row import Reading, Row
+from guidegen.extraction.rows.sources import files_in, name_of, read_file
+
+_MOST_COLUMNS = 16_384  # As many as a spreadsheet shows.
+
+
+class Table:
+    """The rows wait in a temporary file, so memory stays flat and an input may change meanwhile.
+
+    Files among `own`, such as the job's output, are passed over in folders.
+    """
+
+    def __init__(self, paths: Sequence[Path], reading: Reading, own: Collection[Path] = ()) -> None:
+        self.columns: dict[str, None] = {}
+        """Every column's name, in the order of first appearance."""
+        self.has_many_files = len(paths) > 1 or any(path.is_dir() for path in paths)
+        self._reading = reading
+        self._count = 0
+        self._digest = hashlib.sha256()
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by __exit__)
+        try:
+            for path in paths:
+                for file in files_in(path, reading, own) if path.is_dir() else [path]:
+                    self._add(file)
+            self._spool.flush()
+        except OSError as error:
+            self.__exit__()
+            raise InputError(
+                f"Cannot keep a copy of the rows: {error.strerror}. Make room there, or set TMPDIR."
+            ).at(tempfile.gettempdir()) from None
+        except BaseException:
+            self.__exit__()
+            raise
+
+    @property
+    def digest(self) -> str:
+        """Equal for equal rows, however their files were saved."""
+        return self._digest.hexdigest()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Row]:
+        at = 0  # Each iterator keeps its own place.
+        for _ in range(self._count):
+            self._spool.seek(at)
+            line = self._spool.readline()
+            at += len(line)
+            yield Row(*json.loads(line))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):  # On a full disk, closing tries the failed write again.
+            self._spool.close()
+
+    def _add(self, path: Path) -> None:
+        name, before = name_of(path), self._count
+        file = name if self.has_many_files else None
+        columns: dict[str, None] = {}
+        first_error = None
+        with closing(read_file(path, self._reading)) as rows:
+            for row in rows:
+                if len(columns) < _MOST_COLUMNS or self._reading.count_in(row.cells):
+                    columns |= dict.fromkeys(row.cells)
+                if row.error and not first_error:
+                    first_error = InputError(row.error).at(row.place)
+                line = json.dumps([row.place, row.cells, row.error, file])
+                self._spool.write(f"{line}\n".encode())
+                self._digest.update(json.dumps([row.cells, row.error, file]).encode())
+                self._count += 1
+        if self._count == before:
+            self._reading.note(f"{name}: there are no rows.")
+        elif not columns and first_error:
+            raise first_error
+        elif not self._reading.count_in(columns):
+            raise self._reading.missing_from(columns).at(name)
+        self.columns |= columns
