@@ -38,6 +38,13 @@ class SlotTable:
         self._caches[name] = shared
         return name
 
+    def join(self, fresh: int, shared: Slots) -> Cache:
+        """A new cache of `fresh` slots of its own, followed by some that are in use."""
+        self._references[shared] += 1
+        name = next(self._names)
+        self._caches[name] = np.concatenate([self._take(fresh), shared])
+        return name
+
     def free(self, cache: Cache) -> None:
         self._release(self._caches.pop(cache))
 

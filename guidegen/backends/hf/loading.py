@@ -1,18 +1,24 @@
 """Loading a transformers model, and choosing how to run it."""
 
 import copy
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 import transformers
 
 from guidegen.backends.backend import Backend, Limits
+from guidegen.backends.hf import nanogpt
+from guidegen.backends.hf.families import can_pack, check_is_decoder, is_spread
 from guidegen.backends.hf.linear import speed_up_linears
 from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.placement import choose_device, weight_arguments
+from guidegen.backends.hf.plain import PlainBackend
+from guidegen.backends.hf.quiet import quietly
+from guidegen.backends.hf.stepper import Stepper
 from guidegen.backends.hf.tokenizer import (
     cannot_load,
     load_tokenizer,
@@ -20,103 +26,151 @@ from guidegen.backends.hf.tokenizer import (
     read_vocabulary,
 )
 from guidegen.backends.options import LoadOptions
-from guidegen.errors import InputError, ModelError
+from guidegen.errors import GuidegenError, InputError, ModelError
 
-_PACKED_FAMILIES = {"llama", "gpt2"}
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-_CPU_CACHE_BYTES = 2 * 2**30
+T = TypeVar("T")
+
+_CACHE_BYTES = 2 * 2**30  # where the free memory is unknown
+_UNLIMITED_CONTEXT = 32_768  # the default for a model that has no positions
+_LIST_BYTES = 8  # for each token, in a list of tokens
 
 
 def load_backend(source: str, options: LoadOptions) -> Backend:
-    device = _device(options.device)
-    dtype = _dtype(options.dtype, device)
-    with _no_bars_in_a_pipe():
-        tokenizer = load_tokenizer(source)
-    try:
-        with _no_bars_in_a_pipe():
-            model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                source, dtype=dtype, trust_remote_code=False
-            )
-        model.to(device)
-    except Exception as error:
-        raise cannot_load(source, error) from error
-    speed_up_linears(model, repack=True)
-    return _backend(model, tokenizer, options)
+    is_checkpoint = source.lower().endswith((".pt", ".pth")) and not Path(source).is_dir()
+    if options.heads is not None and not is_checkpoint:
+        raise InputError("heads is only for a nanoGPT checkpoint, a .pt file. Leave it out.")
+    with quietly(), _as_model_error(source):
+        device = choose_device(options.device)
+        arguments = weight_arguments(options, device)
+        if is_checkpoint:
+            config, weights = _aside(nanogpt.read_checkpoint, source, options.heads)
+            tokenizer = load_tokenizer(nanogpt.TOKENIZER)
+            model = _read_model(source, config, arguments, weights)
+        else:
+            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            check_is_decoder(config)
+            _context(config, options)  # A wrong one is refused before the weights are fetched.
+            tokenizer = load_tokenizer(source)
+            model = _read_model(source, config, arguments)
+        if "device_map" not in arguments and device.type != "cpu":
+            model.to(device)
+        _aside(speed_up_linears, model, repack=True)
+        return _aside(_backend, model, tokenizer, options)
 
 
 def wrap_model(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
-    twin = _twin(model)
-    speed_up_linears(twin, repack=False)
-    return _backend(twin, tokenizer, options)
+    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
+    if not isinstance(model, torch.nn.Module) or not hasattr(model, "get_output_embeddings"):
+        raise InputError(
+            f"from_transformers() needs a transformers model, not {type(model).__name__}. "
+            "For a hub id or a folder, use gg.load()."
+        )
+    check_is_decoder(model.config)
+    if not model.can_generate():  # type: ignore[operator]
+        raise ModelError(
+            f"{type(model).__name__} does not predict tokens. Load it with AutoModelForCausalLM."
+        )
+    with quietly(), _as_model_error(type(model).__name__):
+        if not is_spread(model):
+            model = _twin(model)
+            speed_up_linears(model, repack=False)
+        elif model.training:
+            raise ModelError("This model is in training mode. Call model.eval() first.")
+        return _aside(_backend, model, tokenizer, options)
+
+
+@contextmanager
+def _as_model_error(source: str) -> Iterator[None]:
+    try:
+        yield
+    except GuidegenError:
+        raise
+    except Exception as error:
+        raise cannot_load(source, error) from error
+
+
+def _aside(work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+    """Compute on a thread that then ends, and takes its OpenMP workers with it.
+
+    Idle workers of the caller's thread would count against the cores, and OpenMP would then put the
+    engine's own to sleep between operations, which makes every pass half as long again.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work, *arguments, **keywords).result()
+
+
+def _read_model(source: str, config: Any, arguments: dict[str, Any], weights: Any = None) -> Any:
+    """transformers fills what a checkpoint lacks with random numbers, so its report is checked."""
+    if weights is None:
+        kind: Any = transformers.AutoModelForCausalLM
+        arguments = {**arguments, "trust_remote_code": False}
+    else:
+        kind, arguments = transformers.GPT2LMHeadModel, {**arguments, "state_dict": weights}
+    model, report = kind.from_pretrained(
+        source if weights is None else None,
+        config=config,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+        **arguments,
+    )
+    faults = {
+        "lacks": report["missing_keys"],
+        "has the wrong shape for": [name for name, *_ in report["mismatched_keys"]],
+        "has no place in GPT-2 for": report["unexpected_keys"] if weights else (),
+    }
+    for fault, names in faults.items():
+        if names:
+            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            raise ModelError(
+                f'Cannot load "{source}": it {fault} the weights {min(names)}{more}. '
+                "Use a whole checkpoint of a causal language model."
+            )
+    if weights:
+        weights.clear()  # or they would outlive their repacked copies
+    return model
 
 
 def _twin(model: Any) -> Any:
     """The same weights in modules of our own, so that the caller's model stays as it was."""
-    shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+    buffers = (b for name, b in model.named_buffers() if "inv_freq" not in name)  # These change.
+    shared = {id(tensor): tensor for tensor in (*model.parameters(), *buffers)}
     return copy.deepcopy(model, shared).eval()
 
 
 def _backend(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
-    config = model.config
-    if config.model_type not in _PACKED_FAMILIES:
-        raise ModelError(f'The "{config.model_type}" family cannot be served exactly.')
+    config, on_cpu = model.config.get_text_config(), model.device.type == "cpu"
     ends = model.generation_config.eos_token_id
     ends = [ends] if isinstance(ends, int) else ends or []
     vocabulary = read_vocabulary(tokenizer, ends, config.vocab_size)
     chat = read_chat_template(tokenizer, options.chat_template)
-    return PackedBackend(model, vocabulary, chat, _limits(model, options))
+    context, budget = _context(config, options), _cache_bytes(model.device, options)
+    pass_tokens = 256 if on_cpu else 2048
+
+    if can_pack(model, context):
+        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        width = (
+            getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        )
+        token_bytes = 2 * config.num_hidden_layers * heads * width * model.dtype.itemsize
+        limits = Limits(context, budget // token_bytes, 32 if on_cpu else 128, pass_tokens)
+        return PackedBackend(model, vocabulary, chat, limits)
+
+    stepper = Stepper(model, pass_tokens)
+    state_bytes, token_bytes = stepper.cache_sizes()
+    token_bytes += _LIST_BYTES
+    limits = Limits(context, budget // token_bytes, 8, pass_tokens)
+    return PlainBackend(stepper, vocabulary, chat, limits, state_bytes // token_bytes)
 
 
-def _limits(model: Any, options: LoadOptions) -> Limits:
-    config, on_cpu = model.config, model.device.type == "cpu"
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    token_bytes = 2 * config.num_hidden_layers * heads * width * model.dtype.itemsize
-    budget = options.cache_bytes
-    if budget is None:
-        on_cuda = model.device.type == "cuda"
-        budget = torch.cuda.mem_get_info(model.device)[0] // 2 if on_cuda else _CPU_CACHE_BYTES
-    return Limits(
-        context=options.context_within(config.max_position_embeddings),
-        cache_tokens=budget // token_bytes,
-        sequences=32 if on_cpu else 128,
-        pass_tokens=256 if on_cpu else 2048,
-    )
+def _context(config: Any, options: LoadOptions) -> int:
+    config = config.get_text_config()
+    for name in ("max_position_embeddings", "max_seq_len"):
+        if (trained := getattr(config, name, None) or 0) > 0:
+            return options.context_within(trained)
+    return options.context or _UNLIMITED_CONTEXT
 
 
-def _device(name: str) -> torch.device:
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
-    if name == "auto":
-        return torch.device(next(kind for kind, is_there in present.items() if is_there))
-    try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError):
-        raise InputError(f'There is no device "{name}". Use auto, cpu, cuda or mps.') from None
-    if not present.get(device.type):
-        raise ModelError(f'This build of torch finds no "{name}" device. Use device="cpu".')
-    return device
-
-
-def _dtype(name: Any, device: torch.device) -> Any:
-    if name == "auto":
-        return torch.float32 if device.type == "cpu" else "auto"
-    if (dtype := _DTYPES.get(str(name).removeprefix("torch."))) is None:
-        raise InputError(f'There is no dtype "{name}". Use auto, {", ".join(_DTYPES)}.')
-    return dtype
-
-
-@contextmanager
-def _no_bars_in_a_pipe() -> Iterator[None]:
-    logging: Any = transformers.utils.logging
-    silence = logging.is_progress_bar_enabled() and not (sys.stderr and sys.stderr.isatty())
-    if silence:
-        logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if silence:
-            logging.enable_progress_bar()
+def _cache_bytes(device: torch.device, options: LoadOptions) -> int:
+    if options.cache_bytes is not None:
+        return options.cache_bytes
+    return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _CACHE_BYTES

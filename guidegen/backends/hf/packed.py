@@ -1,17 +1,20 @@
 """A transformers model that runs many sequences in each pass, over our own cache pool."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 from transformers import AttentionInterface
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
 from guidegen.backends.hf.attention import PackedBatch, packed_attention
 from guidegen.backends.hf.pool import Pool
-from guidegen.backends.logits import HostLogits
+from guidegen.backends.hf.rotary import Drift, Shifter
+from guidegen.backends.hf.rows import host_rows
+from guidegen.backends.logits import Floats
 from guidegen.backends.slots import SlotTable
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary
@@ -21,15 +24,18 @@ AttentionInterface.register(_ATTENTION, packed_attention)
 
 
 class PackedBackend:
-    """The stock model code does everything but attention."""
+    """The stock model code does everything but attention. The model becomes this back end's own."""
 
     def __init__(
         self, model: Any, vocabulary: Vocabulary, chat: ChatTemplate, limits: Limits
     ) -> None:
         self._model = model
         self._model.config._attn_implementation = _ATTENTION
+        self._device = model.device
         self._table = SlotTable()
         self._pool = Pool(limits.cache_tokens)
+        self._shifter = Shifter(model, self._table, self._pool, limits.context)
+        self._drifts: dict[Cache, Drift] = {}
         self.vocabulary = vocabulary
         self.chat = chat
         self.limits = limits
@@ -39,34 +45,85 @@ class PackedBackend:
         return self._table.used_tokens
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
-        return self._table.fork(cache, length)
+        forked = self._table.fork(cache, length)
+        self._drifts[forked] = Drift() if cache is None else self._drifts[cache].cut(length)
+        return forked
 
     def free(self, cache: Cache) -> None:
         self._table.free(cache)
+        del self._drifts[cache]
 
     @torch.inference_mode()
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        self._table.place(list(feeds))
-        device = self._model.device
-        sequences = [(self._table.slots(feed.cache), len(feed.tokens)) for feed in feeds]
-        tokens = [token for feed in feeds for token in feed.tokens]
-        positions = [p for feed in feeds for p in range(feed.start, feed.start + len(feed.tokens))]
         ends = accumulate(len(feed.tokens) for feed in feeds)
         wanted = [
             r for feed, end in zip(feeds, ends, strict=True) for r in range(end - feed.rows, end)
         ]
-        output = self._model(
-            input_ids=torch.tensor([tokens], device=device),
-            position_ids=torch.tensor([positions], device=device),
-            logits_to_keep=torch.tensor(wanted, dtype=torch.long, device=device),
-            use_cache=False,
-            packed_batch=PackedBatch(self._pool, self._table.size, sequences, device),
-        )
-        logits = output.logits[0].float().cpu().numpy()  # [rows, vocabulary]
-        rows = (
-            HostLogits(partial(logits.__getitem__, i), self.vocabulary) for i in range(len(wanted))
-        )
+        output = self._model(**self._inputs(feeds), logits_to_keep=self._tensor(wanted))
+        rows = iter(host_rows(output.logits[0], self.vocabulary))
         return [list(islice(rows, feed.rows)) for feed in feeds]
 
+    @torch.inference_mode()
+    def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
+        made = self._shifter.shift(cache, self._drifts[cache], keep, drop, length)
+        if made is None:
+            return None
+        shifted, self._drifts[shifted] = made
+        return shifted
+
+    @torch.inference_mode()
+    def embed(self, texts: Sequence[Sequence[int]]) -> Floats:
+        means = np.zeros((len(texts), self._model.config.hidden_size), dtype=np.float32)
+        caches: dict[int, Cache] = {}  # of the texts under way
+        try:
+            for pieces in _passes([len(text) for text in texts], self.limits.pass_tokens):
+                caches |= {i: self.fork(None, 0) for i, start, _ in pieces if start == 0}
+                feeds = [Feed(caches[i], start, texts[i][start:end], 0) for i, start, end in pieces]
+                states = self._model.base_model(**self._inputs(feeds)).last_hidden_state[0]
+                parts = states.float().cpu().split([len(feed.tokens) for feed in feeds])
+                for (i, _, end), part in zip(pieces, parts, strict=True):
+                    means[i] += part.sum(0).numpy() / len(texts[i])
+                    if end == len(texts[i]):
+                        self.free(caches.pop(i))
+        finally:
+            for cache in caches.values():
+                self.free(cache)
+        return means
+
     def close(self) -> None:
-        del self._model, self._pool
+        del self._model, self._pool, self._shifter
+
+    def _inputs(self, feeds: Sequence[Feed]) -> dict[str, Any]:
+        """Give the feeds' tokens their slots, and return the model's arguments for them."""
+        self._table.place(list(feeds))
+        positions: list[int] = []
+        for feed in feeds:
+            drift = self._drifts[feed.cache] = self._drifts[feed.cache].cut(feed.start)
+            first = drift.offset + feed.start
+            positions += range(first, first + len(feed.tokens))
+        members = [(self._table.slots(feed.cache), len(feed.tokens)) for feed in feeds]
+        return {
+            "input_ids": self._tensor([token for feed in feeds for token in feed.tokens])[None],
+            "position_ids": self._tensor(positions)[None],
+            "use_cache": False,
+            "packed_batch": PackedBatch(self._pool, self._table.size, members, self._device),
+        }
+
+    def _tensor(self, numbers: list[int]) -> Tensor:
+        return torch.tensor(numbers, dtype=torch.long, device=self._device)
+
+
+def _passes(lengths: Sequence[int], size: int) -> Iterator[list[tuple[int, int, int]]]:
+    """Cut texts into passes of `size` tokens. Each piece is a text's index, a start and an end."""
+    pieces, room = [], size
+    for index, length in enumerate(lengths):
+        start = 0
+        while start < length:
+            end = min(length, start + room)
+            pieces.append((index, start, end))
+            start, room = end, room - (end - start)
+            if not room:
+                yield pieces
+                pieces, room = [], size
+    if pieces:
+        yield pieces

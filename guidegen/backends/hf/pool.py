@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+_FIRST_SLOTS = 8192  # Main memory that is never written costs nothing, and growing copies.
 _SPARE_SLOTS = 256
 
 
@@ -16,7 +17,8 @@ class Pool:
         """Store `states` in `slots` of one layer, which must hold `size`, and return the layer."""
         tensor = self.layers.get(layer)
         if tensor is None or len(tensor) < size:
-            capacity = min(2 * size, self._budget) if size <= self._budget else size + _SPARE_SLOTS
+            wanted = min(max(2 * size, _FIRST_SLOTS), self._budget)
+            capacity = wanted if size <= self._budget else size + _SPARE_SLOTS
             grown = states.new_empty((capacity, *states.shape[1:]))
             if tensor is not None:
                 grown[: len(tensor)] = tensor

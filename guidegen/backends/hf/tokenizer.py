@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from guidegen.backends.hf.quiet import quietly
 from guidegen.errors import ModelError
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary
@@ -17,7 +18,8 @@ def load_tokenizer(source: str | Path) -> Any:
     from transformers import AutoTokenizer
 
     try:
-        return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        with quietly():
+            return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except Exception as error:
         raise cannot_load(source, error) from error
 

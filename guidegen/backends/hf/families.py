@@ -1,0 +1,84 @@
+"""Which transformers models can be served, and which of them on the packed path."""
+
+from typing import Any
+
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from guidegen.errors import ModelError
+
+# A family is listed only with a test against its stock model. Declaring support for custom
+# attention is not enough: some keep their window, chunks or biases in a mask that we never see.
+_TELL_THEIR_WINDOW = {
+    "gemma2",
+    "gemma3_text",
+    "mistral",
+    "mixtral",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "smollm3",
+    "starcoder2",
+}
+_PACKED_WITHOUT_A_WINDOW = {
+    "gemma",
+    "gpt2",
+    "gpt_neox",
+    "granite",
+    "llama",
+    "olmo2",
+    "phi",
+    "qwen2_moe",
+}
+_STEADY_ROTATIONS = {"default", "linear", "llama3", "yarn"}
+
+
+def check_is_decoder(config: Any) -> None:
+    """transformers would load half of these as a language model, whose output means nothing."""
+    if getattr(config, "is_encoder_decoder", False):
+        raise not_a_decoder(config, "an encoder-decoder")
+    is_masked = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    if is_masked and not getattr(config, "is_decoder", False):
+        raise not_a_decoder(config, "an encoder")
+
+
+def not_a_decoder(config: Any, kind: str) -> ModelError:
+    return ModelError(
+        f'This "{config.model_type}" model is {kind}, so it cannot continue a text. '
+        "Use a decoder-only language model."
+    )
+
+
+def can_pack(model: Any, context: int) -> bool:
+    """Whether sequences of up to `context` tokens can share a pass and still be exact."""
+    config = model.config
+    has_window = bool(getattr(config, "sliding_window", None))
+    return (
+        config.model_type
+        in _TELL_THEIR_WINDOW | (set() if has_window else _PACKED_WITHOUT_A_WINDOW)
+        and type(model).__module__.startswith("transformers.models.")
+        and not is_spread(model)
+        and getattr(config, "is_causal", True)
+        and not getattr(config, "use_bidirectional_attention", False)
+        and context <= (steady_length(config) or context)
+    )
+
+
+def is_spread(model: Any) -> bool:
+    """Whether the model lies on several devices, or `accelerate` moves its weights as it runs."""
+    devices = {parameter.device for parameter in model.parameters()}
+    return len(devices) > 1 or any(hasattr(module, "_hf_hook") for module in model.modules())
+
+
+def steady_length(config: Any) -> int | None:
+    """Past this length, every position's rotation depends on the longest position in the pass."""
+    settings = getattr(config, "rope_parameters", None) or {}
+    by_layer_type = [value for value in settings.values() if isinstance(value, dict)]
+    lengths = [
+        rope["original_max_position_embeddings"]
+        if rope["rope_type"] == "longrope"
+        else config.max_position_embeddings
+        for rope in by_layer_type or [settings]
+        if rope.get("rope_type", "default") not in _STEADY_ROTATIONS
+    ]
+    return min(lengths, default=None)

@@ -1,0 +1,69 @@
+"""Where weights go and in what form: the load options, as arguments for `from_pretrained`."""
+
+import importlib
+import sys
+from typing import Any
+
+import torch
+import transformers
+
+from guidegen.backends.options import LoadOptions
+from guidegen.errors import InputError, ModelError
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def choose_device(name: str) -> torch.device:
+    counts = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
+    if name == "auto":
+        return torch.device(next(kind for kind, count in counts.items() if count))
+    try:
+        device = torch.device(str(name))
+    except RuntimeError:
+        raise InputError(f'There is no device "{name}". Use auto, cpu, cuda or mps.') from None
+    if (device.index or 0) >= counts.get(device.type, 0):
+        raise ModelError(f'This build of torch finds no "{name}" device. Use device="cpu".')
+    return device
+
+
+def weight_arguments(options: LoadOptions, device: torch.device) -> dict[str, Any]:
+    dtype = _dtype(options.dtype, device)
+    if options.quantize is None:
+        return {"dtype": dtype}
+    if device.type not in _import_bitsandbytes().supported_torch_devices:
+        raise ModelError(
+            f'bitsandbytes cannot quantise on "{device}". Use another device, or a GGUF file.'
+        )
+    make: Any = transformers.BitsAndBytesConfig
+    if options.quantize == "int8":
+        config = make(load_in_8bit=True)
+    else:
+        compute = torch.bfloat16 if dtype == "auto" else dtype
+        config = make(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=compute)
+    return {"dtype": dtype, "quantization_config": config, "device_map": {"": device}}
+
+
+def _dtype(name: Any, device: torch.device) -> Any:
+    if name == "auto":
+        return torch.float32 if device.type == "cpu" else "auto"
+    if (dtype := _DTYPES.get(str(name).removeprefix("torch."))) is None:
+        raise InputError(f'There is no dtype "{name}". Use auto, {", ".join(_DTYPES)}.')
+    return dtype
+
+
+def _import_bitsandbytes() -> Any:
+    """On some processors its import downloads and runs a kernel, unless `kernels` is missing."""
+    modules: dict[str, Any] = sys.modules
+    kernels = modules.get("kernels")
+    try:
+        importlib.import_module("accelerate")
+        modules["kernels"] = None
+        return importlib.import_module("bitsandbytes")
+    except ImportError as error:
+        raise ModelError(
+            f'quantize needs bitsandbytes and accelerate: pip install "guidegen[quantize]". {error}'
+        ) from error
+    finally:
+        modules.pop("kernels", None)
+        if kernels:
+            modules["kernels"] = kernels

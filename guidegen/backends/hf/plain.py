@@ -1,0 +1,80 @@
+"""Any causal transformers model, one sequence at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+import torch
+
+from guidegen.backends.backend import Cache, Feed, Limits, Logits
+from guidegen.backends.hf.rows import host_rows
+from guidegen.backends.hf.stepper import State, Stepper
+from guidegen.backends.logits import Floats
+from guidegen.text.chat import ChatTemplate
+from guidegen.text.vocabulary import Vocabulary
+
+
+@dataclass(slots=True)
+class _Held:
+    tokens: list[int] = field(default_factory=list)
+    state: State = field(default_factory=State)
+    """It lags behind `tokens` where a cache could not be trimmed, and catches up when it is fed."""
+
+
+class PlainBackend:
+    """Caches share no memory here, so each counts in full against the budget."""
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        vocabulary: Vocabulary,
+        chat: ChatTemplate,
+        limits: Limits,
+        overhead: int,
+    ) -> None:
+        """`overhead` is the size of a cache's recurrent state, in tokens' worth of memory."""
+        self._stepper = stepper
+        self._overhead = overhead
+        self._caches: dict[Cache, _Held] = {}
+        self._names = count()
+        self.vocabulary = vocabulary
+        self.chat = chat
+        self.limits = limits
+
+    @property
+    def used_tokens(self) -> int:
+        return sum(len(held.tokens) + self._overhead for held in self._caches.values())
+
+    @torch.inference_mode()
+    def fork(self, cache: Cache | None, length: int) -> Cache:
+        source = _Held() if cache is None else self._caches[cache]
+        state = self._stepper.prefix(source.state, length, is_shared=True)
+        name = next(self._names)
+        self._caches[name] = _Held(source.tokens[:length], state)
+        return name
+
+    def free(self, cache: Cache) -> None:
+        del self._caches[cache]
+
+    @torch.inference_mode()
+    def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
+        return [self._feed(feed) for feed in feeds]
+
+    def shift(self, cache: Cache, keep: int, drop: int, length: int) -> None:
+        """How this model encodes positions is unknown, so its tokens cannot be moved."""
+
+    @torch.inference_mode()
+    def embed(self, texts: Sequence[Sequence[int]]) -> Floats:
+        means = [self._stepper.hidden_states(list(text)).float().mean(0).cpu() for text in texts]
+        return torch.stack(means).numpy()
+
+    def close(self) -> None:
+        self._caches.clear()
+        del self._stepper
+
+    def _feed(self, feed: Feed) -> list[Logits]:
+        held = self._caches[feed.cache]
+        held.state = self._stepper.prefix(held.state, feed.start, is_shared=False)
+        held.tokens[feed.start :] = feed.tokens
+        parts = self._stepper.advance(held.state, held.tokens, feed.rows)
+        return [row for part in parts for row in host_rows(part, self.vocabulary)]

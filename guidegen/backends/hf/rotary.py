@@ -1,0 +1,107 @@
+"""Dropping tokens from the middle of a cache, for models with rotary positions.
+
+Only distances between positions matter to such a model. So the later keys stay as they are, and the
+few first ones turn forward to meet them. Each key is then rounded once or twice in its life, where
+turning the later keys back at every shift would round them thousands of times.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from guidegen.backends.backend import Cache
+from guidegen.backends.hf.families import steady_length
+from guidegen.backends.hf.pool import Pool
+from guidegen.backends.slots import Slots, SlotTable
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """What a cache remembers of its shifts."""
+
+    offset: int = 0
+    """The model sees token i at position i + offset."""
+    first_keys: tuple[Tensor, ...] = ()
+    """For each layer, the first tokens' keys at no offset: [tokens, heads, width] in float32."""
+
+    def cut(self, length: int) -> "Drift":
+        if not self.first_keys or len(self.first_keys[0]) <= length:
+            return self
+        return Drift(self.offset, tuple(keys[:length] for keys in self.first_keys))
+
+
+class Shifter:
+    def __init__(self, model: Any, table: SlotTable, pool: Pool, context: int) -> None:
+        self._table = table
+        self._pool = pool
+        self._device = model.device
+        self._frequencies = _frequencies(model)
+        # Large positions lose precision, so past this offset every key is turned back.
+        self._most_offset = min(context, (steady_length(model.config) or 2 * context) - context)
+
+    def shift(
+        self, cache: Cache, drift: Drift, keep: int, drop: int, length: int
+    ) -> tuple[Cache, Drift] | None:
+        """Slots are written once, so the new cache shares those whose keys stay as they are."""
+        if not self._frequencies:
+            return None
+        slots = self._table.slots(cache)[:length]
+        first, later = slots[:keep], slots[keep + drop :]
+        offset = drift.offset + drop
+        back = offset if offset > self._most_offset else 0
+        moved, shared = (later, later[:0]) if back else (later[:0], later)
+        first_keys = self._first_keys(first, drift.cut(keep))
+        shifted = self._table.join(len(first) + len(moved), shared)
+        fresh = self._table.slots(shifted)[: len(first) + len(moved)]
+        try:
+            for layer, frequencies in enumerate(self._frequencies):
+                head, tail = self._read(layer, first), self._read(layer, moved)
+                head[:, 0] = _turn(first_keys[layer], frequencies, offset - back)
+                tail[:, 0] = _turn(tail[:, 0], frequencies, -back)
+                states = torch.cat([head, tail])
+                self._pool.write(layer, self._index(fresh), states, self._table.size)
+        except BaseException:
+            self._table.free(shifted)
+            raise
+        return shifted, Drift(offset - back, first_keys)
+
+    def _first_keys(self, first: Slots, drift: Drift) -> tuple[Tensor, ...]:
+        """Those that an earlier shift saved, and the rest from the pool."""
+        layers = []
+        for layer, frequencies in enumerate(self._frequencies):
+            keys = _turn(self._read(layer, first)[:, 0], frequencies, -drift.offset)
+            if drift.first_keys:
+                keys[: len(drift.first_keys[layer])] = drift.first_keys[layer]
+            layers.append(keys)
+        return tuple(layers)
+
+    def _read(self, layer: int, slots: Slots) -> Tensor:
+        return self._pool.layers[layer].index_select(0, self._index(slots))
+
+    def _index(self, slots: Slots) -> Tensor:
+        return torch.from_numpy(slots).to(self._device)
+
+
+def _frequencies(model: Any) -> list[Tensor]:
+    """Each layer's angle a position for each pair of dimensions. Empty for learned positions."""
+    config, rotary = model.config, getattr(model.base_model, "rotary_emb", None)
+    if rotary is None:
+        return []
+    layers = config.num_hidden_layers
+    kinds = getattr(config, "layer_types", None) or [""] * layers
+    rotates = getattr(config, "no_rope_layers", None) or [1] * layers  # 0 marks one that does not
+    names = (f"{kind}_original_inv_freq" for kind in kinds)
+    return [
+        getattr(rotary, name if hasattr(rotary, name) else "original_inv_freq").cpu().double() * on
+        for name, on in zip(names, rotates, strict=False)
+    ]
+
+
+def _turn(keys: Tensor, frequencies: Tensor, distance: int) -> Tensor:
+    """Keys as they would be `distance` positions later, in float32. Some widths turn in part."""
+    pairs, angles = len(frequencies), frequencies * distance
+    cos, sin = (part.float().to(keys.device) for part in (angles.cos(), angles.sin()))
+    x, y, rest = keys.float().tensor_split([pairs, 2 * pairs], dim=-1)
+    return torch.cat([x * cos - y * sin, y * cos + x * sin, rest], dim=-1)

@@ -1,0 +1,159 @@
+"""Runs one sequence through any causal model, over the model's own kind of cache."""
+
+import copy
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
+from guidegen.backends.hf.families import not_a_decoder, steady_length
+
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+_TRIAL = [11, 23, 5, 42, 17, 8, 31]
+
+
+@dataclass(slots=True)
+class State:
+    """The model's cache, and how many tokens it has seen."""
+
+    cache: Any = None
+    length: int = 0
+
+    def clear(self) -> None:
+        self.cache, self.length = None, 0
+
+
+class Stepper:
+    """What a model's cache can do is found by trial, beside a run with no cache."""
+
+    @torch.inference_mode()
+    def __init__(self, model: Any, chunk: int) -> None:
+        self._model = model
+        self._device = _input_device(model)
+        self._takes_rows = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._steady = steady_length(model.config.get_text_config())
+        self._chunk = self._step = chunk
+        """The most tokens in a sequence's first call, and in each later one. 0 means no cache."""
+        self._tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
+
+        output = self._call(_TRIAL, len(_TRIAL), use_cache=True)
+        self._check_is_causal(output.logits[0])
+        self._name = next((name for name in _CACHE_NAMES if name in output), "")
+        # Sliding layers forget. Full ones give the same logits, by the mask, and can be trimmed.
+        layers = getattr(output.get(self._name), "layers", None)
+        self._can_trim = type(output.get(self._name)) is DynamicCache and all(
+            type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers or [None]
+        )
+        self._choose_step(output.logits[0])
+
+    def prefix(self, state: State, length: int, *, is_shared: bool) -> State:
+        """The state after `length` tokens, or an empty one where the cache cannot go back."""
+        goes_back = length < state.length
+        was_turned_otherwise = self._steady is not None and length <= self._steady < state.length
+        if goes_back and (not length or not self._can_trim or was_turned_otherwise):
+            return State()
+        state = copy.deepcopy(state) if is_shared else state
+        if goes_back:
+            state.cache.crop(length - state.length)
+            state.length = length
+        return state
+
+    def advance(self, state: State, tokens: list[int], rows: int) -> list[Tensor]:
+        """Bring `state` up to the end of `tokens`. Returns the last `rows` logits, in parts."""
+        parts, first_row = [], len(tokens) - rows
+        while (done := state.length) < len(tokens) and (self._step or rows):
+            end = self._next_end(state, len(tokens), first_row)
+            wanted = end - max(done, first_row)
+            cache = DynamicCache() if self._can_trim and not state.length else state.cache
+            arguments = {self._name: cache} if self._step else {}
+            output = self._call(
+                tokens[state.length : end], wanted, use_cache=bool(self._step), **arguments
+            )
+            state.cache, state.length = output.get(self._name) if self._step else None, end
+            if wanted > 0:
+                parts.append(output.logits[0, -wanted:])
+        if not self._step:
+            state.clear()
+        return parts
+
+    def hidden_states(self, tokens: list[int]) -> Tensor:
+        """[tokens, width], from the last layer."""
+        output = self._call(tokens, 1, use_cache=False, output_hidden_states=True)
+        last: Tensor = output.hidden_states[-1][0]
+        return last
+
+    @torch.inference_mode()
+    def cache_sizes(self) -> tuple[int, int]:
+        """The bytes that a state takes whatever its length, and those that each token adds."""
+        state, sizes = State(), []
+        for length in (4, 5):
+            self.advance(state, _TRIAL[:length], 0)
+            sizes.append(_bytes(state.cache))
+        each = max(sizes[1] - sizes[0], 0)
+        return max(sizes[0] - 4 * each, 0), each
+
+    def _next_end(self, state: State, length: int, first_row: int) -> int:
+        """Where the next call ends. Clears `state` if that call must start from the first token."""
+        if not self._step:
+            state.clear()
+        most = (self._step if state.length else self._chunk) if self._step else length
+        end = min(length, state.length + most)
+        if self._steady is None or not state.length <= self._steady < end:
+            return end
+        # One token more changes every earlier token's rotation, so those are computed again.
+        if max(state.length, first_row) < self._steady and self._step:
+            return self._steady
+        state.clear()
+        return end
+
+    def _call(self, tokens: list[int], rows: int, **arguments: Any) -> Any:
+        if self._takes_rows:
+            arguments["logits_to_keep"] = max(rows, 1)
+        input_ids = torch.tensor([tokens], device=self._device)
+        return self._model(input_ids=input_ids, return_dict=True, **arguments)
+
+    def _check_is_causal(self, logits: Tensor) -> None:
+        other = self._call([*_TRIAL[:3], *reversed(_TRIAL[:4])], len(_TRIAL), use_cache=True)
+        if self._differ(other.logits[0, :3], logits[:3]):
+            raise not_a_decoder(self._model.config, "bidirectional")
+
+    def _choose_step(self, expected: Tensor) -> None:
+        """Some caches go on by one token at a time only, and some keep state in the model."""
+        for step in (self._chunk, 1) if self._name else ():
+            self._step = step
+            try:
+                if not self._differ(self._interleaved_trial(), expected):
+                    return
+            except Exception:  # Models refuse such a call in many ways.
+                continue
+        self._step, self._can_trim = 0, False
+
+    def _interleaved_trial(self) -> Tensor:
+        state = State()
+        parts = self.advance(state, _TRIAL[:3], 3)
+        self.advance(State(), _TRIAL[::-1], 0)
+        state = self.prefix(state, 3, is_shared=True)
+        parts += self.advance(state, _TRIAL[:6], 3) + self.advance(state, _TRIAL, 1)
+        return torch.cat(parts)
+
+    def _differ(self, logits: Tensor, expected: Tensor) -> bool:
+        error = (logits.float() - expected.float()).nan_to_num(0).std()
+        return bool(error > self._tolerance * expected.float().nan_to_num(0, 0, 0).std())
+
+
+def _input_device(model: Any) -> torch.device:
+    """Offloaded weights lie on no device, and their hooks move the input themselves."""
+    device: torch.device = model.get_input_embeddings().weight.device
+    return torch.device("cpu") if device.type == "meta" else device
+
+
+def _bytes(value: Any, depth: int = 6) -> int:
+    """The size of the tensors inside a cache, whatever its class."""
+    if isinstance(value, Tensor):
+        return value.nbytes
+    if not isinstance(value, list | tuple):
+        value = (value if isinstance(value, dict) else getattr(value, "__dict__", {})).values()
+    return sum(_bytes(part, depth - 1) for part in value) if depth else 0
