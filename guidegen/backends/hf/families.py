@@ -57,14 +57,14 @@ def can_pack(model: Any, context: int) -> bool:
         config.model_type
         in _TELL_THEIR_WINDOW | (set() if has_window else _PACKED_WITHOUT_A_WINDOW)
         and type(model).__module__.startswith("transformers.models.")
-        and not is_spread(model)
+        and not _is_spread(model)
         and getattr(config, "is_causal", True)
         and not getattr(config, "use_bidirectional_attention", False)
         and context <= (steady_length(config) or context)
     )
 
 
-def is_spread(model: Any) -> bool:
+def _is_spread(model: Any) -> bool:
     """Whether the model lies on several devices, or `accelerate` moves its weights as it runs."""
     devices = {parameter.device for parameter in model.parameters()}
     return len(devices) > 1 or any(hasattr(module, "_hf_hook") for module in model.modules())

@@ -12,7 +12,7 @@ import transformers
 
 from guidegen.backends.backend import Backend, Limits
 from guidegen.backends.hf import nanogpt
-from guidegen.backends.hf.families import can_pack, check_is_decoder, is_spread
+from guidegen.backends.hf.families import can_pack, check_is_decoder
 from guidegen.backends.hf.linear import speed_up_linears
 from guidegen.backends.hf.packed import PackedBackend
 from guidegen.backends.hf.placement import choose_device, weight_arguments
@@ -26,7 +26,7 @@ from guidegen.backends.hf.tokenizer import (
     read_vocabulary,
 )
 from guidegen.backends.options import LoadOptions
-from guidegen.errors import GuidegenError, InputError, ModelError
+from guidegen.errors import GuidegenError, InputError, ModelError, describe
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ def load_backend(source: str, options: LoadOptions) -> Backend:
     is_checkpoint = source.lower().endswith((".pt", ".pth")) and not Path(source).is_dir()
     if options.heads is not None and not is_checkpoint:
         raise InputError("heads is only for a nanoGPT checkpoint, a .pt file. Leave it out.")
-    with quietly(), _as_model_error(source):
+    with _loading(lambda error: cannot_load(source, error)):
         device = choose_device(options.device)
         arguments = weight_arguments(options, device)
         if is_checkpoint:
@@ -54,39 +54,42 @@ def load_backend(source: str, options: LoadOptions) -> Backend:
             model = _read_model(source, config, arguments)
         if "device_map" not in arguments and device.type != "cpu":
             model.to(device)
-        _aside(speed_up_linears, model, repack=True)
-        return _aside(_backend, model, tokenizer, options)
+    with _loading(lambda error: _cannot_run(model, error)):
+        return _aside(_backend, model, tokenizer, options, is_ours=True)
 
 
 def wrap_model(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
-    if not isinstance(model, torch.nn.Module) or not hasattr(model, "get_output_embeddings"):
+    if not hasattr(model, "can_generate"):
         raise InputError(
             f"from_transformers() needs a transformers model, not {type(model).__name__}. "
             "For a hub id or a folder, use gg.load()."
         )
     check_is_decoder(model.config)
-    if not model.can_generate():  # type: ignore[operator]
+    if not model.can_generate():
         raise ModelError(
             f"{type(model).__name__} does not predict tokens. Load it with AutoModelForCausalLM."
         )
-    with quietly(), _as_model_error(type(model).__name__):
-        if not is_spread(model):
-            model = _twin(model)
-            speed_up_linears(model, repack=False)
-        elif model.training:
-            raise ModelError("This model is in training mode. Call model.eval() first.")
-        return _aside(_backend, model, tokenizer, options)
+    with _loading(lambda error: _cannot_run(model, error)):
+        return _aside(_backend, model, tokenizer, options, is_ours=False)
 
 
 @contextmanager
-def _as_model_error(source: str) -> Iterator[None]:
+def _loading(explain: Callable[[Exception], ModelError]) -> Iterator[None]:
     try:
-        yield
+        with quietly():
+            yield
     except GuidegenError:
         raise
     except Exception as error:
-        raise cannot_load(source, error) from error
+        raise explain(error) from error
+
+
+def _cannot_run(model: Any, error: Exception) -> ModelError:
+    cause = describe(error).partition("\n")[0].rstrip(".")
+    return ModelError(
+        f"Cannot run {type(model).__name__}: {cause}. gg.from_function can run any model."
+    )
 
 
 def _aside(work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
@@ -130,14 +133,7 @@ def _read_model(source: str, config: Any, arguments: dict[str, Any], weights: An
     return model
 
 
-def _twin(model: Any) -> Any:
-    """The same weights in modules of our own, so that the caller's model stays as it was."""
-    buffers = (b for name, b in model.named_buffers() if "inv_freq" not in name)  # These change.
-    shared = {id(tensor): tensor for tensor in (*model.parameters(), *buffers)}
-    return copy.deepcopy(model, shared).eval()
-
-
-def _backend(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
+def _backend(model: Any, tokenizer: Any, options: LoadOptions, *, is_ours: bool) -> Backend:
     config, on_cpu = model.config.get_text_config(), model.device.type == "cpu"
     ends = model.generation_config.eos_token_id
     ends = [ends] if isinstance(ends, int) else ends or []
@@ -147,12 +143,9 @@ def _backend(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
     pass_tokens = 256 if on_cpu else 2048
 
     if can_pack(model, context):
-        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-        width = (
-            getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        )
-        token_bytes = 2 * config.num_hidden_layers * heads * width * model.dtype.itemsize
-        limits = Limits(context, budget // token_bytes, 32 if on_cpu else 128, pass_tokens)
+        limits = Limits(context, budget // _token_bytes(model), 32 if on_cpu else 128, pass_tokens)
+        model = model if is_ours else _twin(model)
+        speed_up_linears(model, repack=is_ours)
         return PackedBackend(model, vocabulary, chat, limits)
 
     stepper = Stepper(model, pass_tokens)
@@ -160,6 +153,20 @@ def _backend(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
     token_bytes += _LIST_BYTES
     limits = Limits(context, budget // token_bytes, 8, pass_tokens)
     return PlainBackend(stepper, vocabulary, chat, limits, state_bytes // token_bytes)
+
+
+def _twin(model: Any) -> Any:
+    """The same weights in modules of our own, so that the caller's model stays as it was."""
+    buffers = (b for name, b in model.named_buffers() if "inv_freq" not in name)  # These change.
+    shared = {id(tensor): tensor for tensor in (*model.parameters(), *buffers)}
+    return copy.deepcopy(model, shared).eval()
+
+
+def _token_bytes(model: Any) -> int:
+    config = model.config
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return int(2 * config.num_hidden_layers * heads * width * model.dtype.itemsize)
 
 
 def _context(config: Any, options: LoadOptions) -> int:

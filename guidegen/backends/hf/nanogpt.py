@@ -52,8 +52,8 @@ def read_checkpoint(path: str, heads: int | None) -> tuple[Any, dict[str, Tensor
 def _read(path: str) -> Mapping[Any, Any]:
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise ModelError(f'Cannot read "{path}": {error.strerror or error}.') from error
+    except (FileNotFoundError, PermissionError) as error:
+        raise ModelError(f'Cannot read "{path}": {error.strerror}. Check the path.') from error
     except Exception as error:
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             raise ModelError(

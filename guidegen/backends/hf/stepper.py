@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,7 +115,8 @@ class Stepper:
         if self._takes_rows:
             arguments["logits_to_keep"] = max(rows, 1)
         input_ids = torch.tensor([tokens], device=self._device)
-        return self._model(input_ids=input_ids, return_dict=True, **arguments)
+        with _without_dropout(self._model):
+            return self._model(input_ids=input_ids, return_dict=True, **arguments)
 
     def _check_is_causal(self, logits: Tensor) -> None:
         other = self._call([*_TRIAL[:3], *reversed(_TRIAL[:4])], len(_TRIAL), use_cache=True)
@@ -142,6 +145,19 @@ class Stepper:
     def _differ(self, logits: Tensor, expected: Tensor) -> bool:
         error = (logits.float() - expected.float()).nan_to_num(0).std()
         return bool(error > self._tolerance * expected.float().nan_to_num(0, 0, 0).std())
+
+
+@contextmanager
+def _without_dropout(model: Any) -> Iterator[None]:
+    """The model may be the caller's, who may be training it between runs."""
+    training = [module for module in model.modules() if module.training] if model.training else []
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 
 def _input_device(model: Any) -> torch.device:

@@ -1,0 +1,211 @@
+"""Each family, on a tiny random configuration, beside the stock model."""
+
+import pytest
+import torch
+from transformers import Gemma3Config
+
+import guidegen as gg
+from guidegen.backends.hf import attention, families
+from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.plain import PlainBackend
+from tests.backends.hf.tiny import (
+    assert_close,
+    backend_for,
+    from_config,
+    random_tokens,
+    run_pass,
+    stock_rows,
+    tiny,
+    tiny_config,
+    tokenizer,
+)
+
+WINDOW = {"sliding_window": 8}
+MIXED = {**WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
+QWEN_MIXED = {**MIXED, "use_sliding_window": True}
+EXPERTS = {"num_experts_per_tok": 2, "num_local_experts": 4}
+QWEN_EXPERTS = {"num_experts_per_tok": 2, "num_experts": 4, "moe_intermediate_size": 16}
+QWEN2_EXPERTS = {**QWEN_EXPERTS, "shared_expert_intermediate_size": 16}
+RECURRENT = {"max_position_embeddings": None, "state_size": 4}
+
+
+def rope(kind, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 100.0, **settings}}
+
+
+def longrope(length):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    original = {"original_max_position_embeddings": length}
+    return {**rope("longrope", **factors, **original), **original}
+
+
+PACKED = {
+    "llama": {},
+    "llama, yarn": rope("yarn", factor=4.0, original_max_position_embeddings=256),
+    "llama, dynamic rotation": {**rope("dynamic", factor=4.0), "max_position_embeddings": 64},
+    "gpt2": {"num_key_value_heads": None, "scale_attn_by_inverse_layer_idx": True},
+    "gpt_neox": {"num_key_value_heads": None, "rotary_pct": 0.5},
+    "mistral": WINDOW,
+    "mixtral": {**WINDOW, **EXPERTS},
+    "qwen2": QWEN_MIXED,
+    "qwen3": QWEN_MIXED,
+    "qwen2_moe": QWEN2_EXPERTS,
+    "qwen3_moe": {**WINDOW, "use_sliding_window": True, **QWEN_EXPERTS},
+    "gemma": {},
+    "gemma2": {**MIXED, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 4},
+    "gemma3_text": {**MIXED, "query_pre_attn_scalar": 4},
+    "phi": {"partial_rotary_factor": 0.5},
+    "phi3": WINDOW,
+    "granite": {"attention_multiplier": 0.5, "logits_scaling": 2.0},
+    "olmo2": {},
+    "smollm3": {**QWEN_MIXED, "no_rope_layers": [1, 0]},
+    "starcoder2": WINDOW,
+}
+PLAIN = {
+    "qwen2_moe, with a window": {**QWEN_MIXED, **QWEN2_EXPERTS},
+    "phimoe": {**WINDOW, **EXPERTS},
+    "llama4_text": {"attention_chunk_size": 8, "intermediate_size_mlp": 48, **EXPERTS},
+    "gpt_oss": {**MIXED, **EXPERTS, **rope("default")},
+    "bloom": {},
+    "mamba": RECURRENT,
+    "mamba2": {**RECURRENT, "num_heads": 8, "n_groups": 1, "chunk_size": 8},
+    "rwkv": {},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "recurrent_gemma": {"block_types": ["recurrent", "attention"], "attention_window_size": 8},
+}
+
+
+def build(name, **more):
+    return tiny(name.partition(",")[0], **(PACKED | PLAIN)[name] | more)
+
+
+def assert_is_exact(backend, model):
+    """A long and a short sequence in one pass, a roll-back, a fork, and single steps."""
+    long, short, other = random_tokens(50, 1), random_tokens(22, 2), random_tokens(5, 3)
+    a, b = backend.fork(None, 0), backend.fork(None, 0)
+    rows_a, rows_b = run_pass(backend, (a, 0, long[:45]), (b, 0, short[:20]))
+    assert_close(rows_a, stock_rows(model, long[:45]))
+    assert_close(rows_b, stock_rows(model, short[:20]))
+
+    (rolled_back,) = run_pass(backend, (b, 17, other))
+    assert_close(rolled_back, stock_rows(model, short[:17] + other)[17:])
+
+    part, whole = backend.fork(a, 40), backend.fork(a, 45)
+    rows = run_pass(backend, (a, 45, long[45:46]), (part, 40, other), (whole, 45, other))
+    assert_close(rows[0], stock_rows(model, long[:46])[45:])
+    assert_close(rows[1], stock_rows(model, long[:40] + other)[40:])
+    assert_close(rows[2], stock_rows(model, long[:45] + other)[45:])
+
+    for cache in (a, b, part, whole):
+        backend.free(cache)
+    assert backend.used_tokens == 0
+
+
+@pytest.mark.parametrize("name", PACKED | PLAIN)
+def test_logprobs_equal_the_stock_models(name):
+    model = build(name)
+    backend = backend_for(model)
+    assert type(backend) is (PackedBackend if name in PACKED else PlainBackend)
+    assert_is_exact(backend, model)
+
+
+def test_every_family_on_the_packed_path_is_tested():
+    listed = families._TELL_THEIR_WINDOW | families._PACKED_WITHOUT_A_WINDOW
+    assert listed == {name.partition(",")[0] for name in PACKED}
+
+
+def test_attention_is_exact_without_torchs_private_kernel(monkeypatch):
+    monkeypatch.setattr(attention, "_attend_with_totals", None)
+    model = build("llama")
+    assert_is_exact(backend_for(model), model)
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "gemma3_text", "bloom", "mamba"])
+def test_embeddings_are_the_mean_of_the_last_hidden_states(name):
+    model = build(name)
+    backend = backend_for(model)
+    texts = [random_tokens(length, length) for length in (1, 300, 7, 204, 20)]
+    with torch.inference_mode():
+        states = [model.base_model(torch.tensor([text])).last_hidden_state[0] for text in texts]
+    assert_close(backend.embed(texts), [rows.mean(0).numpy() for rows in states])
+    assert backend.used_tokens == 0
+
+
+def test_longrope_is_packed_while_the_context_keeps_to_its_short_factors():
+    model = tiny("phi3", **longrope(64))
+    backend = backend_for(model, context=64)
+    assert type(backend) is PackedBackend
+    assert_is_exact(backend, model)
+
+
+def test_longrope_changes_its_factors_for_each_sequence_where_the_stock_model_does():
+    model, tokens = tiny("phi3", **longrope(16)), random_tokens(24)
+    expected = [stock_rows(model, tokens[: at + 1])[-1] for at in range(24)]
+    backend = backend_for(model)
+    long, short = backend.fork(None, 0), backend.fork(None, 0)
+    rows = run_pass(backend, (long, 0, tokens[:20]), (short, 0, tokens[:5]))
+    assert_close(rows[0], expected[:20])
+    assert_close(rows[1], expected[:5])
+    assert_close(run_pass(backend, (long, 20, tokens[20:]))[0], expected[20:])
+    assert_close(run_pass(backend, (long, 12, tokens[12:15]))[0], expected[12:15])
+
+
+def test_a_multimodal_model_runs_on_text():
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    text = tiny_config("gemma3_text", **PACKED["gemma3_text"])
+    config = Gemma3Config(
+        text_config=text.to_dict(), vision_config={**vision, "num_attention_heads": 2}
+    )
+    model = from_config(config)
+    assert_is_exact(backend_for(model), model)
+
+
+def test_a_model_whose_layers_lie_in_several_places_runs(tmp_path):
+    accelerate = pytest.importorskip("accelerate")
+    places = {"model.layers.1": "disk"} | dict.fromkeys(
+        ("model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm", "lm_head"), "cpu"
+    )
+    spread = accelerate.dispatch_model(build("llama"), places, offload_dir=tmp_path)
+    assert_is_exact(backend_for(spread), build("llama"))
+
+
+def test_a_subclass_with_its_own_code_takes_the_plain_path():
+    model = build("llama")
+    model.__class__ = type("Custom", (type(model),), {"__module__": __name__})
+    backend = backend_for(model)
+    assert type(backend) is PlainBackend
+    assert_is_exact(backend, model)
+
+
+@pytest.mark.parametrize("name", ["bloom", "mamba", "jamba"])
+def test_the_plain_path_decodes_one_token_for_each_step(name):
+    model, fed = build(name), []
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, x: fed.append(x[0].numel()))
+    with gg.from_transformers(model, tokenizer()) as lm:
+        fed.clear()
+        generation = lm.generate("Hello", token_healing=False, min_tokens=6, max_tokens=6)
+    assert fed == [generation.usage.prompt_tokens, 1, 1, 1, 1, 1]
+
+
+def test_recurrent_states_count_against_the_memory_budget():
+    model = build("mamba")
+    state_bytes = 2 * 48 * (4 + 4) * 4  # layers, inner width, state and convolution, float32
+    backend = backend_for(model, cache_bytes=3 * state_bytes)
+    for _ in range(3):
+        assert backend.used_tokens < backend.limits.cache_tokens
+        run_pass(backend, (backend.fork(None, 0), 0, random_tokens(5)))
+    assert backend.used_tokens >= backend.limits.cache_tokens
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "kind"),
+    [
+        ("bert", {}, "an encoder"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "bidirectional"),
+        ("llama", {"is_causal": False}, "bidirectional"),
+    ],
+)
+def test_a_model_that_sees_later_tokens_is_refused(family, settings, kind):
+    with pytest.raises(gg.ModelError, match=f"{family}.* is {kind}, so it cannot continue"):
+        backend_for(tiny(family, **settings))
