@@ -3,7 +3,8 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,9 @@ Floats = NDArray[np.float32]
 
 _BLOCK = 256
 # exp() of less than this is a subnormal float, which is many times slower and rounds to nothing.
-_LOWEST_EXPONENT = np.float32(-80)
+_LOWEST_EXPONENT = -80.0
+_NEGLIGIBLE = 1e-30  # a weight, relative to the best token's
+_FAINT = 1e-20  # Below this, too, a weight is too near the lowest to be compared or summed.
 
 
 class HostLogits:
@@ -26,32 +29,46 @@ class HostLogits:
     def __init__(self, fetch: Callable[[], Floats], vocabulary: Vocabulary) -> None:
         self._fetch = fetch
         self._vocabulary = vocabulary
+        self._fetched: _Row | None = None
 
-    @cached_property
-    def _values(self) -> Floats:
-        """Without the padding that a model may have past its vocabulary, and unused ids."""
-        values = self._fetch()[: self._vocabulary.size]
-        if self._vocabulary.unused.size:
-            values = values.copy()
-            values[self._vocabulary.unused] = -np.inf
-        return values
+    def logprobs(self, tokens: Sequence[int]) -> list[float]:
+        return self._row().logprobs(tokens)
 
-    @cached_property
-    def _total(self) -> float:
-        total = _log_sum_exp(self._values)
-        if not math.isfinite(total):
+    def top(self, count: int) -> list[tuple[int, float]]:
+        return self._row().top(count) if count else []
+
+    def sample(
+        self, mask: Mask | None, sampling: Sampling, repeated: Sequence[int], noise: bytes
+    ) -> Draw:
+        return self._row().sample(mask, sampling, repeated, noise)
+
+    def _row(self) -> "_Row":
+        if self._fetched is None:
+            # A model may have padding past its vocabulary, and ids that are not in use.
+            values = self._fetch()[: self._vocabulary.size]
+            if self._vocabulary.unused.size:
+                values = values.copy()
+                values[self._vocabulary.unused] = -np.inf
+            self._fetched = _Row(values)
+        return self._fetched
+
+
+class _Row:
+    def __init__(self, values: Floats) -> None:
+        self._values = values
+        self._highest = float(values.max())
+        if not math.isfinite(self._highest):
             raise ModelError(
                 "The model gave logits that are NaN, +inf or all -inf. If it runs in float16, "
                 'load it with dtype="float32" or "bfloat16".'
             )
-        return total
+        self._weights = _weigh(values, self._highest)
+        self._total = self._highest + math.log(self._weights.sum())
 
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
         return [value - self._total for value in self._values[list(tokens)].tolist()]
 
     def top(self, count: int) -> list[tuple[int, float]]:
-        if not count:
-            return []
         # At least `count` values reach the count-th best of the blocks' maxima, and few more do.
         values = self._values
         maxima = np.sort(np.maximum.reduceat(values, np.arange(0, len(values), _BLOCK)))
@@ -63,31 +80,54 @@ class HostLogits:
     def sample(
         self, mask: Mask | None, sampling: Sampling, repeated: Sequence[int], noise: bytes
     ) -> Draw:
-        total, scores = self._total, self._values
+        token, allowed_total = self._best_among(mask)
+        if allowed_total == -math.inf:  # The model rules out all of them, so they are equal.
+            even = _Row(np.zeros_like(self._values))
+            return replace(even.sample(mask, sampling, (), noise), logprob=-math.inf)
+        scores = self._values
         if sampling.repetition_penalty != 1 and repeated:
             scores = _penalise(scores, list(repeated), sampling.repetition_penalty)
-        if mask is None:
-            token, allowed_total = _choose(scores, sampling, noise), total
-        else:
-            ids = np.flatnonzero(mask)
-            allowed = self._values.take(ids)
-            scores = allowed if scores is self._values else scores.take(ids)
-            allowed_total = _log_sum_exp(allowed)
-            if allowed_total == -math.inf:  # The model rules out all of them, so they are equal.
-                token = int(ids[_choose(np.zeros_like(scores), sampling, noise)])
-                return Draw(token, -math.inf, -math.log(len(ids)))
-            token = int(ids[_choose(scores, sampling, noise)])
+            token = int(_only(scores, mask).argmax())
+        if sampling.temperature:
+            weights = _weigh(scores, float(scores[token]), max(sampling.temperature, 1e-20))
+            token = _choose(weights if mask is None else weights * mask, sampling, noise)
         value = float(self._values[token])
-        return Draw(token, value - total, value - allowed_total)
+        return Draw(token, value - self._total, value - allowed_total)
+
+    def _best_among(self, mask: Mask | None) -> tuple[int, float]:
+        """The likeliest allowed token, and the log-sum-exp of the allowed logits."""
+        if mask is None:
+            return int(self._values.argmax()), self._total
+        highest, weights = self._highest, self._weights * mask
+        token = int(weights.argmax())
+        if weights[token] < _FAINT:
+            token = int(_only(self._values, mask).argmax())
+            highest = float(self._values[token])
+            if highest == -math.inf or not mask[token]:
+                return token, -math.inf
+            weights = _weigh(self._values, highest) * mask
+        return token, highest + math.log(weights.sum())
 
 
-def _log_sum_exp(values: Floats) -> float:
-    highest = float(values.max())
-    if not math.isfinite(highest):
-        return highest
-    shifted = values - np.float32(highest)
-    np.maximum(shifted, _LOWEST_EXPONENT, out=shifted)
-    return highest + math.log(np.exp(shifted, out=shifted).sum())
+def _only(scores: Floats, mask: Mask | None) -> Floats:
+    return scores if mask is None else np.where(mask, scores, np.float32(-np.inf))
+
+
+def _weigh(scores: Floats, best: float, temperature: float = 1) -> Floats:
+    """Unnormalised probabilities. `best` gets 1, and so do the masked scores above it."""
+    exponents = scores - np.float32(best)
+    if temperature != 1:
+        with np.errstate(over="ignore"):
+            exponents *= np.float32(1 / temperature)
+    lowest, highest = _bounds(len(scores))
+    np.minimum(np.maximum(exponents, lowest, out=exponents), highest, out=exponents)
+    return np.exp(exponents, out=exponents)
+
+
+@lru_cache(maxsize=4)
+def _bounds(length: int) -> tuple[Floats, Floats]:
+    """As arrays, since numpy clips by an array four times as fast as by a number."""
+    return np.full(length, _LOWEST_EXPONENT, np.float32), np.zeros(length, np.float32)
 
 
 def _penalise(scores: Floats, tokens: list[int], penalty: float) -> Floats:
@@ -96,14 +136,9 @@ def _penalise(scores: Floats, tokens: list[int], penalty: float) -> Floats:
     return scores
 
 
-def _choose(scores: Floats, sampling: Sampling, noise: bytes) -> int:
-    """Apply temperature, top-k, top-p and min-p, in the order that transformers does, and draw."""
-    if sampling.temperature == 0:
-        return int(scores.argmax())
-    with np.errstate(over="ignore"):
-        exponents = (scores - scores.max()) * np.float32(1 / max(sampling.temperature, 1e-20))
-    weights = np.exp(np.maximum(exponents, _LOWEST_EXPONENT))  # The best has weight 1.
-    lightest = max(sampling.min_p, _lightest_kept(weights, sampling), 1e-30)
+def _choose(weights: Floats, sampling: Sampling, noise: bytes) -> int:
+    """Apply top-k, top-p and min-p, in the order that transformers does, and draw."""
+    lightest = max(sampling.min_p, _lightest_kept(weights, sampling), _NEGLIGIBLE)
     weights *= weights >= np.float32(lightest)
     return _draw(weights, noise)
 
@@ -112,13 +147,17 @@ def _lightest_kept(weights: Floats, sampling: Sampling) -> float:
     """The weight of the last token that top-k and top-p keep."""
     if 0 < sampling.top_k < len(weights):
         weights = np.partition(weights, -sampling.top_k)[-sampling.top_k :]
-    elif sampling.top_p >= 1:
+        if sampling.top_p >= 1:
+            return float(weights[0])
+    if sampling.top_p >= 1:
         return 0.0
-    total = float(weights.sum())
-    # Tokens lighter than this cannot add up to the mass that top-p drops, so they need no sorting.
-    negligible = (1 - sampling.top_p) * total / len(weights)
-    heavy = np.sort(weights[weights >= min(negligible, 1)])[::-1]
-    kept = np.searchsorted(np.cumsum(heavy, dtype=np.float64), sampling.top_p * total)
+    wanted = sampling.top_p * float(weights.sum())
+    for floor in (1e-2, 1e-4, 1e-6, 0.0):  # A few heavy tokens are enough, as a rule. Sort those.
+        heavy = np.compress(weights >= floor, weights)
+        if heavy.sum() >= wanted:
+            break
+    heavy = np.sort(heavy)[::-1]
+    kept = np.searchsorted(np.cumsum(heavy.astype(np.float64)), wanted)
     return float(heavy[min(int(kept), len(heavy) - 1)])
 
 

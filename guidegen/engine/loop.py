@@ -109,8 +109,8 @@ class Loop:
         sequence.computed = feed.start + len(feed.tokens)
         end = sequence.computed + sequence.dropped
         sequence.meter.count_pass(self._passes, end)
-        for position, logits in enumerate(rows, start=end - len(rows)):
-            sequence.read(position, logits)
+        for position in range(end - len(rows), end):
+            sequence.read(position, rows.pop(0))  # Each row's working memory goes once it is read.
         if sequence.is_done:
             self._scheduler.remove(sequence, keep=sequence.is_worth_keeping)
             del self._jobs[sequence], job.unfinished[sequence]

@@ -114,7 +114,8 @@ def checked(function: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         raise ConstraintError(f"gen() takes one constraint, not {' and '.join(constraints)}.")
     if constraints and any(given.get(name) for name in _STOPS):
         raise ConstraintError(
-            f"A stop could cut the text short of its {constraints[0]}. Leave out one or the other."
+            f"stop and stop_regex could cut the text short of its {constraints[0]}. Leave them "
+            "out: the constraint ends the text, and followed_by says what may come after it."
         )
     for least, most in (("min_tokens", "max_tokens"), ("min", "max")):
         if given.get(least, 0) > given.get(most, math.inf):

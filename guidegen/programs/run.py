@@ -79,11 +79,10 @@ class Run:
         return reply
 
     def spend(self, usage: Usage) -> None:
-        self._usage += usage
+        self._usage = self.usage(usage)
 
     def usage(self, unfinished: Usage | None = None) -> Usage:
-        total = self._usage + unfinished if unfinished else self._usage
-        return replace(total, seconds=time.perf_counter() - self._started)
+        return self._usage.plus(unfinished or Usage(), time.perf_counter() - self._started)
 
     def show(self, passage: Passage) -> None:
         """Add to the visible text. Generated text has been streamed already."""

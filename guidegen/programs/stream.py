@@ -6,6 +6,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from guidegen.records.outputs import Chunk
@@ -18,7 +20,7 @@ class Channel:
     def __init__(self) -> None:
         self._chunks: deque[Chunk] = deque()
         self._lock = threading.Lock()
-        self._sleepers: list[Future[None]] = []
+        self._sleepers: list[Callable[[], object]] = []
         self.outcome: Future[Result] = Future()
         self.outcome.set_running_or_notify_cancel()  # A reader that stops waiting cannot cancel it.
         self.outcome.add_done_callback(lambda _: self._wake())
@@ -27,24 +29,22 @@ class Channel:
         self._chunks.append(chunk)
         self._wake()
 
-    def take(self) -> Chunk | Future[None] | None:
-        """The next chunk, or a future to wait on before asking again, or None at the end."""
+    def take(self, wake: Callable[[], object]) -> Chunk | bool:
+        """The next chunk, or whether more may come. If so, `wake` is called when to ask again."""
         with self._lock:
             has_ended = self.outcome.done()
             if self._chunks:
                 return self._chunks.popleft()
-            if has_ended:
-                return None
-            sleeper: Future[None] = Future()
-            sleeper.set_running_or_notify_cancel()
-            self._sleepers.append(sleeper)
-            return sleeper
+            if not has_ended:
+                self._sleepers.append(wake)
+            return not has_ended
 
     def _wake(self) -> None:
         with self._lock:
             sleepers, self._sleepers = self._sleepers, []
-        for sleeper in sleepers:
-            sleeper.set_result(None)
+        for wake in sleepers:
+            with suppress(RuntimeError):  # The reader's event loop has closed.
+                wake()
 
 
 class Stream:
@@ -85,9 +85,11 @@ class Stream:
         return self
 
     def __next__(self) -> Chunk:
-        while isinstance(taken := self._channel.take(), Future):
-            taken.result()
-        if taken is None:
+        gate = threading.Lock()
+        gate.acquire()
+        while (taken := self._channel.take(gate.release)) is True:
+            gate.acquire()
+        if isinstance(taken, bool):
             self.result()
             raise StopIteration
         return taken
@@ -96,9 +98,12 @@ class Stream:
         return self
 
     async def __anext__(self) -> Chunk:
-        while isinstance(taken := self._channel.take(), Future):
-            await asyncio.wrap_future(taken)
-        if taken is None:
+        gate = asyncio.Event()
+        wake = partial(asyncio.get_running_loop().call_soon_threadsafe, gate.set)
+        while (taken := self._channel.take(wake)) is True:
+            await gate.wait()
+            gate.clear()
+        if isinstance(taken, bool):
             self.result()
             raise StopAsyncIteration
         return taken

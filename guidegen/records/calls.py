@@ -14,7 +14,7 @@ class Segment:
     thinking: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Turn:
     """The text of one role block, or with no role, text outside of any."""
 

@@ -67,13 +67,14 @@ class Usage:
     def tokens_per_pass(self) -> float:
         return self.generated_tokens / self.forward_passes if self.forward_passes else 0.0
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def plus(self, other: "Usage", seconds: float) -> "Usage":
+        """The sum of the counts. Calls overlap, so the time of both is not the sum of theirs."""
         return Usage(
             self.prompt_tokens + other.prompt_tokens,
             self.cached_tokens + other.cached_tokens,
             self.generated_tokens + other.generated_tokens,
             self.forward_passes + other.forward_passes,
-            self.seconds + other.seconds,
+            seconds,
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from guidegen.errors import TemplateError
 from guidegen.records.calls import Segment, Turn
@@ -38,6 +39,7 @@ class PromptEncoder:
     def __init__(self, vocabulary: Vocabulary, chat: ChatTemplate) -> None:
         self._vocabulary = vocabulary
         self._chat = chat
+        self._closed: WeakKeyDictionary[Turn, Message] = WeakKeyDictionary()
 
     def encode(
         self, turns: Sequence[Turn], arguments: Mapping[str, Any], earlier: Prompt | None = None
@@ -62,7 +64,7 @@ class PromptEncoder:
         if last.role is None and not closed:
             return self._disguise(last)
         _check_roles(turns)
-        messages = [self._message(_without_thinking(turn)) for turn in closed if turn.role]
+        messages = [self._closed.get(turn) or self._close(turn) for turn in closed if turn.role]
         arguments = self._disguise_data(arguments)
         if last.role == "assistant" and not _is_prefilled(last):
             return self._chat.render(messages, arguments, reply=True) + self._disguise(last)
@@ -76,6 +78,11 @@ class PromptEncoder:
                 "on from there. Put the call at the start of an assistant block."
             )
         return text[: text.rindex(_CURSOR)].replace(_CURSOR, "")
+
+    def _close(self, turn: Turn) -> Message:
+        """A closed turn is the same for every later call, so its message is made once."""
+        message = self._closed[turn] = self._message(_without_thinking(turn))
+        return message
 
     def _message(self, turn: Turn) -> Message:
         extras = self._disguise_data(turn.extras) if turn.extras else {}
