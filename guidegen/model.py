@@ -35,6 +35,11 @@ class Model:
         self._runner = Runner(engine)
         self._close = weakref.finalize(self, self._runner.close)
 
+    @property
+    def context(self) -> int:
+        """How many tokens the model sees at once."""
+        return self._engine.context
+
     def run(
         self, program: Runnable, inputs: Mapping[str, Any] | None = None, **settings: Any
     ) -> Result:

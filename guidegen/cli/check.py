@@ -30,7 +30,7 @@ def check(
         try:
             prepare(Constraint(kind, path))
         except GuidegenError as error:
-            raise error.at(file) from None
+            raise (error if path.name in str(error) else error.inside(file)) from None
         print(f"{file}: a valid {kind}")
     else:
         program = Program.from_file(path)

@@ -6,6 +6,7 @@ import warnings
 
 import typer
 
+from guidegen.cli.bench import bench
 from guidegen.cli.check import check
 from guidegen.cli.extract import extract
 from guidegen.cli.run import run
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, extract, check):
+for command in (run, extract, check, bench):
     app.command()(command)
 
 

@@ -33,6 +33,10 @@ class Engine(Protocol):
         """How many calls at once keep the engine busy."""
 
     @property
+    def context(self) -> int:
+        """How many tokens the model sees at once."""
+
+    @property
     def can_chat(self) -> bool:
         """Whether turns may have roles."""
 

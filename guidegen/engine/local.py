@@ -43,6 +43,7 @@ class LocalEngine:
     def __init__(self, backend: Backend, overflow: str = "error") -> None:
         self.vocabulary = backend.vocabulary
         self.limits = backend.limits
+        self.context = backend.limits.context
         self.can_chat = backend.chat.exists
         self.thinking_markers = backend.chat.thinking_markers
         self.prompts = PromptEncoder(backend.vocabulary, backend.chat)

@@ -1,0 +1,94 @@
+"""`guidegen bench`: how fast one model runs on this machine."""
+
+import json
+import random
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from guidegen.cli import options
+
+if TYPE_CHECKING:
+    from guidegen.model import Model
+
+_WORDS = "the of and to in is that for it as with was on be by at this have from or one had not"
+_LETTERS = "[a-z ]+"
+_BATCH = 16
+
+_LABELS = {
+    "load_seconds": ("Load", "s"),
+    "prefill_tokens_per_second": ("Prefill", "tokens/s"),
+    "decode_tokens_per_second": ("Decode, one sequence", "tokens/s"),
+    "batched_decode_tokens_per_second": (f"Decode, {_BATCH} sequences", "tokens/s"),
+    "constrained_decode_tokens_per_second": ("Decode under a regex", "tokens/s"),
+    "embedding_texts_per_second": ("Embedding", "texts/s"),
+    "peak_memory_mb": ("Peak memory of the process", "MB"),
+}
+
+
+def bench(
+    model: options.ModelName = None,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    prompt_words: Annotated[int, Option(min=1, help="The length of the prefill test.")] = 512,
+    tokens: Annotated[int, Option(min=1, help="The length of each decode test.")] = 64,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
+    quantize: options.Quantize = None,
+    context: options.Context = None,
+) -> None:
+    """Measure a model's load time, rates and peak memory."""
+    start = time.perf_counter()
+    with options.load_model(model, device, dtype, quantize, context) as lm:
+        figures = {"load_seconds": time.perf_counter() - start}
+        figures |= _rates(lm, prompt_words, tokens) | {"peak_memory_mb": peak_megabytes()}
+    if as_json:
+        print(json.dumps(figures))
+        return
+    for key, value in figures.items():
+        label, unit = _LABELS[key]
+        print(f"{label:28}{value:10,.1f} {unit}")
+
+
+def _rates(lm: "Model", prompt_words: int, tokens: int) -> dict[str, float]:
+    draw = random.Random(0)
+
+    def text(words: int) -> str:
+        """Each is new, so that no cache serves it."""
+        return " ".join(draw.choices(_WORDS.split(), k=words))
+
+    def prefill() -> int:
+        usage = lm.generate(text(min(prompt_words, lm.context // 2)), max_tokens=1).usage
+        return usage.prompt_tokens - usage.cached_tokens
+
+    def decode(**arguments: object) -> int:
+        length = {"min_tokens": tokens, "max_tokens": tokens, "token_healing": False}
+        return lm.generate(text(2), **length, **arguments).usage.generated_tokens
+
+    lm.generate(text(8), regex=_LETTERS, max_tokens=4)  # a warm-up, which also compiles the regex
+    return {
+        "prefill_tokens_per_second": _rate(prefill),
+        "decode_tokens_per_second": _rate(decode),
+        "batched_decode_tokens_per_second": _rate(lambda: decode(n=_BATCH)),
+        "constrained_decode_tokens_per_second": _rate(lambda: decode(regex=_LETTERS)),
+        "embedding_texts_per_second": _rate(lambda: len(lm.embed(text(16) for _ in range(_BATCH)))),
+    }
+
+
+def _rate(work: Callable[[], int]) -> float:
+    start = time.perf_counter()
+    return work() / (time.perf_counter() - start)
+
+
+def peak_megabytes() -> float:
+    """Of main memory, since the process began."""
+    if sys.platform == "win32":
+        import psutil
+
+        return float(psutil.Process().memory_info().peak_wset) / 2**20
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
