@@ -15,7 +15,8 @@ from guidegen.backends.llama.context import Context, Growth
 from guidegen.backends.llama.sources import find_file
 from guidegen.backends.llama.threads import thread_count
 from guidegen.backends.llama.tokenizer import Tokenizer
-from guidegen.backends.llama.weights import Weights, load_weights
+from guidegen.backends.llama.trial import find_crash
+from guidegen.backends.llama.weights import Weights, cannot_load, load_weights
 from guidegen.backends.options import LoadOptions
 from guidegen.errors import InputError, ModelError
 
@@ -32,7 +33,10 @@ _CALLERS_SETTINGS = (
 def load_gguf(source: str, options: LoadOptions) -> Backend:
     _check_options(options)
     placement = builds.place(options.device)
-    weights = load_weights(find_file(source), placement)
+    path = find_file(source)
+    if crash := find_crash(placement.build.name, path):
+        raise cannot_load(path, f"it crashed in a trial ({crash})")
+    weights = load_weights(path, placement)
     api = weights.api
     params = api.llama_context_default_params()
     params.n_threads = params.n_threads_batch = thread_count()

@@ -1,0 +1,67 @@
+"""A trial load in a process of its own, since llama.cpp aborts on some damaged files.
+
+The child runs this file as a script. It reads the metadata and builds the graph, but no weights.
+"""
+
+import ctypes
+import importlib
+import os
+import subprocess
+import sys
+from functools import lru_cache
+from pathlib import Path
+
+_STARTED = "trial started"
+_TIMEOUT = 120  # seconds
+
+
+def find_crash(build: str, path: Path) -> str | None:
+    """What llama.cpp said as it crashed on the file. None if it did not, or no child could run."""
+    if getattr(sys, "frozen", False) or not sys.executable:
+        return None
+    status = path.stat()
+    return _try_once(build, path.absolute(), (status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(maxsize=32)
+def _try_once(build: str, path: Path, version: tuple[int, int]) -> str | None:
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+        "GGML_NO_BACKTRACE": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", __file__, build, path],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env=environment,
+            timeout=_TIMEOUT,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    _, started, last_words = child.stderr.partition(_STARTED)
+    if not started or not child.returncode:
+        return None
+    # A failed assertion starts with a source path of the machine that compiled it.
+    return " ".join(last_words.split(": ", 1)[-1].split())[:200] or f"exit {child.returncode}"
+
+
+def _load(build: str, path: str) -> None:
+    api = importlib.import_module(build)
+    silence = api.llama_log_callback(lambda *_: None)
+    api.llama_log_set(silence, None)
+    api.llama_backend_init()
+    params, no_devices = api.llama_model_default_params(), (ctypes.c_void_p * 1)()
+    params.no_alloc, params.load_mode = True, api.LLAMA_LOAD_MODE_NONE
+    params.n_gpu_layers, params.devices = 0, ctypes.addressof(no_devices)
+    print(_STARTED, file=sys.stderr, flush=True)
+    if model := api.llama_model_load_from_file(os.fsencode(path), params):
+        api.llama_init_from_model(model, api.llama_context_default_params())
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _load(*sys.argv[1:])
