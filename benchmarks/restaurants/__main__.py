@@ -51,10 +51,15 @@ def _parse_options() -> argparse.Namespace:
     add("--data", type=Path, default=ROOT / "examples" / "venues", help="the rows and their task")
     add("--rows", type=_count, default=128, help="the most rows for guidegen and the floor")
     add("--peer-rows", type=_count, default=16, help="how many of those rows the peers run")
-    add("--engines", type=_engines, default=",".join(ENGINES), help="separated by commas")
+    add("--engines", type=_engines, help="separated by commas; or else all for --model or --gguf")
     add("--model", type=_source, default="HuggingFaceTB/SmolLM2-360M-Instruct", help="id or folder")
     add("--gguf", type=_source, help="the same model as a GGUF file, for engines that read one")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.engines is None:
+        options.engines = [n for n in ENGINES if ENGINES[n].reads_gguf == bool(options.gguf)]
+    if not options.gguf and any(ENGINES[name].reads_gguf for name in options.engines):
+        parser.error("these engines need --gguf")
+    return options
 
 
 def _count(text: str) -> int:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -19,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 class Measurement:
     rows: int
     seconds: float
-    peak_bytes: int  # resident memory of the whole process, loading included
+    peak_bytes: int  # resident memory of the largest process, loading included
     answers: list[str]  # none from a floor
 
     @property
@@ -39,12 +40,14 @@ def measure_with(python: Path, engine: str, workload: Workload) -> Measurement:
 
 def _measure(engine: str, workload: Workload) -> Measurement:
     extract = importlib.import_module(f"{__package__}.engines.{engine}").prepare(workload)
-    extract(WARM_UP)
-    start = time.perf_counter()
-    answers = extract(workload.texts)
-    seconds = time.perf_counter() - start
+    with closing(extract) if hasattr(extract, "close") else nullcontext():
+        extract(WARM_UP)
+        start = time.perf_counter()
+        answers = extract(workload.texts)
+        seconds = time.perf_counter() - start
     unit = 1 if sys.platform == "darwin" else 1024
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    processes = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    peak_bytes = max(resource.getrusage(who).ru_maxrss for who in processes) * unit
     return Measurement(len(workload.texts), seconds, peak_bytes, answers)
 
 

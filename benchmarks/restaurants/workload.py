@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 MAX_TOKENS = 120
+PASS_TOKENS = 256  # in each pass of a floor
 
 # In no data set, so the warm-up leaves the shared prefix in a cache, and never a timed row.
 WARM_UP = [

@@ -7,9 +7,7 @@ starts from an empty cache and gives logits for one token only.
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.restaurants.workload import Extract, Workload
-
-PASS_TOKENS = 256
+from benchmarks.restaurants.workload import PASS_TOKENS, Extract, Workload
 
 
 def prepare(workload: Workload) -> Extract:
