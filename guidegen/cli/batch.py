@@ -91,10 +91,9 @@ def run_job(
         }
 
     with Output(target.output, table, writer) as output:
-        if not target.overwrite:
-            output.resume(identity())
-            if target.report:
-                check_report(target.report, digest(identity()))
+        output.resume(identity(), target.overwrite)
+        if target.report and not target.overwrite:
+            check_report(target.report, digest(identity()))
         done, total = output.tally.rows, len(table)
         if done:
             note(f"{target.output}: {done:,} of {total:,} rows were done by an earlier run.")
@@ -109,7 +108,7 @@ def run_job(
                 output.begin(identity())
             if target.report:
                 write_report(target.report, output, report_column, digest(identity()))
-    if output.tally.first_error and target.output:
+    if output.tally.first_error:
         note(f"The first error: {output.tally.first_error}")
     note(output.tally)
     raise Exit(1 if output.tally.failed else 0)
@@ -124,6 +123,8 @@ def _saying_how_to_go_on(output: Output, total: int) -> Iterator[None]:
             advice = "The same command goes on from there."
             if not output.can_resume:
                 advice = "With -o FILE, a run that is stopped can go on."
+            elif done == total:
+                advice = "The same command, without --overwrite, writes the report."
             note(f"Stopped after {done:,} of {total:,} rows. {advice}")
         if isinstance(error, KeyboardInterrupt):
             raise Exit(_INTERRUPTED) from None

@@ -64,7 +64,7 @@ def extract(
     target = Target(None if output == Path("-") else output, to, overwrite, report)
     helpers = [Path(name) for name in (schema, examples) if name]
     target.check([*files, *helpers])
-    reading = Reading((column,), note, kind, encoding, sheet, "Name the text's with --column.")
+    reading = Reading((column,), note, kind, encoding, sheet, "Choose one with --column.")
     with Table(files, reading, own=[*helpers, *target.paths]) as table:
         choice = batch_options.ModelChoice(model, device, dtype, quantize, context)
         run_job(job, table, target, choice, {}, report_column=column)

@@ -11,7 +11,7 @@ Line = dict[str, Any]
 
 
 def extracted(result: Result) -> Line:
-    answer = result.generations[-1]
+    answer = result.generations[0]
     return {
         "value": jsonable(answer.value),
         "finish_reason": answer.finish_reason,

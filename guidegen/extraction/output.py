@@ -53,24 +53,23 @@ class Output:
     def can_resume(self) -> bool:
         return self._resumable is not None
 
-    def resume(self, identity: Identity) -> None:
-        """Take up what an earlier run of this job wrote. Raise if the file holds anything else."""
+    def resume(self, identity: Identity, overwrite: bool) -> None:
+        """Take up what an earlier run of this job wrote. Raise if the file holds anything else.
+
+        Whoever deletes the file, or asks to overwrite it, wants new results. Even then this job's
+        unfinished work is kept, so that the same command always goes on.
+        """
         if not (path := self._resumable):
             return
-        changes = self._journal.changes(identity)
-        if not holds_data(path):
-            # Whoever deletes finished results wants new ones. Unfinished work is kept.
-            done = sum(1 for _ in self._journal.lines()) if changes == [] else 0
-            if not 0 < done < len(self._table):
+        may_replace = overwrite or not holds_data(path)
+        try:
+            tally = self._earlier(path, identity)
+        except InputError:
+            if may_replace:
                 return
-        elif changes is None:
-            raise InputError(f"The file exists already. {_OR_OVERWRITE}").at(str(path))
-        else:
-            self._refuse(changes)
-            self._compare(path)
-        self._is_resumed = True
-        for line in self._journal.lines():
-            self.tally.add(line)
+            raise
+        if not may_replace or 0 < tally.rows < len(self._table):
+            self._is_resumed, self.tally = True, tally
 
     def begin(self, identity: Identity) -> None:
         """Get ready for new rows. Loading a model may have updated it, so it is checked again."""
@@ -104,6 +103,18 @@ class Output:
 
     def __exit__(self, *_: object) -> None:
         self._open.close()
+
+    def _earlier(self, path: Path, identity: Identity) -> Tally:
+        changes = self._journal.changes(identity)
+        if changes is None:
+            raise InputError(f"The file exists already. {_OR_OVERWRITE}").at(str(path))
+        self._refuse(changes)
+        if path.exists():
+            self._compare(path)
+        tally = Tally()
+        for line in self._journal.lines():
+            tally.add(line)
+        return tally
 
     def _rendered(self) -> Iterator[bytes]:
         return chain([self._writer.header], (self._writer.render(*pair) for pair in self))

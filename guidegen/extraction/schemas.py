@@ -115,14 +115,17 @@ for _tag, _pattern in {
     _JsonYaml.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
-def _null_as_a_type(node: Any) -> Any:
+def _null_as_a_type(node: Any, by_name: bool = False) -> Any:
     """In `type: [string, null]`, YAML reads a null where the schema means the word."""
     if isinstance(node, list):
         return [_null_as_a_type(item) for item in node]
     if not isinstance(node, dict):
         return node
+    if by_name:
+        return {str(name): _null_as_a_type(part) for name, part in node.items()}
     data = ("const", "enum", "default", "examples")
-    fixed = {str(k): v if k in data else _null_as_a_type(v) for k, v in node.items()}
+    named = ("properties", "$defs", "definitions")
+    fixed = {k: v if k in data else _null_as_a_type(v, k in named) for k, v in node.items()}
     if isinstance(fixed.get("type"), list):
         fixed["type"] = ["null" if name is None else name for name in fixed["type"]]
     elif fixed.get("type", "") is None:

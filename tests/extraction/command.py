@@ -18,8 +18,11 @@ CHAT = (
 SCHEMA = {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}
 
 
-def last_word_model(asked=None, answer=lambda text: {"word": text.split()[-1]}, **settings):
-    """It answers with the last word of the user's text. Each text is added to the set `asked`."""
+def last_word_model(asked=None, answer=lambda text: {"word": text.split()[-1]}, seen=None):
+    """It answers with the last word of the user's text.
+
+    Each text is added to the set `asked`, and each whole prompt to the list `seen`.
+    """
 
     def next_logits(tokens):
         text, written = re.fullmatch(
@@ -27,12 +30,14 @@ def last_word_model(asked=None, answer=lambda text: {"word": text.split()[-1]}, 
         ).groups()
         if asked is not None:
             asked.add(text.decode())
+        if seen is not None:
+            seen.append(bytes(tokens).decode(errors="replace"))
         wanted = json.dumps(answer(text.decode()), ensure_ascii=False).encode()
         logits = np.full(257, -30.0)
         logits[wanted[len(written)] if len(written) < len(wanted) else END] = 0
         return logits
 
-    return gg.from_function(next_logits, chat_template=CHAT, **settings)
+    return gg.from_function(next_logits, chat_template=CHAT)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 const PAGE_ROWS = 50; // Only one page is ever in the document, whatever the number of rows.
 const FIELD_BUTTONS = 18;
 const LOW = 0.5, HIGH = 0.9;
-const HUES = [215, 285, 175, 330, 45, 250, 100, 20];
+const HUES = [215, 295, 170, 50, 345, 25, 100, 255];
 const UNSCORED = 2; // Sorts after every confidence, as a filled-in value sorts before.
 
 const byId = (id) => document.getElementById(id);

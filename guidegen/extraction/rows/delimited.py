@@ -8,7 +8,14 @@ from itertools import islice
 from typing import TextIO
 
 from guidegen.errors import InputError
-from guidegen.extraction.rows.grid import HEAD_LINES, Line, find_header, likely_columns, rows_below
+from guidegen.extraction.rows.grid import (
+    HEAD_LINES,
+    Line,
+    find_header,
+    fits,
+    likely_columns,
+    rows_below,
+)
 from guidegen.extraction.rows.row import Reading, Row
 
 _SEPARATORS = (",", ";", "\t", "|")
@@ -23,9 +30,17 @@ def read_delimited(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
     if not headers:
         columns = max(map(likely_columns, heads.values()), key=len)
         raise reading.missing_from(columns).at(name)
-    separator = max(headers, key=lambda sep: (len(headers[sep].cells), sep == _NONE))
-    # Where cells seldom hold the separator, many programs quote nothing, and a quote is just text.
-    is_quoted = separator in ",;" or not any(line.error for line in _lines(text, separator))
+
+    def merit(separator: str) -> tuple[int, ...]:
+        header = headers[separator]
+        is_table = header.width > 1 and fits(header, heads[separator])
+        count = reading.count_in(header.cells)
+        return count, is_table, -header.number, len(header.cells), separator == _NONE
+
+    separator = max(headers, key=merit)
+    is_quoted = _is_quoted(text, separator)
+    if not is_quoted:
+        reading.note(f"{name}: took quotes as plain text, as they do not enclose whole cells.")
     head = list(islice(_lines(text, separator, is_quoted), HEAD_LINES))
     header = find_header(head, reading)
     if header is None:
@@ -50,6 +65,13 @@ def looks_delimited(text: TextIO, reading: Reading, *, needs_names: bool) -> boo
         if length == 1 and has_names and first is lines[0]:
             return True
     return False
+
+
+def _is_quoted(text: TextIO, separator: str) -> bool:
+    """Where text seldom holds the separator, many programs write cells as they are."""
+    if separator in ",;" or not any(line.error for line in _lines(text, separator)):
+        return True
+    return any("\n" in cell for line in _lines(text, separator) for cell in line.cells)
 
 
 def _could_be_name(cell: str) -> bool:

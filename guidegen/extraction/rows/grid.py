@@ -25,15 +25,23 @@ class Line:
 
 
 def find_header(head: Sequence[Line], reading: Reading) -> Line | None:
-    """The line that has the most of the names, unless it is data that happens to spell one."""
-    header = max(head, key=lambda line: (reading.count_in(line.cells), line.width), default=None)
-    if header is None or not reading.count_in(header.cells):
+    """The first line with the most of the names, unless it is data that happens to spell one."""
+    named = [line for line in head if reading.count_in(line.cells)]
+    if not named:
         return None
+    header = max(named, key=lambda line: (reading.count_in(line.cells), fits(line, head)))
     above = takewhile(lambda line: line.width, reversed(head[: head.index(header)]))
     # A title, or a row of group names, has gaps. A line without any is a header itself.
     if header.width > 1 and any(all(up.cells[1:]) and up.width >= header.width for up in above):
         return None
     return header
+
+
+def fits(header: Line, head: Sequence[Line]) -> bool:
+    """Whether most of the lines below have a cell for each of its names, and no text beyond."""
+    below = [line for line in head if line.width and line.number > header.number]
+    fitting = [line for line in below if line.width <= header.width <= len(line.cells)]
+    return 2 * len(fitting) > len(below)
 
 
 def likely_columns(head: Sequence[Line]) -> list[str]:

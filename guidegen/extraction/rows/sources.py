@@ -37,6 +37,10 @@ def name_of(path: Path) -> str:
     return "<stdin>" if path == STDIN else str(path)
 
 
+def is_one_text(path: Path, reading: Reading) -> bool:
+    return (reading.kind or _KINDS.get(path.suffix.lower())) == "text"
+
+
 def files_in(folder: Path, reading: Reading, own: Collection[Path]) -> list[Path]:
     """The files under `folder`, by name, without hidden ones and the job's `own`."""
 

@@ -1,18 +1,21 @@
 """All of a job's rows, read once and checked before any model work."""
 
 import hashlib
+import itertools
 import json
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from guidegen.errors import InputError
 from guidegen.extraction.rows.row import Reading, Row
-from guidegen.extraction.rows.sources import files_in, name_of, read_file
+from guidegen.extraction.rows.sources import files_in, is_one_text, name_of, read_file
 
 _MOST_COLUMNS = 16_384  # As many as a spreadsheet shows.
+_MOST_NOTES = 20
 
 
 class Table:
@@ -25,14 +28,17 @@ class Table:
         self.columns: dict[str, None] = {}
         """Every column's name, in the order of first appearance."""
         self.has_many_files = len(paths) > 1 or any(path.is_dir() for path in paths)
-        self._reading = reading
+        self._reading = reading = replace(reading, note=_limited(reading.note))
         self._count = 0
         self._digest = hashlib.sha256()
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by __exit__)
         try:
             for path in paths:
-                for file in files_in(path, reading, own) if path.is_dir() else [path]:
-                    self._add(file)
+                if path.is_dir():
+                    for file in files_in(path, reading, own):
+                        self._add(file, _read_among_many(file, reading))
+                else:
+                    self._add(path, read_file(path, reading))
             self._spool.flush()
         except OSError as error:
             self.__exit__()
@@ -66,12 +72,12 @@ class Table:
         with suppress(OSError):  # On a full disk, closing tries the failed write again.
             self._spool.close()
 
-    def _add(self, path: Path) -> None:
+    def _add(self, path: Path, rows: Generator[Row]) -> None:
         name, before = name_of(path), self._count
         file = name if self.has_many_files else None
         columns: dict[str, None] = {}
         first_error = None
-        with closing(read_file(path, self._reading)) as rows:
+        with closing(rows):
             for row in rows:
                 if len(columns) < _MOST_COLUMNS or self._reading.count_in(row.cells):
                     columns |= dict.fromkeys(row.cells)
@@ -79,7 +85,7 @@ class Table:
                     first_error = InputError(row.error).at(row.place)
                 line = json.dumps([row.place, row.cells, row.error, file])
                 self._spool.write(f"{line}\n".encode())
-                self._digest.update(json.dumps([row.cells, row.error, file]).encode())
+                self._digest.update(json.dumps([row.cells, bool(row.error), file]).encode())
                 self._count += 1
         if self._count == before:
             self._reading.note(f"{name}: there are no rows.")
@@ -88,3 +94,23 @@ class Table:
         elif not self._reading.count_in(columns):
             raise self._reading.missing_from(columns).at(name)
         self.columns |= columns
+
+
+def _read_among_many(path: Path, reading: Reading) -> Generator[Row]:
+    """In a folder, a text that cannot be read is one bad row."""
+    try:
+        yield from read_file(path, reading)
+    except InputError as error:
+        if not is_one_text(path, reading):
+            raise
+        yield Row(error.place or str(path), {reading.names[0]: None}, error.args[0])
+
+
+def _limited(note: Callable[[str], None]) -> Callable[[str], None]:
+    numbers = itertools.count()
+
+    def limited(message: str) -> None:
+        if (number := next(numbers)) <= _MOST_NOTES:
+            note(message if number < _MOST_NOTES else "Further notes on the inputs are left out.")
+
+    return limited

@@ -30,7 +30,7 @@ def read_workbook(file: IO[bytes], name: str, reading: Reading) -> Iterator[Row]
 
 
 def _read_sheet(sheets: list[Any], name: str, reading: Reading) -> Iterator[Row]:
-    heads = {s: list(islice(_lines(s), HEAD_LINES)) for s in _candidates(sheets, reading.sheet)}
+    heads = {sheet: _head(sheet) for sheet in _candidates(sheets, reading.sheet)}
     headers = {s: line for s, head in heads.items() if (line := find_header(head, reading))}
     if not headers:
         raise reading.missing_from(max(map(likely_columns, heads.values()), key=len, default=[]))
@@ -40,12 +40,19 @@ def _read_sheet(sheets: list[Any], name: str, reading: Reading) -> Iterator[Row]
     ((sheet, header),) = headers.items()
     # A sheet has no separators to miscount: a cell beyond the header is in a column with no name.
     width = max(line.width for line in _lines(sheet))
+    head = [_sized(line, width) for line in heads[sheet]]
+    lines = (_sized(line, width) for line in _lines(sheet))
+    yield from rows_below(_sized(header, width), head, lines, f"{name}[{sheet.title}]", reading)
 
-    def even(line: Line) -> Line:
-        return Line(line.number, (line.cells + [""] * width)[:width])
 
-    head, lines = list(map(even, heads[sheet])), map(even, _lines(sheet))
-    yield from rows_below(even(header), head, lines, f"{name}[{sheet.title}]", reading)
+def _head(sheet: Any) -> list[Line]:
+    head = list(islice(_lines(sheet), HEAD_LINES))
+    width = max((line.width for line in head), default=0)
+    return [_sized(line, width) for line in head]
+
+
+def _sized(line: Line, width: int) -> Line:
+    return Line(line.number, (line.cells + [""] * width)[:width])
 
 
 def _candidates(sheets: list[Any], title: str | None) -> list[Any]:
