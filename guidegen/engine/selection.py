@@ -4,6 +4,7 @@ import heapq
 import math
 import random
 from collections.abc import Awaitable, Callable, Collection
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -25,14 +26,13 @@ class _Probe(Sequence):
     def __init__(
         self,
         prompt: tuple[int, ...],
-        node: Node,
+        nodes: list[Node],
         meter: Meter,
         read: Callable[[Node, Logits], None],
     ) -> None:
-        self.nodes = node.stretch()
+        self.nodes = nodes
         super().__init__(prompt + self.nodes[-1].path, meter)
-        self.first_row = self._start = len(prompt) + len(node.path) - 1
-        self.is_worth_keeping = any(child.children for child in self.nodes[-1].children.values())
+        self.first_row = self._start = len(prompt) + len(nodes[0].path) - 1
         self._read = read
 
     @property
@@ -78,17 +78,15 @@ class Selection:
     ) -> int:
         """The index of the best option. Up to `width` stretches share a pass."""
         self._reach(self._trie.fork if self._call.logprobs is None else self._trie.root, 0.0)
-        while True:
-            # Until one option has a score, no branch is known to be hopeless: follow the best only.
-            starts = self._promising(width if self._scores or self._call.probabilities else 1)
-            if not starts:
-                return -self._best[1]
-            probes = [_Probe(self._prompt, node, self._meter, self._read) for _, node in starts]
-            if len(self._frontier) + len(self._scores) == 0:
-                probes[0].is_worth_keeping = True  # It has computed the prompt.
+        # The best branch soon gives a score that rules out most others, so the walk starts narrow.
+        for most in chain([1, 1, 4, 16], repeat(width)):
+            if not (starts := self._promising(width if self._call.probabilities else most)):
+                break
+            probes = [self._probe(node, is_best=node is starts[0][1]) for _, node in starts]
             await compute(probes)
             for (total, _), probe in zip(starts, probes, strict=True):
                 self._expand(probe.nodes, total)
+        return -self._best[1]
 
     def probabilities(self) -> list[float]:
         scores = np.array([self._scores[index] for index in range(len(self._trie.paths))])
@@ -114,6 +112,16 @@ class Selection:
                 Token(token, text, data, logprob, share, top, "forced" if is_forced else "sampled")
             )
         return tokens
+
+    def _probe(self, node: Node, is_best: bool) -> _Probe:
+        """A rival is mostly ruled out within a token or two, so it is scored in growing steps."""
+        nodes = node.stretch()
+        if not (is_best or self._call.probabilities):
+            nodes = nodes[: max(2, len(node.path) - len(self._trie.fork.path))]
+        probe = _Probe(self._prompt, nodes, self._meter, self._read)
+        has_prompt = not self._logprobs
+        probe.is_worth_keeping = has_prompt or any(c.children for c in nodes[-1].children.values())
+        return probe
 
     def _read(self, node: Node, logits: Logits) -> None:
         logprobs = logits.logprobs(list(node.children))
