@@ -23,7 +23,9 @@ def load(source: str | os.PathLike[str] | None = None, **options: Any) -> Model:
     """Load a model from a hub id or a folder: by default `$GUIDEGEN_MODEL`, or a small one.
 
     A GGUF file, by its path or as "owner/repo:*Q8_0.gguf", runs on llama.cpp.
-    The options are `device`, `dtype`, `context`, `chat_template` and `cache_bytes`.
+    A `.pt` file is a nanoGPT checkpoint.
+    The options are `device`, `dtype`, `quantize`, `context`, `overflow`, `chat_template`,
+    `cache_bytes` and `heads`.
     """
     checked = _options("load", options)
     name = os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL

@@ -1,6 +1,7 @@
 """Where weights go and in what form: the load options, as arguments for `from_pretrained`."""
 
 import importlib
+import logging
 import sys
 from typing import Any
 
@@ -37,6 +38,7 @@ def weight_arguments(options: LoadOptions, device: torch.device) -> dict[str, An
     make: Any = transformers.BitsAndBytesConfig
     if options.quantize == "int8":
         config = make(load_in_8bit=True)
+        logging.getLogger("bitsandbytes.autograd._functions").addFilter(_is_not_about_casting)
     else:
         compute = torch.bfloat16 if dtype == "auto" else dtype
         config = make(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=compute)
@@ -49,6 +51,11 @@ def _dtype(name: Any, device: torch.device) -> Any:
     if (dtype := _DTYPES.get(str(name).removeprefix("torch."))) is None:
         raise InputError(f'There is no dtype "{name}". Use auto, {", ".join(_DTYPES)}.')
     return dtype
+
+
+def _is_not_about_casting(record: logging.LogRecord) -> bool:
+    """bitsandbytes warns in every int8 layer of every pass that it casts its input."""
+    return "inputs will be cast" not in str(record.msg)
 
 
 def _import_bitsandbytes() -> Any:

@@ -40,16 +40,13 @@ class Stepper:
         self._chunk = self._step = chunk
         """The most tokens in a sequence's first call, and in each later one. 0 means no cache."""
         self._tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
+        self._name, self._can_trim = "", False
 
-        output = self._call(_TRIAL, len(_TRIAL), use_cache=True)
-        self._check_is_causal(output.logits[0])
-        self._name = next((name for name in _CACHE_NAMES if name in output), "")
-        # Sliding layers forget. Full ones give the same logits, by the mask, and can be trimmed.
-        layers = getattr(output.get(self._name), "layers", None)
-        self._can_trim = type(output.get(self._name)) is DynamicCache and all(
-            type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers or [None]
-        )
-        self._choose_step(output.logits[0])
+        expected = self._call(_TRIAL, len(_TRIAL), use_cache=False).logits[0]
+        self._check_is_causal(expected)
+        # Some caches go on by one token at a time only, and some keep state in the model.
+        if not any(self._try_cache(step, expected) for step in (chunk, 1)):
+            self._step, self._can_trim = 0, False
 
     def prefix(self, state: State, length: int, *, is_shared: bool) -> State:
         """The state after `length` tokens, or an empty one where the cache cannot go back."""
@@ -119,20 +116,19 @@ class Stepper:
             return self._model(input_ids=input_ids, return_dict=True, **arguments)
 
     def _check_is_causal(self, logits: Tensor) -> None:
-        other = self._call([*_TRIAL[:3], *reversed(_TRIAL[:4])], len(_TRIAL), use_cache=True)
+        other = self._call([*_TRIAL[:3], *reversed(_TRIAL[:4])], len(_TRIAL), use_cache=False)
         if self._differ(other.logits[0, :3], logits[:3]):
             raise not_a_decoder(self._model.config, "bidirectional")
 
-    def _choose_step(self, expected: Tensor) -> None:
-        """Some caches go on by one token at a time only, and some keep state in the model."""
-        for step in (self._chunk, 1) if self._name else ():
-            self._step = step
-            try:
-                if not self._differ(self._interleaved_trial(), expected):
-                    return
-            except Exception:  # Models refuse such a call in many ways.
-                continue
-        self._step, self._can_trim = 0, False
+    def _try_cache(self, step: int, expected: Tensor) -> bool:
+        """Set up to use the model's cache with this step, and say whether that is exact."""
+        try:
+            output = self._call(_TRIAL, 1, use_cache=True)
+            self._name = next(name for name in _CACHE_NAMES if name in output)
+            self._step, self._can_trim = step, _holds_only_attention(output[self._name])
+            return not self._differ(self._interleaved_trial(), expected)
+        except Exception:  # Models refuse what they cannot do in many ways.
+            return False
 
     def _interleaved_trial(self) -> Tensor:
         state = State()
@@ -158,6 +154,12 @@ def _without_dropout(model: Any) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def _holds_only_attention(cache: Any) -> bool:
+    """Sliding layers forget. Full ones give the same logits, by the mask, and can be trimmed."""
+    kinds = {type(layer) for layer in cache.layers} if type(cache) is DynamicCache else set()
+    return bool(kinds) and kinds <= {DynamicLayer, DynamicSlidingWindowLayer}
 
 
 def _input_device(model: Any) -> torch.device:

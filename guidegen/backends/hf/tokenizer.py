@@ -25,7 +25,11 @@ def load_tokenizer(source: str | Path) -> Any:
 
 
 def cannot_load(source: str | Path, error: Exception) -> ModelError:
-    cause = str(error).strip().partition("\n")[0].rstrip(".")
+    cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    if cause.startswith("Repo id must"):
+        cause = "there is no such folder"
+    elif cause.startswith("Couldn't instantiate the backend tokenizer"):
+        cause = "it has no tokenizer.json"
     return ModelError(
         f'Cannot load "{source}": {cause}. Give the hub id or the folder of a language model.'
     )

@@ -71,6 +71,8 @@ PLAIN = {
     "mamba2": {**RECURRENT, "num_heads": 8, "n_groups": 1, "chunk_size": 8},
     "rwkv": {},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},
+    "jamba, whose own cache fails": {"attn_layer_offset": 3, "num_experts": 1},
+    "openai-gpt": {},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"], "attention_window_size": 8},
 }

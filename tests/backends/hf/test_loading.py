@@ -107,7 +107,8 @@ BROKEN = {
     "wrong shape for.*norm": lambda f: damaged(f, lambda w: w.update({NORM: torch.ones(3)})),
     "Cannot load.*header": lambda f: cut_short(f / "model.safetensors"),
     "Cannot load.*JSON": lambda f: cut_short(f / "config.json"),
-    "Cannot load.*Give the hub id or the folder": lambda f: f / "nothing",
+    "no such folder. Give the hub id or the folder": lambda f: f / "nothing",
+    "no tokenizer.json": lambda f: (f / "tokenizer.json").unlink() or f,
 }
 
 
@@ -163,7 +164,7 @@ def test_loading_and_running_print_nothing_in_a_pipe(save):
 
 @pytest.mark.parametrize(("kind", "bits", "tolerance"), [("int8", 8, 0.02), ("int4", 4, 0.2)])
 def test_quantised_weights_are_smaller_and_give_nearly_the_same_logprobs(
-    save, kind, bits, tolerance
+    save, caplog, kind, bits, tolerance
 ):
     pytest.importorskip("accelerate")
     wide = {"hidden_size": 128, "head_dim": 32, "intermediate_size": 128, "initializer_range": 0.05}
@@ -173,6 +174,7 @@ def test_quantised_weights_are_smaller_and_give_nearly_the_same_logprobs(
     expected = stock_rows(model, tokens)
     assert 0 < abs(rows - expected).mean() < tolerance < expected.std() / 2
     assert backend._model.model.layers[0].mlp.up_proj.weight.nbytes == 128 * 128 * bits // 8
+    assert not caplog.records
 
 
 def test_quantising_without_its_extra_says_what_to_install(save, monkeypatch):
