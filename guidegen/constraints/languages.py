@@ -10,6 +10,7 @@ from typing import Any
 
 from guidegen.constraints.grammar import compile_grammar, compile_regex
 from guidegen.constraints.matcher import Language
+from guidegen.constraints.quotes.language import Quotes
 from guidegen.files import read_text
 from guidegen.records.calls import Constraint
 
@@ -35,6 +36,8 @@ def _slot_for(key: Hashable) -> _Slot:
 
 def prepare(constraint: Constraint) -> Language:
     """Check and compile a constraint without a model, or raise ConstraintError. Thread-safe."""
+    if constraint.kind == "quote":
+        return Quotes(constraint.source)
     content = _content(constraint.source)
     if content is None:
         return _compile(constraint)

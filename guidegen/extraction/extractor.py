@@ -44,7 +44,7 @@ def extractor(
         if not p.can_chat:
             shown = "".join(f"Text: {source}\nJSON: {answer}\n\n" for source, answer in pairs)
             p.write(f"{task}\n\n{shown}Text: {text}\nJSON: ")
-            await p.gen("value", schema=schema, **arguments)
+            await p.gen("value", schema=schema, source=text, **arguments)
             return
         with p.system():
             p.write(task)
@@ -53,7 +53,7 @@ def extractor(
         with p.user():
             p.write(text)
         with p.assistant():
-            await p.gen("value", schema=schema, **arguments)
+            await p.gen("value", schema=schema, source=text, **arguments)
 
     return Program(extract)
 

@@ -44,6 +44,7 @@ _RULES: dict[str, Rule] = {
     "schema": _ANY,
     "grammar": _ANY,
     "whitespace": _ANY,
+    "source": _TEXT,
     "stop": _TEXTS,
     "stop_regex": _TEXTS,
     "followed_by": _TEXTS,
@@ -82,7 +83,8 @@ _CAPTURE = ("name", "hidden", "list_append")
 
 RUN_ONLY = ("timeout", "on_progress", "chat_arguments", "draft")
 ARGUMENTS: dict[str, tuple[str, ...]] = {
-    "gen": (*_CAPTURE, *_CONSTRAINTS, "followed_by", *_FOR_GEN, *_SHARED),
+    "gen": (*_CAPTURE, *_CONSTRAINTS, "source", "followed_by", *_FOR_GEN, *_SHARED),
+    "quote": (*_CAPTURE, "source", "followed_by", "max_tokens", "on_limit", *_SAMPLING, *_SHARED),
     "select": (*_CAPTURE, "options", "probabilities", "temperature", *_SHARED),
     "geneach": ("name", "min", "max", "join", "followed_by"),
     "run": (*RUN_ONLY, "probabilities", *_FOR_GEN, *_SHARED),
@@ -104,7 +106,8 @@ def checked(function: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         is_right, wording = _RULES[name]
         if not is_right(value):
-            raise InputError(f"{name} must be {wording}, not {value!r}.")
+            raise InputError(f"{name} must be {wording}, not {value!r:.200}.")
+    checked_text(given.get("source", ""))
     for name in (*_STOPS, "followed_by"):
         if name in given:
             given[name] = _as_tuple(given[name])
@@ -128,8 +131,9 @@ def constraint_of(arguments: Mapping[str, Any]) -> Constraint | None:
         if kind in arguments:
             return Constraint(kind, arguments[kind])
     if "schema" in arguments:
-        return Constraint("schema", arguments["schema"], arguments.get("whitespace"))
-    return None
+        whitespace, source = arguments.get("whitespace"), arguments.get("source")
+        return Constraint("schema", arguments["schema"], whitespace, source)
+    return Constraint("quote", arguments["source"]) if "source" in arguments else None
 
 
 def options_by_text(options: Any) -> dict[str, Any]:

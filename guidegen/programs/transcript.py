@@ -1,7 +1,7 @@
 """The `p` of a Python program. A template runs on the same object."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, overload
@@ -9,12 +9,16 @@ from typing import Any, overload
 from guidegen.engine.engine import Reply
 from guidegen.errors import InputError, TemplateError, UndefinedError, suggest
 from guidegen.programs.arguments import checked, checked_text, make_call, options_by_text
-from guidegen.programs.lists import ListLoop
+from guidegen.programs.fields import located
+from guidegen.programs.lists import Item, ListLoop
 from guidegen.programs.messages import read_messages
 from guidegen.programs.run import Captures, Path, Relay, Run
 from guidegen.records.calls import Call, Segment, Turn
 from guidegen.records.outputs import Choice, Generation
 from guidegen.records.result import Passage
+
+# A model that starts one of these where the source does not has ended its quote.
+_AFTER_A_QUOTE = tuple("\"'”\n.,;!?)")
 
 
 class Raw(str):
@@ -58,7 +62,7 @@ class Transcript:
         self._is_visible = True
         self._is_in_block = False
         self._is_calling = False
-        self._lists: list[ListLoop] = []
+        self._items: list[Item] = []  # of the lists that are open, outermost first
 
     @property
     def can_chat(self) -> bool:
@@ -111,18 +115,23 @@ class Transcript:
     def hidden(self) -> Iterator[None]:
         """What is written inside is left out of later prompts. Its captures are kept."""
         turns, was_visible = self._turns.copy(), self._is_visible
+        texts = [list(item.texts) for item in self._items]
         self._is_visible = False
         try:
             yield
         finally:
             self._turns, self._is_visible = turns, was_visible
+            for item, before in zip(self._items, texts, strict=True):
+                item.texts = before
 
     # Calling the model
 
     async def gen(self, name: str | None = None, **arguments: Any) -> Any:
         """Let the model write, and return the value."""
         given = checked("gen", {"name": name, **arguments})
-        joiners = [loop.join for loop in self._lists[-1:]]
+        if "source" in given and "schema" not in given:
+            raise InputError("source= is for a schema's strings. For one quote, use quote().")
+        joiners = [item.join for item in self._items[-1:]]
         given["followed_by"] = (*given.get("followed_by", ()), *joiners)
         return await self._generate(self._call("gen", given), given, lambda choice: choice)
 
@@ -141,13 +150,22 @@ class Transcript:
             self._call("select", given, options=(*by_text,)), given, convert
         )
 
+    async def quote(self, name: str | None, source: str, **arguments: Any) -> Any:
+        """Let the model copy a passage of `source`, and return it."""
+        given = checked("quote", {"name": name, "source": source, **arguments})
+        if "source" not in given:
+            raise InputError("quote() needs a text to quote from, not None.")
+        joiners = [item.join for item in self._items[-1:]]
+        given["followed_by"] = (*given.get("followed_by", ()), *joiners, *_AFTER_A_QUOTE)
+        return await self._generate(self._call("quote", given), given, lambda choice: choice)
+
     async def geneach(
         self, name: str, item: Callable[[], Awaitable[object]], **arguments: Any
     ) -> list[Any]:
         """Run `item` for as long as the model goes on with the list, and return the items."""
-        loop = ListLoop(self, name, **arguments)
-        async for _ in loop:
-            with loop.item():
+        loop = ListLoop(name, **arguments)
+        async for _ in self.list_turns(loop):
+            with self.list_item(loop):
                 await item()
         return loop.items
 
@@ -182,6 +200,29 @@ class Transcript:
     def __contains__(self, name: object) -> bool:
         return name in self._captures.values
 
+    # The two halves of `geneach`, which a template's loop calls apart
+
+    async def list_turns(self, loop: ListLoop) -> AsyncIterator[ListLoop]:
+        self[loop.name] = []
+        for outer in self._items[-1:]:
+            outer.add(loop.name, loop.items, append=False)
+        for index in range(loop.max):
+            sign = loop.sign(index)
+            if index >= loop.min and not sign.is_in(await self._peek(sign.length)):
+                return
+            self.write(loop.join if index else "")
+            yield loop
+
+    @contextmanager
+    def list_item(self, loop: ListLoop) -> Iterator[None]:
+        self._items.append(Item(loop.join))
+        try:
+            yield
+        finally:
+            item = self._items.pop()
+        loop.items.append(item.value())
+        self[loop.name] = list(loop.items)
+
     # The mechanism
 
     def _step(self) -> Path:
@@ -198,8 +239,8 @@ class Transcript:
     def _add(self, segment: Segment, name: str | None = None) -> None:
         turns = self._turns
         turns.segments.append(segment)
-        for loop in self._lists:
-            loop.texts.append(segment.text)
+        for item in self._items:
+            item.texts.append(segment.text)
         if self._is_visible and segment.text:
             is_generated = segment.origin == "generated"
             self._run.show(
@@ -228,10 +269,16 @@ class Transcript:
             self._is_calling = False
 
     async def _peek(self, characters: int) -> str:
-        """About the next `characters` that the model would write. They are not kept."""
+        """The next `characters` that the model would write. Only thinking before them is kept."""
         enough = rf"(?s)(?<=\A.{{{characters}}})"
-        call = self._call("gen", {}).as_free_text(stop_regex=(enough,), max_tokens=4 * characters)
-        return (await self._ask(call)).choices[0].text
+        call = self._call("gen", {})
+        limits = {"stop_regex": (enough,), "max_tokens": 4 * characters}
+        reply = await self._ask(call.as_free_text(think=call.think, **limits))
+        if reply.thinking:
+            self._turns.segments += reply.thinking
+            thought = Choice(value="", finish_reason="stop", thinking=reply.choices[0].thinking)
+            self._run.generations.append((call.noise[1:], Generation(None, [thought], reply.usage)))
+        return reply.choices[0].text
 
     async def _generate(
         self, call: Call, given: Mapping[str, Any], convert: Callable[[Choice], Choice]
@@ -243,14 +290,15 @@ class Transcript:
             reply = await self._ask(call, relay)
         except asyncio.CancelledError:
             if relay:
-                self._record(path, relay.cancelled(announce=not self._run.error), given)
+                so_far = relay.cancelled(announce=not self._run.error)
+                if self._run.is_stopped:  # A program that goes on does so without this call.
+                    self._record(path, so_far, given)
             raise
         if is_kept:
             self._turns.segments += reply.thinking
             self._turns.memo = reply.memo
-        generation = Generation(
-            call.name, [convert(choice) for choice in reply.choices], reply.usage
-        )
+        choices = [located(convert(choice), call.constraint) for choice in reply.choices]
+        generation = Generation(call.name, choices, reply.usage)
         self._record(path, generation, given)
         return generation.value
 
@@ -260,7 +308,8 @@ class Transcript:
             self._add(Segment(generation.text, "generated"), generation.name)
         if generation.finish_reason == "cancelled" and generation.value is None:
             return
+        append = given.get("list_append", False)
         if generation.name is not None:
-            self._capture(generation.name, generation.value, given.get("list_append", False))
-        for loop in self._lists[-1:]:
-            loop.values.append((generation.name, generation.value))
+            self._capture(generation.name, generation.value, append)
+        if self._items and (generation.name is not None or not given.get("hidden")):
+            self._items[-1].add(generation.name, generation.value, append)

@@ -30,11 +30,13 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """A regex, schema or grammar as the caller gave it, not yet compiled."""
+    """A regex, schema, grammar or text to quote as the caller gave it, not yet compiled."""
 
-    kind: Literal["regex", "schema", "grammar"]
+    kind: Literal["regex", "schema", "grammar", "quote"]
     source: Any
     whitespace: str | int | None = None
+    quoted: str | None = None
+    """The text that a schema's quotes come from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +50,7 @@ class Sampling:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One `gen` or `select`. The model continues the last of `turns`."""
+    """One `gen`, `select` or `quote`. The model continues the last of `turns`."""
 
     turns: tuple[Turn, ...]
     name: str | None = None

@@ -18,6 +18,17 @@ def span_of(text: str, path: Iterable[str | int]) -> tuple[int, int]:
     return start, end
 
 
+def parts_of(
+    text: str, path: tuple[str | int, ...] = (), span: tuple[int, int] | None = None
+) -> Iterator[tuple[tuple[str | int, ...], int, int, bool]]:
+    """Each value's path, start and end, and whether it has no members. Containers come first."""
+    start, end = span or (_skip(text, 0), len(text.rstrip()))
+    members = list(_members(text, start))
+    yield path, start, end, not members
+    for key, within in members:
+        yield from parts_of(text, (*path, key), within)
+
+
 def _members(text: str, start: int) -> Iterator[tuple[str | int, tuple[int, int]]]:
     at, index = _skip(text, start + 1), 0
     while text[start] in "[{" and text[at] not in "]}":

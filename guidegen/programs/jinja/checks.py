@@ -11,7 +11,16 @@ from guidegen.errors import GuidegenError, InputError, TemplateError
 from guidegen.programs.arguments import check_names, checked, constraint_of, options_by_text
 from guidegen.programs.jinja.syntax import CALLS, own_name
 
-POSITIONAL = {"gen": ("name",), "select": ("name", "options"), "geneach": ("name",)}
+POSITIONAL = {
+    "gen": ("name",),
+    "select": ("name", "options"),
+    "quote": ("name", "source"),
+    "geneach": ("name",),
+}
+_NEEDS = {
+    "select": 'select() needs a name and options: select("kind", ["a", "b"]).',
+    "quote": 'quote() needs a name and a source: quote("evidence", text).',
+}
 
 UNKNOWN_PROMPT = (
     "its text would be gathered into a string (by a filter block, a set block, an import, or a "
@@ -49,12 +58,9 @@ def _check_arguments(function: str, call: nodes.Call) -> None:
         )
     arguments = arguments_of(call)
     check_names(function, arguments)
-    if (
-        function == "select"
-        and "options" not in arguments
-        and not (call.dyn_args or call.dyn_kwargs)
-    ):
-        raise InputError('select() needs a name and options: select("kind", ["a", "b"]).')
+    is_whole = POSITIONAL[function][-1] in arguments or call.dyn_args or call.dyn_kwargs
+    if function in _NEEDS and not is_whole:
+        raise InputError(_NEEDS[function])
     given = checked(function, _literals(arguments))
     if "options" in given:
         options_by_text(given["options"])

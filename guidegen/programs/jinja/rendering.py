@@ -1,7 +1,7 @@
 """One rendering of a template: what the generated code calls while it runs."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -22,13 +22,16 @@ _STEPS_BETWEEN_PAUSES = 2000
 
 
 class Rendering:
-    def __init__(self, p: Transcript, inputs: Iterable[str]) -> None:
+    def __init__(self, p: Transcript, inputs: Mapping[str, Any]) -> None:
         self.p = p
         self.depth = 0
         self._gathering = 0
         self._steps = 0
         self._written = 0
-        self._overruled = set(inputs)  # names given or set since they were last captured
+        # For each captured name, the values given to it since, by their identity
+        self._overruling: dict[str, dict[int, Any]] = {}
+        for name, value in inputs.items():
+            self.assign(name, value)
 
     # Output
 
@@ -65,16 +68,21 @@ class Rendering:
         value = await self._transcript("select", args, kwargs).select(*args, **kwargs)
         return await self._answered(args, kwargs, "" if _bare else value)
 
+    async def quote(self, *args: Any, _bare: bool = False, **kwargs: Any) -> Any:
+        kwargs = kwargs if args else {"name": None} | kwargs
+        value = await self._transcript("quote", args, kwargs).quote(*args, **kwargs)
+        return await self._answered(args, kwargs, "" if _bare else value)
+
     def chat(self, messages: Any, _bare: bool = False) -> str:
         self._transcript("chat", [messages], {}).chat(messages)
         return ""
 
-    def geneach(self, name: str, **kwargs: Any) -> ListLoop:
-        self._overruled.discard(name)
-        return ListLoop(self._transcript("geneach", [name], kwargs), name, **kwargs)
+    def geneach(self, name: str, **kwargs: Any) -> AsyncIterator[ListLoop]:
+        self._overruling.pop(name, None)
+        return self._transcript("geneach", [name], kwargs).list_turns(ListLoop(name, **kwargs))
 
     def item(self, loop: ListLoop) -> AbstractContextManager[None]:
-        return loop.item()
+        return self.p.list_item(loop)
 
     def role(self, role: str, /, **extras: Any) -> AbstractContextManager[None]:
         return self._transcript("role", [role], extras).role(role, **extras)
@@ -92,19 +100,20 @@ class Rendering:
         return self.p
 
     async def _answered(self, args: Any, kwargs: dict[str, Any], value: T) -> T:
-        self._overruled.discard(args[0] if args else kwargs.get("name"))
+        self._overruling.pop(args[0] if args else kwargs.get("name", ""), None)
         await self.step()
         return value
 
     # Names: of a capture and a `set` with one name, the later wins.
 
     def lookup(self, name: str, value: Any) -> Any:
-        if name in self.p and (name not in self._overruled or isinstance(value, Undefined)):
-            return self.p[name]
-        return value
+        """`value` is what Jinja has for the name in this scope."""
+        is_captured = name in self.p and id(value) not in self._overruling.get(name, ())
+        return self.p[name] if is_captured else value
 
-    def assign(self, name: str) -> None:
-        self._overruled.add(name)
+    def assign(self, name: str, value: Any) -> None:
+        if name in self.p:
+            self._overruling.setdefault(name, {})[id(value)] = value
 
     async def step(self, cost: int = 1) -> bool:
         """Count work, and now and then let other runs, a timeout or a cancel have their turn."""

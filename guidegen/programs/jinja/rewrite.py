@@ -1,6 +1,7 @@
 """Prepares a template's syntax tree for our code generator."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from jinja2 import nodes
 
@@ -35,7 +36,7 @@ def rewrite(tree: nodes.Template) -> None:
 
 
 def _add_followers(body: Sequence[nodes.Node], after: tuple[str, ...]) -> tuple[str, ...]:
-    """Tell each `gen` and `geneach` what literal text may follow it. Returns how `body` starts."""
+    """Tell each call and `geneach` what literal text may follow it. Returns how `body` starts."""
     for node in reversed(body):
         if isinstance(node, nodes.TemplateData):
             after = (node.data,)
@@ -52,7 +53,7 @@ def _add_followers(body: Sequence[nodes.Node], after: tuple[str, ...]) -> tuple[
         elif isinstance(node, nodes.For):
             after = _add_loop_followers(node, after)
         else:
-            if own_name(node) == "gen":
+            if own_name(node) in ("gen", "quote"):
                 _give(node, "followed_by", after)
             _add_followers(getattr(node, "body", ()), ())
             after = ()
@@ -60,23 +61,32 @@ def _add_followers(body: Sequence[nodes.Node], after: tuple[str, ...]) -> tuple[
 
 
 def _add_loop_followers(loop: nodes.For, after: tuple[str, ...]) -> tuple[str, ...]:
-    opening = _opening(loop.body)
-    _add_followers(loop.body, (*after, opening))
+    pieces = _opening(loop.body)
+    start = pieces[0].data if pieces and isinstance(pieces[0], nodes.TemplateData) else ""
+    _add_followers(loop.body, (*after, start))
     if own_name(loop.iter) == "geneach":
         _give(loop.iter, "followed_by", after)
-        _give(loop.iter, "_opening", opening)
-    return (*after, opening)
+        _give(loop.iter, "_opening", "".join(takewhile(bool, map(_as_format, pieces))))
+    return (*after, start)
 
 
-def _opening(body: Sequence[nodes.Node]) -> str:
-    """The literal text that `body` starts with."""
+def _opening(body: Sequence[nodes.Node]) -> Sequence[nodes.Node]:
+    """The pieces of output that `body` starts with."""
     match body[:1]:
-        case [nodes.TemplateData(data=text)]:
-            return text
         case [nodes.Output() as output]:
-            return _opening(output.nodes)
+            return output.nodes
         case [nodes.If() as item] if block_name(item) == "item":
             return _opening(item.body)
+    return ()
+
+
+def _as_format(piece: nodes.Node) -> str:
+    """A piece that is known before the item starts, for `str.format`. Others give nothing."""
+    match piece:
+        case nodes.TemplateData(data=text):
+            return text.replace("{", "{{").replace("}", "}}")
+        case nodes.Getattr(node=nodes.Name(name="loop"), attr="index" | "index0" as name):
+            return f"{{{name}}}"
     return ""
 
 

@@ -11,7 +11,7 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 
 ROLES = ("system", "user", "assistant")
-CALLS = ("gen", "select", "chat")
+CALLS = ("gen", "select", "quote", "chat")
 """The functions that add to the transcript."""
 BLOCKS = ("role", "hidden", "item", "gathering")
 LIST = "_list"

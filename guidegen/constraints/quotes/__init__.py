@@ -1,0 +1,1 @@
+"""Quotes: text that a model can only copy from a source."""

@@ -1,0 +1,104 @@
+"""Following a quote through its source, at every place where it occurs at once."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from guidegen.constraints.quotes.source import Offsets, Source
+from guidegen.constraints.quotes.token_trie import ROOT, TokenTrie, symbols_of
+from guidegen.text.vocabulary import Mask
+
+_MOST_COMPARED = 16
+_JSON_WIDTHS = np.array([len(json.dumps(chr(c), ensure_ascii=False)) - 2 for c in range(129)])
+
+
+class Index:
+    """A source in the bytes that a model writes for it: plain, or as inside a JSON string."""
+
+    def __init__(self, source: Source, trie: TokenTrie, in_json: bool) -> None:
+        self.source = source
+        self.trie = trie
+        self.in_json = in_json
+        text = source.text
+        self.data = (json.dumps(text, ensure_ascii=False)[1:-1] if in_json else text).encode()
+        self.symbols = symbols_of(self.data)
+        codes = np.frombuffer(text.encode("utf-32-le"), dtype="<u4")
+        widths = np.searchsorted([0, 0x80, 0x800, 0x10000], codes, side="right")
+        if in_json:
+            widths += _JSON_WIDTHS[np.minimum(codes, 128)] - 1
+        self.offsets = np.concatenate([[0], np.cumsum(widths)])
+        """The byte at which each character starts, and then the length."""
+        self.ends = self.offsets[source.ends]
+        self.is_end = np.zeros(len(self.symbols), dtype=bool)
+        self.is_end[self.ends] = True
+        self.deepest = trie.walk(ROOT, self.symbols, np.arange(len(self.symbols)))
+        """For each byte, how far the text from there leads into the trie."""
+
+    def start(self) -> "Places":
+        return Places(self, self.offsets[self.source.starts], 0)
+
+
+index_of = lru_cache(maxsize=4)(Index)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Places:
+    """The bytes at which a quote can have started, now that it has `length` bytes."""
+
+    index: Index
+    starts: Offsets
+    length: int
+
+    def after(self, data: bytes) -> "Places | None":
+        index, starts = self.index, self.starts
+        for at, byte in enumerate(data, start=self.length):
+            goes_on = index.symbols[at:].take(starts) == byte
+            starts = starts if goes_on.all() else starts[goes_on]
+            if not len(starts):
+                return None
+        length = self.length + len(data)
+        # White space at the source's end leads to no end of a quote.
+        starts = starts[: starts.searchsorted(index.ends[-1:].sum() - length, side="right")]
+        return Places(index, starts, length) if len(starts) else None
+
+    def can_end(self) -> bool:
+        return bool(self.length and self.index.is_end[self.length :].take(self.starts).any())
+
+    def forced(self) -> bytes:
+        """What all places agree on, up to the first end. Many places seldom agree."""
+        if len(self.starts) > _MOST_COMPARED:
+            return b""
+        pairs = zip((self.starts + self.length).tolist(), self._next_ends().tolist(), strict=True)
+        rests = [self.index.data[at:end] for at, end in pairs]
+        first, last = min(rests), max(rests)
+        return first[: next((n for n, byte in enumerate(first) if byte != last[n]), None)]
+
+    def shortest_rest(self) -> bytes:
+        ends = self._next_ends()
+        best = (ends - self.starts).argmin()
+        return self.index.data[self.starts[best] + self.length : ends[best]]
+
+    def allowed(self, lead: bytes = b"") -> Mask:
+        """The tokens that spell `lead` and go on in the source. In JSON, also those that leave."""
+        index = self.index
+        if not lead:
+            deepest = index.deepest[self.length :].take(self.starts)
+        elif (node := index.trie.node(lead)) is not None:
+            deepest = index.trie.walk(node, index.symbols, self.starts)
+        else:
+            deepest = self.starts[:0]
+        return index.trie.tokens(deepest, may_close=self.can_end() if index.in_json else None)
+
+    def futures(self) -> Iterator[tuple[int, Offsets]]:
+        """For each place, in characters: the quote's start, and the ends that it can still have."""
+        index = self.index
+        for start in self.starts:
+            first = index.ends.searchsorted(start + max(self.length, 1))
+            yield int(index.offsets.searchsorted(start)), index.source.ends[first:]
+
+    def _next_ends(self) -> Offsets:
+        ends: Offsets = self.index.ends
+        return ends[ends.searchsorted(self.starts + max(self.length, 1))]

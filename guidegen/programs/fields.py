@@ -1,0 +1,86 @@
+"""What is known of each value in a JSON answer: how sure the model was, and where it stands."""
+
+import json
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from guidegen.constraints.quotes.source import source_of
+from guidegen.records.calls import Constraint
+from guidegen.records.outputs import Choice, Field, Token
+
+Path = tuple[str | int, ...]
+Span = tuple[int, int]
+
+
+def pointer(path: Path) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def located(choice: Choice, constraint: Constraint | None) -> Choice:
+    """A finished choice, with its span if it is a quote, and its fields if it is JSON."""
+    if constraint and constraint.kind == "quote":
+        return replace(choice, span=source_of(constraint.source).find(choice.text))
+    if constraint and constraint.kind == "schema":
+        return replace(choice, fields=_fields(choice, constraint.quoted))
+    return choice
+
+
+def _fields(choice: Choice, source: str | None) -> dict[str, Field]:
+    """A field for each leaf, and for each list that the budget ended."""
+    from guidegen.constraints.json_schema.spans import parts_of  # It brings in pydantic.
+
+    text, fields = choice.text, {}
+    evidence, finder = _Evidence(choice.tokens), _Finder(source)
+    own = evidence.chosen if choice.finish_reason == "length" else math.inf
+    for path, start, end, is_leaf in parts_of(text):
+        # Only what comes after a number shows that it has ended.
+        decided = end + text[end - 1].isdigit()
+        if is_leaf:
+            span = finder.span(path, json.loads(text[start:end])) if text[start] == '"' else None
+            is_filled = decided > own
+            confidence = 0.0 if is_filled else evidence.probability(start, decided)
+            fields[pointer(path)] = Field(confidence, span, is_filled)
+        elif text[start] == "[" and end > own:
+            fields[pointer(path)] = Field(0.0, None, True)
+    return fields
+
+
+class _Evidence:
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self._tokens = tokens
+        self._ends = list(accumulate(len(token.text) for token in tokens))
+        pairs = zip(self._ends, tokens, strict=True)
+        self.chosen = max((end for end, token in pairs if token.origin != "forced"), default=0)
+        """How far the text goes that the model had a say in."""
+
+    def probability(self, start: int, end: int) -> float | None:
+        """Of the tokens that write `start:end`. One that begins a character has no text yet."""
+        total = 0.0
+        for token in self._tokens[
+            bisect_right(self._ends, start) : bisect_left(self._ends, end) + 1
+        ]:
+            if token.constrained_logprob is None:
+                return None
+            total += token.constrained_logprob
+        return min(math.exp(total), 1.0) if self._tokens else None
+
+
+class _Finder:
+    """A list's items mostly come in the source's order, so each is sought after the last."""
+
+    def __init__(self, source: str | None) -> None:
+        self._source = source_of(source) if source else None
+        self._reached: dict[tuple[str | None, ...], int] = {}
+
+    def span(self, path: Path, value: str) -> Span | None:
+        if not self._source:
+            return None
+        column = tuple(step if isinstance(step, str) else None for step in path)
+        after = self._reached.get(column, 0)
+        span = self._source.find(value, after) or self._source.find(value)
+        if span:
+            self._reached[column] = span[1]
+        return span
