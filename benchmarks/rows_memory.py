@@ -34,7 +34,8 @@ def measure(rows: int) -> tuple[float, float]:
             writer = csv.writer(file)
             writer.writerow(["id", "text", "kept"])
             writer.writerows([n, f"Order {n} came late.", f"{n} " * 40] for n in range(rows))
-        command = "extract rows.csv -f late:bool -o out.csv --report out.html"
+        Path("schema.json").write_text('{"type": "boolean"}')
+        command = "extract rows.csv --schema schema.json -o out.csv --report out.html"
         started = time.perf_counter()
         status = app(command.split(), standalone_mode=False)
         seconds = time.perf_counter() - started

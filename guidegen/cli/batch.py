@@ -44,6 +44,12 @@ class Target:
 
     def check(self, inputs: Iterable[Path]) -> None:
         """Raise for a file that must not be written, whatever is asked."""
+        try:
+            self._check(inputs)
+        except OSError as error:
+            raise InputError(f"{error.strerror}.").at(str(error.filename)[:80]) from None
+
+    def _check(self, inputs: Iterable[Path]) -> None:
         for path in filter(None, (self.output, self.report)):
             if path.is_dir():
                 raise InputError("This is a folder. Name a file to write.").at(str(path))
@@ -53,7 +59,7 @@ class Target:
             raise InputError(
                 "Results are written as .jsonl, .csv or .tsv. A spreadsheet opens the last two."
             ).at(str(self.output))
-        taken = list(inputs)
+        taken = [path for path in inputs if not path.is_dir()]
         for path in self.paths:
             if any(_is_same_file(path, other) for other in taken):
                 raise InputError("The command uses this file already. Name another.").at(str(path))

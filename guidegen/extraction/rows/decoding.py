@@ -70,9 +70,8 @@ def _encoding(file: IO[bytes], name: str, reading: Reading) -> str:
 def _checked(encoding: str | None) -> str | None:
     try:
         if encoding:
-            "".encode(encoding)
             io.TextIOWrapper(io.BytesIO(), encoding)
-    except (LookupError, UnicodeError):
+    except LookupError:
         raise InputError(f'"{encoding}" is no encoding. Try utf-8, cp1252 or gbk.') from None
     return encoding
 
@@ -87,11 +86,14 @@ def _unmarked_utf16(head: bytes) -> str | None:
 
 def _find(file: IO[bytes], encoding: str, pattern: re.Pattern[str]) -> tuple[int, str] | None:
     """The first line on which `pattern` occurs, and the text around it."""
-    with _wrapped(file, encoding) as text:
-        for number, line in enumerate(text, start=1):
-            if found := pattern.search(line):
-                around = line[max(found.start() - 12, 0) : found.end() + 12]
-                return number, around.strip().replace(_UNDECODED, "?")
+    try:
+        with _wrapped(file, encoding) as text:
+            for number, line in enumerate(text, start=1):
+                if found := pattern.search(line):
+                    around = line[max(found.start() - 12, 0) : found.end() + 12]
+                    return number, around.strip().replace(_UNDECODED, "?")
+    except UnicodeError:  # Some codecs refuse a file outright, as "utf-16" does one with no BOM.
+        return 1, ""
     return None
 
 
