@@ -1,7 +1,7 @@
 """The models that the back-end suite runs on, each with an independent reference."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import guidegen as gg
+from tests.backends.hf.tiny import tiny
 from tests.conftest import SMOL
+from tests.llama_files import gguf
 
 DISTILGPT2 = "distilbert/distilgpt2"
 
@@ -45,8 +47,25 @@ def _pretrained(name, token_bytes, lm):
     return on_transformers(model, AutoTokenizer.from_pretrained(name), token_bytes, lm)
 
 
+def _converted(kind, token_bytes, tolerance):
+    """The same model as a GGUF file, held to what transformers gives in float32."""
+    load = partial(gg.load, gguf(SMOL, kind), device="cpu")
+    subject = _pretrained(SMOL, token_bytes, load())
+    return replace(subject, load=load, tolerance=tolerance)
+
+
+def _hybrid(_):
+    """Attention and recurrent layers, so it takes the plain path and cannot trim its cache."""
+    layers = {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1}
+    model = tiny("jamba", vocab_size=50_257, eos_token_id=50_256, **layers)
+    return on_transformers(model, AutoTokenizer.from_pretrained(DISTILGPT2), token_bytes=136)
+
+
 SUBJECTS = {
+    "hybrid": _hybrid,
     "smol": lambda request: _pretrained(SMOL, 46_080, request.getfixturevalue("smol")),
     "distilgpt2": lambda _: _pretrained(DISTILGPT2, 36_864, gg.load(DISTILGPT2, device="cpu")),
+    "gguf-f32": lambda _: _converted("f32", 46_092, 1e-3),
+    "gguf-q8_0": lambda _: _converted("q8_0", 23_052, 1.5),
 }
 """Each takes pytest's `request`, to reach fixtures, and gives a Subject."""
