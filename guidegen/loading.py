@@ -19,14 +19,23 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _FOR_WEIGHTS = ("device", "dtype", "quantize", "heads")
 
 
-def load(source: str | os.PathLike[str] | None = None, **options: Any) -> Model:
-    """Load a model from a hub id or a folder: by default `$GUIDEGEN_MODEL`, or a small one.
+def load(
+    source: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    quantize: str | None = None,
+    context: int | None = None,
+    **options: Any,
+) -> Model:
+    """Load a hub id, a folder, a GGUF file or a nanoGPT checkpoint (`.pt`).
 
-    A GGUF file, by its path or as "owner/repo:*Q8_0.gguf", runs on llama.cpp.
-    A `.pt` file is a nanoGPT checkpoint.
-    The options are `device`, `dtype`, `quantize`, `context`, `overflow`, `chat_template`,
-    `cache_bytes` and `heads`.
+    The default is `$GUIDEGEN_MODEL`, or else a small model. A GGUF file is named by its path or as
+    "owner/repo:*Q8_0.gguf". The other options are `chat_template`, `overflow`, `cache_bytes` and
+    `heads`.
     """
+    if not isinstance(source, str | os.PathLike | None):
+        raise InputError(f"load() needs a model's name or path, not {type(source).__name__}.")
+    options |= {"device": device, "dtype": dtype, "quantize": quantize, "context": context}
     checked = _options("load", options)
     name = os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
     if is_gguf(name):

@@ -121,7 +121,8 @@ def _weigh(scores: Floats, best: float, temperature: float = 1) -> Floats:
             exponents *= np.float32(1 / temperature)
     lowest, highest = _bounds(len(scores))
     np.minimum(np.maximum(exponents, lowest, out=exponents), highest, out=exponents)
-    return np.exp(exponents, out=exponents)
+    np.exp(exponents, out=exponents)
+    return exponents
 
 
 @lru_cache(maxsize=4)

@@ -71,9 +71,10 @@ def run(
     if to or kind or encoding or sheet:
         raise InputError("--to, --format, --encoding and --sheet go with --inputs FILE.")
     program.check_inputs(inputs)
+    _check_output(target.output, overwrite)
     with (
-        _opened(target.output, overwrite) as file,
         options.load_model(*choice) as lm,
+        _opened(target.output) as file,
         closing(LiveText(file)) as display,
         lm.stream(program, inputs, on_progress=display.show_progress, **settings) as stream,
     ):
@@ -98,17 +99,23 @@ def _read_variable(assignment: str) -> tuple[str, Any]:
         raise InputError(f"-v {name}= needs JSON, and {value!r} is not: {error}.") from None
 
 
-@contextmanager
-def _opened(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
+def _check_output(path: Path | None, overwrite: bool) -> None:
+    """Before the model loads. The file is opened after, so that a failed load leaves it whole."""
     from guidegen.extraction.output import holds_data, is_stream
 
-    if path is None:
-        yield sys.stdout
-        return
-    if holds_data(path) and not is_stream(path) and not overwrite:
+    if path and not path.parent.is_dir():
+        raise InputError("Cannot write the file: its folder does not exist.").at(str(path))
+    if path and holds_data(path) and not is_stream(path) and not overwrite:
         raise InputError("The file exists already. Name another, or give --overwrite.").at(
             str(path)
         )
+
+
+@contextmanager
+def _opened(path: Path | None) -> Iterator[TextIO]:
+    if path is None:
+        yield sys.stdout
+        return
     try:
         file = path.open("w", encoding="utf-8")
     except OSError as error:

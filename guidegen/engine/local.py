@@ -41,13 +41,13 @@ DEFAULT_MAX_TOKENS = 4096
 
 class LocalEngine:
     def __init__(self, backend: Backend, overflow: str = "error") -> None:
-        self.vocabulary = backend.vocabulary
+        self.vocabulary = backend.vocabulary.with_control(backend.chat.markers)
         self.limits = backend.limits
         self.context = backend.limits.context
         self.can_chat = backend.chat.exists
         self.thinking_markers = backend.chat.thinking_markers
-        self.prompts = PromptEncoder(backend.vocabulary, backend.chat)
-        self.option_trie = lru_cache(maxsize=16)(partial(OptionTrie, backend.vocabulary))
+        self.prompts = PromptEncoder(self.vocabulary, backend.chat)
+        self.option_trie = lru_cache(maxsize=16)(partial(OptionTrie, self.vocabulary))
         window = Window.of(overflow, self.limits.context, len(self.vocabulary.start))
         self.longest = sys.maxsize if window else self.limits.context
         """The most tokens of prompt and output."""
@@ -67,6 +67,10 @@ class LocalEngine:
             return await _Answer(self, meter, on_choice).reply(call)
         finally:
             meter.is_open = False
+
+    async def measure(self, call: Call) -> int:
+        prompt = await self.aside(partial(self.prompts.encode, call.turns, call.chat_arguments))
+        return len(prompt.tokens)
 
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         batches = await self.aside(partial(batches_of, texts, self.prompts, self.limits))
@@ -113,9 +117,12 @@ class _Answer:
     async def _choice(
         self, call: Call, prompt: Prompt, language: Language | None, index: int
     ) -> Reply:
+        emit = self._emit if self._on_choice else None
+        emit_thought = self._emit_thought if self._on_choice else None
+
         async def generate(free: Call, is_thought: bool) -> tuple[Choice, Prompt]:
             own = await self._engine.aside(partial(self._encode, free))
-            return await self._decode(free, own, None, index, self._emitter(is_thought, True))
+            return await self._decode(free, own, None, index, emit_thought if is_thought else None)
 
         room = self._engine.longest - len(prompt.tokens)
         thought = await think(call, prompt, self._engine.thinking_markers, room, generate)
@@ -123,7 +130,7 @@ class _Answer:
             call = thought.call
             prompt = await self._engine.aside(partial(self._encode, call))
         if call.options is None:
-            choice, memo = await self._decode(call, prompt, language, index, self._emitter(True))
+            choice, memo = await self._decode(call, prompt, language, index, emit)
         else:
             choice, memo = await self._select(call, prompt, call.options)
         choice = replace(choice, thinking=thought.text) if thought else choice
@@ -153,15 +160,13 @@ class _Answer:
         output = decoder.output
         text = output.text
         if decoder.was_closed:
-            message = "A value reached max_tokens or the context's end, and its end was filled in."
+            what = f'"{call.name}"' if call.name else "A value"
+            message = f"{what} reached max_tokens or the context's end, so its end was filled in."
             warnings.warn(message, BudgetWarning, stacklevel=1)
 
         choice = Choice(index, text, value, decoder.finish_reason, output.stop_text, output.tokens)
-        if emit:
-            rest, tokens = output.release_rest()
-            emit(replace(choice, text=rest, tokens=tokens))
-        else:
-            self._meter.generated_tokens += len(choice.tokens)
+        rest, tokens = output.release_rest()
+        (emit or self._count)(replace(choice, text=rest, tokens=tokens))
         intact = output.intact()
         spelled = "".join([token.text for token in intact])
         return choice, self._memo(
@@ -194,23 +199,20 @@ class _Answer:
             tokens=selection.tokens(best, lead),
             probabilities=dict(zip(options, shares, strict=True)) if shares else None,
         )
-        if emit := self._emitter(True):
-            emit(choice)
-        else:
-            self._meter.generated_tokens += len(choice.tokens)
+        self._emit(choice)
         return choice, self._memo(prompt, choice.text, [*tokens, *trie.paths[best]])
 
-    def _emitter(self, is_streamed: bool, as_thinking: bool = False) -> Emit | None:
-        if not (on_choice := self._on_choice) or not is_streamed:
-            return None
+    def _count(self, new: Choice) -> None:
+        self._meter.generated_tokens += len(new.tokens)
 
-        def emit(choice: Choice) -> None:
-            self._meter.generated_tokens += len(choice.tokens)
-            if as_thinking:
-                choice = Choice(choice.index, thinking=choice.text)
-            on_choice(choice, self._meter.usage())
+    def _emit(self, new: Choice) -> None:
+        self._count(new)
+        if self._on_choice:
+            self._on_choice(new, self._meter.usage())
 
-        return emit
+    def _emit_thought(self, new: Choice) -> None:
+        self._count(new)
+        self._emit(Choice(new.index, thinking=new.text))
 
     def _encode(self, call: Call) -> Prompt:
         prompt = self._engine.prompts.encode(call.turns, call.chat_arguments, call.memo)

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import sys
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, InvalidStateError
@@ -108,7 +109,7 @@ class Loop:
             return
         sequence.computed = feed.start + len(feed.tokens)
         end = sequence.computed + sequence.dropped
-        sequence.meter.count_pass(self._passes, end)
+        sequence.meter.count_pass(self._passes, sys.maxsize if rows else end)
         for position in range(end - len(rows), end):
             sequence.read(position, rows.pop(0))  # Each row's working memory goes once it is read.
         if sequence.is_done:

@@ -1,15 +1,25 @@
 """Going past the context: which tokens are dropped, and which caches can still be used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
 from guidegen.backends.backend import Cache
-from guidegen.engine.prefix_index import Key, PrefixIndex, shared_length
+from guidegen.engine.prefix_index import (
+    Entry,
+    Key,
+    PrefixIndex,
+    length_of,
+    part_of,
+    places_of,
+    shared_length,
+)
 from guidegen.engine.sequence import Sequence
 
 SINKS = 4
 _SHORTEST_OVERLAP = 16  # tokens
+_SHORTEST_TURN = 8
+_REWRITTEN = 4  # tokens at a prompt's end, which healing or a chat template may change
 _MOST_PLACES = 64  # in one cache at which to try an overlap
 
 
@@ -59,28 +69,34 @@ def find_overlap(
 ) -> Overlap | None:
     """The earlier state of a chat that goes on in `key`, maybe without its oldest turns.
 
-    Using it changes the logits a little. So it must be clear that this is such a chat: most of the
-    cache's end is in the prompt, and with nothing dropped, the context would be nearly full.
+    Using it changes the logits a little, and brings in traces of the dropped text. So it must be
+    clear that this is that chat: the prompt holds the old one's end, and goes on from there.
     """
-    found = []
-    for old, cache in (*exact.entries(), *shifted.entries()):
-        keep = shared_length(old, key)
-        places = _places(old, key[4 * keep : 4 * (keep + _SHORTEST_OVERLAP)], keep)
-        for resumes in islice(places, _MOST_PLACES):
-            run = shared_length(old[4 * resumes :], key[4 * keep :])
-            drop = resumes - keep
-            if 2 * run >= len(old) // 4 - resumes and len(key) // 4 + drop > 3 * context // 4:
-                found.append(Overlap(cache, keep, drop, resumes + run))
-    for old, cache in shifted.entries():
-        length = shared_length(old, key)
-        if 2 * length > len(old) // 4:
-            found.append(Overlap(cache, length, 0, length))
-    return max(found, key=lambda overlap: overlap.reused, default=None)
+    found = [(entry, _with_a_gap(entry, key)) for entry in (*exact.entries(), *shifted.entries())]
+    # Turns are dropped only from a chat that nearly fills the context.
+    fitting = [(e, o) for e, o in found if o and length_of(key) + o.drop > 3 * context // 4]
+    for entry in shifted.entries():
+        if 2 * (length := shared_length(entry.key, key)) > length_of(entry.key):
+            fitting.append((entry, Overlap(entry.cache, length, 0, length)))
+    return _longest(overlap for entry, overlap in fitting if _goes_on(entry, overlap, key))
 
 
-def _places(old: Key, part: Key, start: int) -> Iterator[int]:
-    at = old.find(part, 4 * start) if len(part) == 4 * _SHORTEST_OVERLAP else -1
-    while at >= 0:
-        if at % 4 == 0:
-            yield at // 4
-        at = old.find(part, at + 1)
+def _with_a_gap(entry: Entry, key: Key) -> Overlap | None:
+    keep = shared_length(entry.key, key)
+    rest = part_of(key, keep)
+    if length_of(rest) < _SHORTEST_OVERLAP:
+        return None
+    places = places_of(part_of(rest, 0, _SHORTEST_OVERLAP), entry.key, keep)
+    return _longest(
+        Overlap(entry.cache, keep, at - keep, at + shared_length(part_of(entry.key, at), rest))
+        for at in islice(places, _MOST_PLACES)
+    )
+
+
+def _longest(overlaps: Iterable[Overlap]) -> Overlap | None:
+    return max(overlaps, key=lambda overlap: overlap.reused, default=None)
+
+
+def _goes_on(entry: Entry, overlap: Overlap, key: Key) -> bool:
+    is_longer = length_of(key) + overlap.drop >= entry.prompt_end + _SHORTEST_TURN
+    return is_longer and overlap.length >= entry.prompt_end - _REWRITTEN

@@ -2,7 +2,8 @@
 
 from array import array
 from bisect import bisect_left, insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,17 +11,42 @@ from guidegen.backends.backend import Cache
 from guidegen.engine.sequence import Meter
 
 Key = bytes
-"""Tokens at four bytes each, so that Python compares them at the speed of memory."""
+"""Tokens at four bytes each, so that Python compares and searches them at the speed of memory."""
 
 
 def key_of(tokens: Sequence[int]) -> Key:
     return array("I", tokens).tobytes()
 
 
+def length_of(key: Key) -> int:
+    return len(key) // 4
+
+
+def part_of(key: Key, start: int, end: int | None = None) -> Key:
+    return key[4 * start : None if end is None else 4 * end]
+
+
 def shared_length(a: Key, b: Key) -> int:
-    count = min(len(a), len(b)) // 4
+    count = min(length_of(a), length_of(b))
     differs = np.frombuffer(a, np.uint32, count) != np.frombuffer(b, np.uint32, count)
     return int(differs.argmax()) if differs.any() else count
+
+
+def places_of(part: Key, key: Key, start: int) -> Iterator[int]:
+    at = key.find(part, 4 * start)
+    while at >= 0:
+        if at % 4 == 0:
+            yield at // 4
+        at = key.find(part, at + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    key: Key
+    cache: Cache
+    owner: Meter
+    prompt_end: int
+    """Where in `key` the prompt ended and the answer began."""
 
 
 class PrefixIndex:
@@ -34,45 +60,46 @@ class PrefixIndex:
         self._capacity = capacity
         self._free = free
         self._sorted: list[Key] = []
-        self._entries: dict[Key, tuple[Cache, Meter]] = {}  # oldest first
+        self._entries: dict[Key, Entry] = {}  # oldest first
 
     def find(self, key: Key) -> tuple[int, Cache | None]:
         """The longest shared length, and a cache that holds those tokens."""
         at = bisect_left(self._sorted, key)
         neighbours = self._sorted[max(at - 1, 0) : at + 1]
         length, best = max(((shared_length(key, k), k) for k in neighbours), default=(0, b""))
-        return (length, self._entries[best][0]) if length else (0, None)
+        return (length, self._entries[best].cache) if length else (0, None)
 
-    def entries(self) -> list[tuple[Key, Cache]]:
-        return [(key, cache) for key, (cache, _) in self._entries.items()]
+    def entries(self) -> list[Entry]:
+        return list(self._entries.values())
 
-    def add(self, key: Key, cache: Cache, owner: Meter) -> None:
-        """Take over `cache`. No entry is a prefix of another, since the longer serves both."""
+    def add(self, entry: Entry) -> None:
+        """Take over its cache. No entry is a prefix of another, since the longer serves both."""
+        key = entry.key
         at = bisect_left(self._sorted, key)
         if at < len(self._sorted) and self._sorted[at].startswith(key):
-            self._free(cache)
-            key = self._sorted[at]
-            self._entries[key] = self._entries.pop(key)[0], owner
+            self._free(entry.cache)
+            longer = self._entries.pop(self._sorted[at])
+            self._entries[longer.key] = replace(longer, owner=entry.owner)
             return
         if at and key.startswith(self._sorted[at - 1]):
             self._remove(self._sorted[at - 1])
         insort(self._sorted, key)
-        self._entries[key] = cache, owner
+        self._entries[key] = entry
         self._trim()
 
     def evict(self) -> bool:
         """Free the oldest entry, if there is one. Those of calls still under way go last."""
         if not self._entries:
             return False
-        self._remove(min(self._entries, key=lambda key: self._entries[key][1].is_open))
+        self._remove(min(self._entries, key=lambda key: self._entries[key].owner.is_open))
         return True
 
     def _trim(self) -> None:
         """Entries of calls still under way do not count, up to twice the capacity."""
-        closed = sum(not owner.is_open for _, owner in self._entries.values())
+        closed = sum(not entry.owner.is_open for entry in self._entries.values())
         for _ in range(max(closed - self._capacity, len(self._entries) - 2 * self._capacity)):
             self.evict()
 
     def _remove(self, key: Key) -> None:
         del self._sorted[bisect_left(self._sorted, key)]
-        self._free(self._entries.pop(key)[0])
+        self._free(self._entries.pop(key).cache)

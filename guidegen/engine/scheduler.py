@@ -4,7 +4,7 @@ from collections import deque
 
 from guidegen.backends.backend import Backend, Cache, Feed
 from guidegen.engine.overflow import Window, find_overlap
-from guidegen.engine.prefix_index import Key, PrefixIndex, key_of, shared_length
+from guidegen.engine.prefix_index import Entry, Key, PrefixIndex, key_of, part_of, shared_length
 from guidegen.engine.sequence import Sequence
 
 Batch = dict[Sequence, Feed]
@@ -47,7 +47,8 @@ class Scheduler:
         self._backend.free(sequence.cache)
         if kept is not None:
             index = self._shifted if sequence.is_shifted else self._index
-            index.add(key_of(sequence.seen(0, sequence.computed)), kept, sequence.meter)
+            key = key_of(sequence.seen(0, sequence.computed))
+            index.add(Entry(key, kept, sequence.meter, sequence.fixed - sequence.dropped))
         sequence.cache, sequence.computed, sequence.is_shifted = None, 0, False
         self._evict_for(0)
 
@@ -113,7 +114,7 @@ class Scheduler:
             return False
         sequence.cache, sequence.computed, sequence.reused = cache, length, length
         self._waiting.popleft()
-        self._running[sequence] = key[: 4 * max(sequence.fixed - sequence.dropped, 0)]
+        self._running[sequence] = part_of(key, 0, max(sequence.fixed - sequence.dropped, 0))
         if self._window and self._window.shifts:
             self._resume_chat(sequence, key)
         if sequence.meter.cached_tokens is None:

@@ -4,7 +4,7 @@ import heapq
 import math
 import random
 from collections.abc import Awaitable, Callable, Collection
-from itertools import chain, repeat
+from itertools import chain, repeat, takewhile
 
 import numpy as np
 
@@ -79,7 +79,7 @@ class Selection:
         """The index of the best option. Up to `width` stretches share a pass."""
         self._reach(self._trie.fork if self._call.logprobs is None else self._trie.root, 0.0)
         # The best branch soon gives a score that rules out most others, so the walk starts narrow.
-        for most in chain([1, 1, 4, 16], repeat(width)):
+        for most in chain(takewhile(lambda _: not self._scores, repeat(1)), [4, 16], repeat(width)):
             if not (starts := self._promising(width if self._call.probabilities else most)):
                 break
             probes = [self._probe(node, is_best=node is starts[0][1]) for _, node in starts]
@@ -107,6 +107,7 @@ class Selection:
                 rivals = [max(self._logprobs[c], _IMPOSSIBLE) for c in parent.children.values()]
                 share = max(self._logprobs[node], _IMPOSSIBLE) - float(np.logaddexp.reduce(rivals))
             is_forced = len(parent.below) == len(node.below)
+            logprob = None if is_forced and self._call.logprobs is None else logprob
             top, text = self._tops.get(parent, []), builder.extend(data)
             tokens.append(
                 Token(token, text, data, logprob, share, top, "forced" if is_forced else "sampled")
@@ -137,16 +138,19 @@ class Selection:
         return found
 
     def _expand(self, nodes: list[Node], total: float) -> None:
+        """Score the options that end on a stretch, which `total` leads to, and what comes after."""
         for node in nodes:
+            total += self._step(node) if node is not nodes[0] else 0.0
             if node.option is not None:
                 going_on = sum(math.exp(self._logprobs[child]) for child in node.children.values())
                 self._offer(node.option, total + math.log(max(1 - going_on, _LEAST_REMAINDER)))
-            is_shared = len(node.path) < len(self._trie.fork.path)
-            before = total
-            for child in node.children.values():
-                total = before + (0.0 if is_shared else max(self._logprobs[child], _IMPOSSIBLE))
-                if node is nodes[-1]:
-                    self._reach(child, total)
+        for child in nodes[-1].children.values():
+            self._reach(child, total + self._step(child))
+
+    def _step(self, node: Node) -> float:
+        """What the token that leads to `node` adds to a score. Shared tokens add nothing."""
+        is_shared = len(node.path) <= len(self._trie.fork.path)
+        return 0.0 if is_shared else max(self._logprobs[node], _IMPOSSIBLE)
 
     def _reach(self, node: Node, total: float) -> None:
         if node.children:

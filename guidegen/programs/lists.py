@@ -1,81 +1,77 @@
-"""`geneach`: a loop in which the model decides when the list ends."""
+"""`geneach`: when a list goes on, and what its items are."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from os.path import commonprefix
+from typing import Any
 
 from guidegen.programs.arguments import checked
-
-if TYPE_CHECKING:
-    from guidegen.programs.transcript import Transcript
+from guidegen.programs.run import Captures
 
 DEFAULT_MAX = 20
 
 
 class ListLoop:
-    """Yields itself once for each item. The body runs inside `item()`.
+    """`_opening` is how each item starts, where a template knows it: `"{index}. "`, say."""
 
-    `opening` is the literal text that each item starts with, where the program knows it.
-    """
-
-    def __init__(self, p: "Transcript", name: str, /, _opening: str = "", **arguments: Any) -> None:
+    def __init__(self, name: str, /, _opening: str = "", **arguments: Any) -> None:
         given = checked("geneach", {"name": name, **arguments})
-        self._p = p
-        self._name = name
-        self._opening = _opening
-        self._min: int = given.get("min", 0)
-        self._max: int = given.get("max", max(DEFAULT_MAX, self._min))
-        self._endings = [_first_word(text) for text in given.get("followed_by", ()) if text]
-        self.join: str = arguments.get("join") or ""
+        self.name = name
+        self.min: int = given.get("min", 0)
+        self.max: int = given.get("max", max(DEFAULT_MAX, self.min))
+        self.join: str = given.get("join", ", ")
         self.items: list[Any] = []
-        self.values: list[tuple[str | None, Any]] = []
-        """The names and values of the present item's calls."""
-        self.texts: list[str] = []
-        """What the present item has written."""
+        self._opening = _opening
+        self._followers: tuple[str, ...] = given.get("followed_by", ())
 
-    async def __aiter__(self) -> AsyncIterator["ListLoop"]:
-        self._p[self._name] = []
-        for loop in self._p._lists[-1:]:
-            loop.values.append((self._name, self.items))
-        for index in range(self._max):
-            joiner = self.join if index else ""
-            if index >= self._min and not await self._goes_on(joiner):
-                return
-            self._p.write(joiner)
-            yield self
+    def sign(self, index: int) -> "Sign":
+        opening = self._opening.format(index=index + 1, index0=index)
+        return Sign((self.join if index else "") + _first_word(opening), self._followers)
 
-    @contextmanager
-    def item(self) -> Iterator[None]:
-        """An item is its one call's value, or a dict of its named calls, or else its text."""
-        self.values, self.texts = [], []
-        self._p._lists.append(self)
-        try:
-            yield
-        finally:
-            self._p._lists.pop()
-        named = {name: value for name, value in self.values if name is not None}
-        self.items.append(
-            self.values[0][1] if len(self.values) == 1 else named or "".join(self.texts)
-        )
-        self._p[self._name] = list(self.items)
 
-    async def _goes_on(self, joiner: str) -> bool:
-        """Whether what the model would write next starts another item."""
-        start = joiner + _first_word(self._opening)
-        # A token carries the space before it, so the model seldom writes a trailing one alone.
-        sign = start.rstrip(" ")
-        ahead = await self._p._peek(max([len(start) + 1, *map(len, self._endings)]))
-        if any(
-            len(ending) > len(sign) and ahead.startswith(ending)
-            for ending in self._endings
-            if ending.strip()
-        ):
+class Sign:
+    """Tells from the text that a model would write next whether it starts another item."""
+
+    def __init__(self, start: str, followers: tuple[str, ...]) -> None:
+        self._start = start
+        # Of what comes after the list, enough to tell it from an item: ", and" beside ", ".
+        shared = [commonprefix([text, start]) for text in followers]  # noqa: RUF071
+        endings = (s + _first_word(t[len(s) :]) for s, t in zip(shared, followers, strict=True))
+        self._endings = tuple(e for e in endings if e.strip() and not start.startswith(e))
+        self.length = max([len(start) + 1, *map(len, self._endings)])
+        """How many characters decide it."""
+
+    def is_in(self, ahead: str) -> bool:
+        if ahead.startswith(self._endings):
             return False
-        if sign.strip():
-            return ahead.startswith(sign)
+        if self._start.strip():
+            # A token carries the space before it, so a model seldom writes a trailing one alone.
+            return ahead.startswith(self._start.rstrip(" "))
         # Blank space alone is no sign: the model must also write something on that line.
-        return ahead.startswith(start) and ahead[len(start) :][:1] not in ("", "\n")
+        return ahead.startswith(self._start) and ahead[len(self._start) :][:1] not in ("", "\n")
+
+
+class Item:
+    """What one turn of the loop's body writes and captures."""
+
+    def __init__(self, join: str) -> None:
+        self.join = join
+        self.texts: list[str] = []
+        self._values: list[Any] = []
+        self._captures = Captures()
+        self._are_all_named = True
+
+    def add(self, name: str | None, value: Any, append: bool) -> None:
+        self._values.append(value)
+        self._are_all_named &= name is not None and (append or name not in self._captures.values)
+        if name is not None:
+            self._captures.add(name, value, append)
+
+    def value(self) -> Any:
+        """Its one call's value, or a dict of its calls if each has a name, or else its text."""
+        if len(self._values) == 1:
+            return self._values[0]
+        is_dict = self._values and self._are_all_named
+        return self._captures.values if is_dict else "".join(self.texts)
 
 
 def _first_word(text: str) -> str:

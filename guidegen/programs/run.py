@@ -58,6 +58,7 @@ class Run:
         self.task: asyncio.Task[None] | None = None
         self.error: BaseException | None = None
         self.returned: Any = None
+        self.is_stopped = False
         self._passages: list[Passage] = []
         self._usage = Usage()
         self._started = time.perf_counter()
@@ -92,7 +93,7 @@ class Run:
 
     def stop(self, error: BaseException | None = None) -> None:
         """End the run and every call that its branches are in. The first error is the one kept."""
-        self.error = self.error or error
+        self.error, self.is_stopped = self.error or error, True
         for task in {self.task, *self._calling}:
             if task:
                 task.cancel()

@@ -1,6 +1,7 @@
 """Runs programs as coroutines on one thread, whatever thread or event loop the caller is on."""
 
 import asyncio
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,7 +20,8 @@ from guidegen.records.result import Result
 
 Cancel = Callable[[], None]
 
-_FUNCTION_THREADS = 32
+# Threads start only when needed. There are enough for every row to run nested programs.
+_FUNCTION_THREADS = 1024
 _ROWS_AHEAD = 8  # times the engine's concurrency: how far `map` may run ahead of one slow row
 
 
@@ -31,6 +33,7 @@ class Runner:
         self._runs: set[Run] = set()
         self._lock = threading.RLock()
         self._is_closed = False
+        self._process = os.getpid()
         self._thread = threading.Thread(target=self._serve, name="guidegen-programs", daemon=True)
         self._thread.start()
 
@@ -43,6 +46,8 @@ class Runner:
                 "A program cannot start another run on its own model, which would wait for it. "
                 "Use p.fork(), or await the other program: `await other(p, ...)`."
             )
+        if os.getpid() != self._process:
+            raise ModelError("A model's threads do not survive a fork. Load it in each process.")
         channel = Channel()
         run = Run(self._engine, self._pool, settings, channel.put if streamed else None)
         with self._lock:
@@ -134,6 +139,7 @@ async def _execute(run: Run, program: Program, inputs: Any) -> None:
             )
         run.returned = await program.execute(Transcript(run), inputs)
     except asyncio.CancelledError:
-        pass
+        if not run.is_stopped:
+            run.error = TemplateError("Something that the program awaited was cancelled.")
     except BaseException as error:  # SystemExit too, which would otherwise end every other run.
         run.error = run.error or error

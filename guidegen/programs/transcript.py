@@ -69,6 +69,11 @@ class Transcript:
         """Whether the model takes role blocks."""
         return self._run.engine.can_chat
 
+    @property
+    def context(self) -> int:
+        """How many tokens the model sees at once."""
+        return self._run.engine.context
+
     # Writing
 
     def write(self, text: object) -> None:

@@ -1,6 +1,7 @@
 """A model's own chat template, rendered as `apply_chat_template` renders it."""
 
 import json
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
@@ -16,6 +17,7 @@ from guidegen.errors import TemplateError, describe
 
 Message = dict[str, Any]
 
+_MARKER = re.compile(r"<[^<>\s]{2,40}>|\[[A-Z_/]{3,40}\]")
 _THINKING_MARKERS = [
     ("<think>", "</think>"),
     ("[THINK]", "[/THINK]"),
@@ -47,6 +49,12 @@ class ChatTemplate:
         """What opens and closes this model's thinking."""
         source = self._sources.get("default", "")
         return next((pair for pair in _THINKING_MARKERS if pair[0] in source), _THINKING_MARKERS[0])
+
+    @property
+    def markers(self) -> set[str]:
+        """What the template spells that could be a token, but for the markers of thinking."""
+        found = {marker for source in self._sources.values() for marker in _MARKER.findall(source)}
+        return found - set(self.thinking_markers)
 
     @cached_property
     def _templates(self) -> dict[str, jinja2.Template]:

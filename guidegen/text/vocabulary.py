@@ -69,6 +69,22 @@ class Vocabulary:
         pairs = {data[1] for data in self.tokens if len(data) == 2 and data.startswith(b" ")}
         return np.flatnonzero([bool(data) and data[0] not in pairs for data in self.tokens])
 
+    def with_control(self, spellings: Iterable[str]) -> "Vocabulary":
+        """This vocabulary, with any tokens that spell these as control tokens too.
+
+        Some tokenizers, such as DeepSeek's, do not mark the tokens that start a chat's turns.
+        """
+        wanted = {spelling.encode() for spelling in spellings}
+        found = {
+            t for data in wanted for t in self.prefixes.prefixes_of(data) if self.tokens[t] == data
+        }
+        if not found:
+            return self
+        control = self.control | found
+        return Vocabulary(
+            self.tokens, self._encode, control=control, end=self.end, start=self.start, bos=self.bos
+        )
+
     def spell(self, tokens: Iterable[int]) -> bytes:
         return b"".join([self.tokens[token] for token in tokens])
 

@@ -45,27 +45,36 @@ def test_constraints_logprobs_and_closing_work_past_the_context(overflow):
 
 
 def conversation(count):
-    return [{"role": "user", "content": f"Message {n} says {LETTERS[n:]}."} for n in range(count)]
+    """`count` turns, of which the last is the user's."""
+    roles = ["user", "assistant"]
+    texts = (f"Message {n} says {LETTERS[n % 9 :]}." for n in range(count))
+    return [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]
 
 
 def test_a_chat_that_outgrows_the_context_keeps_its_cache():
-    lm = random_model(context=256, overflow="sinks", chat_template=CHAT)
-    for count in range(1, 16):
+    lm = random_model(context=512, overflow="sinks", chat_template=CHAT)
+    for count in range(1, 30, 2):
         usage = lm.generate(conversation(count), max_tokens=2).usage
-        assert min(usage.prompt_tokens, 256) - usage.cached_tokens < 70 + 64
+        assert min(usage.prompt_tokens, 384) - usage.cached_tokens < 130
     assert usage.prompt_tokens > 600
 
 
-@pytest.mark.parametrize(("overflow", "most_computed"), [("sinks", 70), ("error", 256)])
+@pytest.mark.parametrize(("overflow", "most_computed"), [("sinks", 130), ("error", 400)])
 def test_a_chat_whose_oldest_turn_the_caller_drops_keeps_its_cache(overflow, most_computed):
-    lm = random_model(context=256, overflow=overflow, chat_template=CHAT)
+    lm = random_model(context=400, overflow=overflow, chat_template=CHAT)
     system = {"role": "system", "content": "Be brief."}
-    for count in range(3, 12):
-        messages = [system, *conversation(count)[-3:]]
+    for count in range(5, 14, 2):
+        messages = [system, *conversation(count)[-5:]]
         generation = lm.generate(messages, max_tokens=2)
         assert (
             generation.text
             == random_model(chat_template=CHAT).generate(messages, max_tokens=2).text
         )
     computed = generation.usage.prompt_tokens - generation.usage.cached_tokens
-    assert most_computed // 3 < computed <= most_computed
+    assert most_computed // 2 < computed <= most_computed
+
+
+def test_a_prompt_that_only_lacks_a_part_of_another_gets_none_of_its_cache():
+    lm, tail = random_model(context=128, overflow="sinks"), LETTERS * 3
+    lm.generate("Notes: secret plan of somebody " + tail, max_tokens=2)
+    assert lm.generate("Notes: secret " + tail, max_tokens=2).usage.cached_tokens == 14

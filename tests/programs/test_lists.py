@@ -1,6 +1,6 @@
 import pytest
 
-from tests.scripted import wanting
+from tests.scripted import CHAT, wanting
 
 WORD = "{{ gen(regex='[a-z]+') }}"
 
@@ -28,12 +28,16 @@ def test_the_model_ends_the_list_between_its_bounds(arguments, wanted, items):
 @pytest.mark.parametrize(
     ("loop", "wanted"),
     [
-        (f"{{% geneach 'x' %}}\n- {WORD}\n{{% endgeneach %}}", "- a\n- b\nThat is all."),
+        (f"{{% geneach 'x', join='' %}}\n- {WORD}\n{{% endgeneach %}}", "- a\n- b\nThat is all."),
         (f"{{% geneach 'x', join='\\n' %}}{WORD}{{% endgeneach %}}", "a\nb\n\nDone"),
         (f"{{% geneach 'x', join='\\n' %}}{WORD}{{% endgeneach %}}", "a\nb"),
         (f"{{% geneach 'x', join=' ' %}}{WORD}{{% endgeneach %}} END", "a b END"),
         (f"[{{% geneach 'x', join=', ' %}}'{WORD}'{{% endgeneach %}}]", "['a', 'b']"),
-        (f"{{% geneach 'x' %}}{{{{ loop.index }}}}. {WORD};{{% endgeneach %}}", "1. a;2. b;"),
+        (
+            f"{{% geneach 'x', join='' %}}{{{{ loop.index }}}}. {WORD};{{% endgeneach %}}",
+            "1. a;2. b;That is all.",
+        ),
+        (f"{{% geneach 'x' %}}{WORD}{{% endgeneach %}}, and more", "a, b, and more"),
         (
             f"{{% geneach 'x', join=',' %}}{WORD}{{% if x %}}{{% break %}}{{% endif %}}{{% endgeneach %}}",
             "a,b,c",
@@ -69,3 +73,29 @@ def test_python_programs_have_the_same_loop():
 
     result = wanting("a, bb.").run(listing)
     assert result["x"] == result.returned == ["a", "bb"]
+
+
+@pytest.mark.parametrize(
+    ("body", "item"),
+    [
+        ("{{ gen('a', regex='a') }}-{{ gen(regex='b') }}", "a-b"),
+        (
+            "{{ gen('a', regex='a', list_append=true) }}{{ gen('a', regex='b', list_append=true) }}",
+            {"a": ["a", "b"]},
+        ),
+        ("{% hidden %}secret{% endhidden %}x", "x"),
+        ("{{ gen(regex='a', hidden=true) }}{{ gen(regex='b') }}", "b"),
+    ],
+)
+def test_an_item_loses_no_value_and_holds_no_hidden_text(body, item):
+    source = f"{{% geneach 'x', min=1, max=1 %}}{body}{{% endgeneach %}}"
+    assert wanting("").run(source)["x"] == [item]
+
+
+def test_a_reasoning_model_thinks_before_its_list():
+    lm = wanting("<think>Hm.</think>- a\n- b\n", "<user>U</user><assistant>", chat_template=CHAT)
+    loop = f"{{% geneach 'x', join='' %}}- {WORD}\n{{% endgeneach %}}"
+    result = lm.run(
+        f"{{% user %}}U{{% enduser %}}{{% assistant %}}{loop}{{% endassistant %}}", think=50
+    )
+    assert (result["x"], result.generations[0].thinking) == (["a", "b"], "Hm.")

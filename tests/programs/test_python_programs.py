@@ -115,3 +115,21 @@ def test_a_program_that_would_wait_for_itself_is_refused():
 
     with pytest.raises(gg.TemplateError, match="another run"):
         lm.run(nested)
+
+
+def test_a_cancel_that_nobody_asked_for_is_an_error():
+    async def cancelled(p):
+        raise asyncio.CancelledError
+
+    with pytest.raises(gg.TemplateError, match="cancelled"):
+        wanting("").run(cancelled)
+
+
+def test_tools_may_run_programs_that_use_tools():
+    lm = wanting("")
+
+    def outer(text):
+        return lm.run("{{ inner(text) }}", {"inner": lambda t: t.upper(), "text": text}).text
+
+    rows = [{"outer": outer, "text": "a"}] * 70
+    assert [result.text for result in lm.map("{{ outer(text) }}", rows, timeout=60)] == ["A"] * 70

@@ -39,6 +39,7 @@ from tests.scripted import CHAT, END, scripted
         ),
         ("{% geneach 'a', mx=3 %}{% endgeneach %}", gg.TemplateError, 'Did you mean "max"'),
         ("{% asistant %}", gg.TemplateError, 'Did you mean "assistant"'),
+        ("{% extends 'typo.j2' %}", gg.TemplateError, 'no template "typo.j2"'),
         ("{% user %}", gg.TemplateError, "enduser"),
         ("{{ a | uper }}", gg.TemplateError, 'Did you mean "upper"'),
         ("{{ a", gg.TemplateError, "end of print statement"),
@@ -61,7 +62,11 @@ def lm():
         ("{% if text %}{{ select('a', kinds) }}{% endif %}", '"kinds" has no value'),
         ("{{ text.nothing }}", "has no attribute 'nothing'"),
         ("{{ 1 / 0 }}", "ZeroDivisionError"),
-        ("{% include 'nothing.j2' %}", 'no template "nothing.j2"'),
+        ("{% include text %}", 'no template "x"'),
+        (
+            "{% set l = [0] * 10**6 %}{% do l.extend(range(9)) %}{% do l.extend('x' * 49999999) %}",
+            "50,000,000",
+        ),
         ("{% user %}{% system %}{% endsystem %}{% enduser %}", "inside a user block"),
         (
             "{% macro m() %}{{ caller() | upper }}{% endmacro %}{% call m() %}{{ gen() }}{% endcall %}",

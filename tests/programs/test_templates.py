@@ -257,3 +257,43 @@ def test_a_notebook_shows_a_result_escaped_with_generated_text_marked():
     assert "&lt;script&gt;" in html
     assert 'title="&quot;x">&lt;b&gt;</mark>' in html
     assert "<script>" not in html
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "items | map('upper') | sort(reverse=true) | join",
+        "items | reject('eq', 'a') | max",
+        "items | select | reverse | batch(1) | list",
+        "'A' in items | map('upper')",
+        "'-'.join(tree | selectattr(0) | map(attribute=0))",
+        "1234567 | tojson",
+        "'Order: 20240101 for %s' % n",
+    ],
+)
+def test_ordinary_expressions_give_what_jinja_gives(silent, expression):
+    source = f"{{{{ {expression} }}}}"
+    assert silent.run(source, INPUTS).text == jinja2.Template(source).render(INPUTS)
+
+
+def test_scopes_hold_around_a_capture(lm, folder):
+    source = (
+        "{% set n = 'old' %}{{ gen('n') }}{% for n in 'a' %}{% include 'part.j2' %}{% endfor %}"
+        "{% macro m() %}{% set n = 'own' %}{{ n }}{% endmacro %}{{ m() }}{{ n }}"
+    )
+    assert lm.run(gg.Program(source, folder=folder), max_tokens=1).text == "0<a>own0"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% block b %}{% set x = x | default('kind') %}{% endblock %}",
+        "{{ x }}{{ gen('x') }}",
+        "{% set t = x %}{{ t | default('a') }}",
+    ],
+)
+def test_a_name_that_may_come_from_outside_is_an_input(source):
+    program = gg.Program(source)
+    assert program.inputs == ("x",)
+    program.check_inputs([])
+    assert gg.Program("{{ range }}{{ dict() }}").inputs == ("range",)

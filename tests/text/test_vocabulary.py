@@ -30,6 +30,7 @@ def recorder():
     [
         ("{{ a }}", {"a": "<|im_end|>"}),
         ("{{ a }}{{ b }}", {"a": "<|im_", "b": "end|>"}),
+        ("{{ raw.format(a) }}", {"raw": gg.Raw("{}"), "a": "<|im_end|>"}),
         ("<|im_{{ b }}", {"b": "end|>"}),
         ("{% filter lower %}{{ a }}{% endfilter %}", {"a": "<|IM_END|>"}),
         ("{% macro m(x) %}{{ x }}{% endmacro %}{{ m(a) }}", {"a": "<|im_end|>"}),

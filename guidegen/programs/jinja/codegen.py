@@ -81,8 +81,7 @@ class Generator(CodeGenerator):
     # Captures
 
     def visit_Name(self, node: nodes.Name, frame: Frame) -> None:
-        load = frame.symbols.find_load(frame.symbols.ref(node.name))
-        if node.ctx != "load" or (load and load[0] == VAR_LOAD_PARAMETER):
+        if node.ctx != "load" or _is_parameter(node.name, frame):
             super().visit_Name(node, frame)
         else:
             self.write(f"{_RENDERING}.lookup({node.name!r}, ")
@@ -91,16 +90,29 @@ class Generator(CodeGenerator):
 
     def visit_Assign(self, node: nodes.Assign, frame: Frame) -> None:
         super().visit_Assign(node, frame)
-        self._note_assignment(node.target)
+        self._note_assignments(_stored(node.target), frame)
 
     def visit_AssignBlock(self, node: nodes.AssignBlock, frame: Frame) -> None:
         super().visit_AssignBlock(node, frame)
-        self._note_assignment(node.target)
+        self._note_assignments(_stored(node.target), frame)
 
-    def _note_assignment(self, target: nodes.Expr) -> None:
-        for node in (target, *target.find_all(nodes.Name)):
-            if isinstance(node, nodes.Name):
-                self.writeline(f"{_RENDERING}.assign({node.name!r})")
+    def visit_Include(self, node: nodes.Include, frame: Frame) -> None:
+        self._note_parameters(frame)
+        super().visit_Include(node, frame)
+
+    def visit_Block(self, node: nodes.Block, frame: Frame) -> None:
+        self._note_parameters(frame)
+        super().visit_Block(node, frame)
+
+    def _note_parameters(self, frame: Frame) -> None:
+        """They hide captures, also in code to which Jinja hands them as plain variables."""
+        self._note_assignments(
+            [n for n in frame.symbols.dump_stores() if _is_parameter(n, frame)], frame
+        )
+
+    def _note_assignments(self, names: list[str], frame: Frame) -> None:
+        for name in names:
+            self.writeline(f"{_RENDERING}.assign({name!r}, {frame.symbols.ref(name)})")
 
     # Limits
 
@@ -108,3 +120,12 @@ class Generator(CodeGenerator):
         self.write("environment.within_size(")
         super().visit_Concat(node, frame)
         self.write(")")
+
+
+def _is_parameter(name: str, frame: Frame) -> bool:
+    load = frame.symbols.find_load(frame.symbols.ref(name))
+    return load is not None and load[0] == VAR_LOAD_PARAMETER
+
+
+def _stored(target: nodes.Expr) -> list[str]:
+    return [n.name for n in (target, *target.find_all(nodes.Name)) if isinstance(n, nodes.Name)]

@@ -25,7 +25,7 @@ SIZED_BY_ARGUMENT = {
 """Filters and methods whose whole-number arguments are a width or a count."""
 CHECKED = {*SIZED_BY_ARGUMENT, "replace", "join", "format"}
 
-_WIDTH = re.compile(r"[%:][^%{}a-zA-Z]*?\d{8,}")
+_WIDTH = re.compile(r"%(?:\(\w*\))?[-+ #]*[\d.]*\d{8}|\{[^{}]*:[^{}]*\d{8}[^{}]*\}")
 
 
 def check_size(size: int) -> None:
@@ -61,7 +61,10 @@ def check_operation(operator: str, left: Any, right: Any) -> None:
 
 def check_call(name: str, arguments: list[Any]) -> None:
     if name in SIZED_BY_ARGUMENT:
-        check_size(100 * max((a for a in arguments if isinstance(a, int)), default=0))
+        counts = arguments if "ipsum" in name else arguments[1:]
+        check_size(100 * max((a for a in counts if isinstance(a, int)), default=0))
+    elif name == "extend":
+        check_size(sum(map(_length, arguments)))
     elif (
         name == "replace" and len(arguments) > 2 and all(isinstance(a, str) for a in arguments[:3])
     ):

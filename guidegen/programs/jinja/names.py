@@ -3,7 +3,9 @@
 from collections.abc import Callable, Collection, Iterable
 
 from jinja2 import nodes
+from jinja2.defaults import DEFAULT_NAMESPACE
 
+from guidegen.errors import TemplateError
 from guidegen.programs.jinja.checks import POSITIONAL, arguments_of
 from guidegen.programs.jinja.syntax import LIST, block_name, own_name
 
@@ -24,7 +26,7 @@ class Names:
         self,
         tree: nodes.Template,
         name: str,
-        known: Collection[str],
+        functions: Collection[str],
         parse: Callable[[str], nodes.Template | None],
     ) -> None:
         self._parse = parse
@@ -33,16 +35,22 @@ class Names:
         self._read: dict[str, None] = {}
         self._read_later: set[str] = set()
         self._surely_read: dict[str, str] = {}
+        self._read_first: set[str] = set()  # surely, and before any capture
         self._guarded: set[str] = set()
+        self._called: set[str] = set()
+        self._updated: set[str] = set()  # set to something made of its own value
         self._assigned: set[str] = set()
         self._captured: dict[str, None] = {}
         self._is_complete = True  # False once a name or a file is only known at run time
         self._visit(tree, frozenset(_JINJA_NAMES), is_sure=True, is_later=False)
 
-        own = {*known, *self._captured, *(self._assigned & self._read_later)}
+        # A name that is read before it is set or captured can also come from the inputs.
+        local = (self._assigned & self._read_later) - self._updated
+        own = {*functions, *(self._called & set(DEFAULT_NAMESPACE)), *local}
+        own |= self._captured.keys() - self._read_first
         self.captures = tuple(self._captured)
         self.inputs = tuple(name for name in self._read if name not in own)
-        optional = own | self._guarded
+        optional = {*own, *self._guarded, *self._captured, *DEFAULT_NAMESPACE}
         sure = self._surely_read.items() if self._is_complete else ()
         self.required = {name: place for name, place in sure if name not in optional}
 
@@ -55,10 +63,16 @@ class Names:
             self._guarded.update(_names([node.node]))
         elif isinstance(node, nodes.Call) and own_name(node) in POSITIONAL:
             self._note_capture(arguments_of(node).get("name"))
+        elif isinstance(node, nodes.Call):
+            self._called |= _names([node.node])
+            self._guarded |= _handed_on([*node.args, *(pair.value for pair in node.kwargs)])
+        elif isinstance(node, nodes.Assign):
+            self._updated |= _names([node.target]) & _names([node.node])
+            self._guarded |= _handed_on([node.node])
         elif isinstance(node, nodes.Macro):
             self._assigned.add(node.name)
         elif isinstance(node, _REFERENCES):
-            self._follow(node, local, is_sure and isinstance(node, nodes.Include), is_later)
+            self._follow(node, local, is_sure, is_later)
 
         first, parameters = _first_and_parameters(node)
         for child in first:
@@ -81,7 +95,8 @@ class Names:
             self._read[node.name] = None
             if is_later:
                 self._read_later.add(node.name)
-            if is_sure:
+            if is_sure and node.name not in self._captured:
+                self._read_first.add(node.name)
                 self._surely_read.setdefault(node.name, f"{self._file}:{node.lineno}")
 
     def _note_capture(self, name: nodes.Expr | None) -> None:
@@ -97,6 +112,7 @@ class Names:
             self._assigned.add(node.target)
         elif isinstance(node, nodes.FromImport):
             self._assigned.update(name if isinstance(name, str) else name[1] for name in node.names)
+        is_needed, is_sure = is_sure, is_sure and isinstance(node, nodes.Include)
         target = node.template  # type: ignore[attr-defined]
         if not isinstance(target, nodes.Const) or not isinstance(target.value, str):
             self._is_complete = False
@@ -106,6 +122,20 @@ class Names:
                 outer, self._file = self._file, target.value
                 self._visit(tree, local, is_sure, is_later)
                 self._file = outer
+            elif is_needed and not getattr(node, "ignore_missing", False):
+                raise missing_template(target.value).inside(f"{self._file}:{node.lineno}")
+
+
+def missing_template(name: object) -> TemplateError:
+    return TemplateError(
+        f'There is no template "{name}". A template can use the bundled ones, and if it comes '
+        "from a file, those under its folder."
+    )
+
+
+def _handed_on(values: Iterable[nodes.Node]) -> set[str]:
+    """Jinja passes an undefined name on without complaint, and its taker may have a default."""
+    return {value.name for value in values if isinstance(value, nodes.Name)}
 
 
 def _names(trees: Iterable[nodes.Node]) -> frozenset[str]:

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from guidegen.programs.jinja.syntax import Tags
 from guidegen.programs.transcript import Raw
 
 _TEMPLATE_CODE = (Macro, BlockReference, LoopContext)
+_LAZY_FILTERS = ("map", "select", "reject", "selectattr", "rejectattr")
 _QUICK_MODULES = {"builtins", "jinja2", "markupsafe"}
 
 
@@ -73,6 +74,7 @@ class Sandbox(SandboxedEnvironment):
         )
         for name in limits.CHECKED.intersection(self.filters):
             self.filters[name] = limits.limited(name, self.filters[name])
+        self.filters.update({name: _as_list(self.filters[name]) for name in _LAZY_FILTERS})
         self.globals.update(functions, bundled=bundled)
         self.filters.update({name: _as_filter(function) for name, function in functions.items()})
 
@@ -87,6 +89,12 @@ class Sandbox(SandboxedEnvironment):
         if isinstance(obj, Path):
             return attr in ("name", "stem", "suffix")
         return super().is_safe_attribute(obj, attr, value)
+
+    def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
+        """What is put into Raw text makes all of it data."""
+        owner = getattr(value, "__self__", None)
+        plain = getattr(str(owner), value.__name__) if isinstance(owner, Raw) else value
+        return super().wrap_str_format(plain)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         limits.check_operation(operator, left, right)
@@ -136,3 +144,13 @@ def _as_filter(function: Callable[..., Any]) -> Callable[..., Any]:
         return await _invoke(function, partial(function, *args, **kwargs), list(args))
 
     return jinja_filter
+
+
+def _as_list(lazy_filter: Callable[..., Any]) -> Callable[..., Any]:
+    """In async mode these give async generators, which `sort`, `max` or `in` cannot read."""
+
+    @wraps(lazy_filter)
+    async def listing(*args: Any, **kwargs: Any) -> list[Any]:
+        return [item async for item in await auto_await(lazy_filter(*args, **kwargs))]
+
+    return listing

@@ -9,7 +9,7 @@ import jinja2
 from jinja2 import nodes
 
 from guidegen.errors import GuidegenError, TemplateError, UndefinedError, describe, suggest
-from guidegen.programs.jinja.names import Names
+from guidegen.programs.jinja.names import Names, missing_template
 from guidegen.programs.jinja.rendering import Rendering, current
 from guidegen.programs.jinja.rewrite import bind_calls
 from guidegen.programs.jinja.sandbox import Sandbox
@@ -35,7 +35,9 @@ class Template:
             self._template = sandbox.template_class.from_code(
                 sandbox, sandbox.compile(source, name), sandbox.make_globals(None)
             )
-            names = Names(self._parse(source, name), name, sandbox.globals, self._parse_file)
+            names = Names(
+                self._parse(source, name), name, {*functions, "bundled"}, self._parse_file
+            )
         except (jinja2.TemplateSyntaxError, SyntaxError, RecursionError) as error:
             raise self._translate(error, ()).inside(name) from None
         self.inputs, self.captures = names.inputs, names.captures
@@ -86,10 +88,7 @@ class Template:
             case jinja2.UndefinedError():
                 return UndefinedError(f"{error}. Check the name, or give it a default: |default().")
             case jinja2.TemplateNotFound():
-                return TemplateError(
-                    f'There is no template "{error.name}". A template can use the bundled ones, '
-                    "and if it comes from a file, those under its folder."
-                )
+                return missing_template(error.name)
             case jinja2.exceptions.SecurityError():
                 return TemplateError(f"Templates are sandboxed: {error}")
             case RecursionError():
