@@ -266,7 +266,7 @@ def test_a_notebook_shows_a_result_escaped_with_generated_text_marked():
         "items | reject('eq', 'a') | max",
         "items | select | reverse | batch(1) | list",
         "'A' in items | map('upper')",
-        "'-'.join(tree | selectattr(0) | map(attribute=0))",
+        "'-'.join(tree | selectattr('count') | select | map(attribute=0))",
         "1234567 | tojson",
         "'Order: 20240101 for %s' % n",
     ],
