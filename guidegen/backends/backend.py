@@ -80,10 +80,10 @@ class Backend(Protocol):
         """Run one pass, and return each feed's rows. If it raises, its caches are only freed."""
 
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
-        """A private copy of a cache's first `length` tokens, without the `drop` after `keep`.
+        """A new cache of another's first `length` tokens, without the `drop` after `keep`.
 
-        The later tokens move up without being computed again. None means that this model cannot
-        move them. The original is only freed afterwards, but other caches may share its tokens.
+        The later tokens move up without being computed again, and no other cache changes. None
+        means that this model cannot move them.
         """
 
     def embed(self, texts: Sequence[Sequence[int]]) -> NDArray[np.float32]:
