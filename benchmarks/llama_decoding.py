@@ -19,8 +19,8 @@ def main() -> None:
         prog="python -m benchmarks.llama_decoding", description=__doc__
     )
     parser.add_argument("gguf", help="the model's file")
-    parser.add_argument("--tokens", type=int, default=64, help="in each round")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--tokens", type=int, default=32, help="in each round")
+    parser.add_argument("--rounds", type=int, default=25)
     options = parser.parse_args()
 
     lm, llama = gg.load(options.gguf, device="cpu"), load(options.gguf)
