@@ -20,11 +20,18 @@ class Formula:
 class Join(Formula):
     """Two parts or more, apart from TRUE and FALSE. Build one with `all_of` or `any_of`."""
 
-    __slots__ = ("_hash", "parts")
+    __slots__ = ("_hash", "_opposite", "parts")
 
     def __init__(self, parts: tuple[Formula, ...]) -> None:
         self.parts = parts
         self._hash = hash((type(self), parts))
+        self._opposite: Formula | None = None
+
+    def negated(self) -> Formula:
+        if self._opposite is None:
+            join = any_of if type(self) is AllOf else all_of
+            self._opposite = join([part.negated() for part in self.parts])
+        return self._opposite
 
     def __hash__(self) -> int:
         return self._hash
@@ -42,9 +49,6 @@ class AllOf(Join):
                 return False
         return True
 
-    def negated(self) -> Formula:
-        return any_of([part.negated() for part in self.parts])
-
 
 class AnyOf(Join):
     __slots__ = ()
@@ -54,9 +58,6 @@ class AnyOf(Join):
             if part.holds(value):
                 return True
         return False
-
-    def negated(self) -> Formula:
-        return all_of([part.negated() for part in self.parts])
 
 
 TRUE = AllOf(())

@@ -30,7 +30,7 @@ class JsonSchema:
         lowering, solver = Lowering(), self._plans.solver
         self._formula = lowering.condition(self._document.root)
         if not solver.value(self._formula):
-            raise blame(self._document.root, lowering, gave_up=solver.gave_up)
+            raise blame(self._document.root, lowering, solver)
 
     def matcher(self, vocabulary: Vocabulary) -> Matcher:
         first = start(self._plans, self._formula)

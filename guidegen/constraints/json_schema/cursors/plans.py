@@ -142,12 +142,12 @@ class Stage:
                 return None
             key, value = left.pop(turn)
             entry = stage.entry(key)
-            text, rest = self.plans.spell(value, entry, depth), entry.rest(value)
-            if text is None or rest is None:
+            text = self.plans.spell(value, entry, depth)
+            if text is None:
                 return None
             label = b"" if key is None else spell(key) + layout.colon
             pieces += [layout.before_member(depth, is_first), label, text]
-            stage, is_first = stage.after(key, rest), False
+            stage, is_first = stage.after(key, entry.unchecked_rest(value)), False
         return b"".join([*pieces, layout.before_end(depth, is_first), BRACKETS[self.kind][1]])
 
     def _offers(self, key: str | None) -> bool:

@@ -6,7 +6,7 @@ wait for that member's value, which `settled` then resolves.
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from guidegen.constraints.json_schema.formula import (
@@ -134,7 +134,8 @@ class MemberCount(Formula):
     def holds(self, value: Any) -> bool:
         found = 0
         for key, member in value.items():
-            found += self.keys.holds(key) and self.value.holds(member)
+            if _counts(self.keys, key, self.at_least):
+                found += _counts(self.value, member, self.at_least)
         return (found >= self.count) == self.at_least
 
     def negated(self) -> Formula:
@@ -143,7 +144,7 @@ class MemberCount(Formula):
     def after(self, key: str) -> Formula:
         taken = self.taken | {key} if self.at_least else self.taken
         same = member_count(self.keys, self.value, self.count, True, taken) if taken else self
-        if not self.keys.holds(key):
+        if not _counts(self.keys, key, self.at_least):
             return same
         counted = member_count(self.keys, self.value, self.count - 1, self.at_least, taken)
         return _tally(self.value, counted, same)
@@ -162,7 +163,7 @@ class ItemCount(Formula):
     def holds(self, value: Any) -> bool:
         found = 0
         for item in value[self.start : self.stop]:
-            found += self.value.holds(item)
+            found += _counts(self.value, item, self.at_least)
         return (found >= self.count) == self.at_least
 
     def negated(self) -> Formula:
@@ -201,6 +202,11 @@ def every_item(value: Formula, start: int = 0, stop: int | None = None) -> Formu
     return item_count(value.negated(), 1, False, start, stop)
 
 
+def _counts(test: Formula, value: Any, at_least: bool) -> bool:
+    """A disputed value meets neither a test nor its negation. The doubt goes against it."""
+    return test.holds(value) if at_least else not test.negated().holds(value)
+
+
 def _tally(value: Formula, counted: Formula, same: Formula) -> Formula:
     """A member counts or not, by its value."""
     if value is TRUE:
@@ -210,19 +216,21 @@ def _tally(value: Formula, counted: Formula, same: Formula) -> Formula:
     return any_of([all_of([Value(value), counted]), all_of([Value(value.negated()), same])])
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True)
 class Unique(Formula):
     """No item repeats another or one of `seen`, or with `positive` off, some item does."""
 
-    seen: tuple[Any, ...] = ()
     positive: bool = True
+    seen: tuple[Any, ...] = field(default=(), compare=False)
+    marks: frozenset[Any] = frozenset()
+    """The same items, hashable."""
 
     def holds(self, value: Any) -> bool:
-        items = [*self.seen, *value] if value else []
-        return (len(set(map(_canonical, items))) == len(items)) == self.positive
+        marks = set(map(_mark, value))
+        return (len(marks) == len(value) and marks.isdisjoint(self.marks)) == self.positive
 
     def negated(self) -> Formula:
-        return Unique(self.seen, not self.positive)
+        return Unique(not self.positive, self.seen, self.marks)
 
     def after(self, key: None) -> Formula:
         repeats = constants(self.seen)
@@ -231,7 +239,7 @@ class Unique(Formula):
         return any_of([_value(repeats), Remember(self)])
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True)
 class Remember(Waiting):
     """`unique` goes on, with the item in progress among those that it has seen."""
 
@@ -241,10 +249,11 @@ class Remember(Waiting):
         return self.unique.holds(value)
 
     def negated(self) -> Formula:
-        return Remember(Unique(self.unique.seen, not self.unique.positive))
+        return Remember(replace(self.unique, positive=not self.unique.positive))
 
     def given(self, value: Any) -> Formula:
-        return Unique((*self.unique.seen, value), self.unique.positive)
+        unique = self.unique
+        return Unique(unique.positive, (*unique.seen, value), unique.marks | {_mark(value)})
 
     def assumed(self, met: bool) -> Formula:
         return self.unique if self.unique.positive else item_count(TRUE, 1, at_least=True)
@@ -272,10 +281,10 @@ def _equal_array(value: list[Any]) -> Formula:
     return all_of([item_count(TRUE, len(value), True), *items, every_item(FALSE, len(value))])
 
 
-def _canonical(value: Any) -> Any:
+def _mark(value: Any) -> Any:
     """A hashable stand-in that is equal for equal JSON values: 1 is 1.0, and is not true."""
     if isinstance(value, dict):
-        return frozenset((key, _canonical(member)) for key, member in value.items())
+        return frozenset((key, _mark(member)) for key, member in value.items())
     if isinstance(value, list):
-        return tuple(map(_canonical, value))
+        return tuple(map(_mark, value))
     return (bool, value) if isinstance(value, bool) else value

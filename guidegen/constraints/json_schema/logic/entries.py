@@ -47,10 +47,11 @@ class Entry:
 
     def rest(self, value: Any) -> Formula | None:
         """What the further members must meet after a value from `formula`, if they can."""
-        if self.fixed_rest is not None:
-            return self.fixed_rest
-        rest = settled(self._step, value)
-        return rest if self._is_possible(rest) else None
+        rest = self.unchecked_rest(value)
+        return rest if self.fixed_rest is not None or self._is_possible(rest) else None
+
+    def unchecked_rest(self, value: Any) -> Formula:
+        return settled(self._step, value) if self.fixed_rest is None else self.fixed_rest
 
     def _is_possible(self, rest: Formula) -> bool:
         return rest is not FALSE and bool(self._solver.members(self._kind, rest))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 
 from guidegen.constraints.json_schema.formula import (
     FALSE,
@@ -26,7 +26,9 @@ DIGITS = 20
 
 _PREFIX = re.compile(r"(-?)(?:(0|[1-9]\d*)(?:(\.\d*)?|((?:\.\d+)?[eE])([+-]?\d{0,3})))?", re.ASCII)
 _FLOAT_DIGITS = 15
+_EXACT_FLOATS = 2**53
 _TRIES = 24
+_ROUNDS = 6
 _MOST_STEPS = 16
 
 
@@ -59,6 +61,8 @@ class NumberRule:
             return self._formula.holds(number)
         if not math.isfinite(number) or not self._formula.holds(number):
             return False
+        if abs(number) >= _EXACT_FLOATS and not self._formula.holds(Decimal(number)):
+            return False
         return (len(text) <= _FLOAT_DIGITS and number != 0) or self._formula.holds(Decimal(text))
 
     def _completion(self, text: str) -> str | None:
@@ -73,10 +77,10 @@ class NumberRule:
             return None
         if text[-1:].isdigit() and text != "-0" and self.accepts(text):
             return text
+        listed = [number for number in self._listed if number.startswith(text)]
         if marker:
             spellings = _with_exponents(sign + whole + marker, exponent)
-            return next(filter(self.accepts, spellings), None)
-        listed = (number for number in self._listed if number.startswith(text))
+            return next(filter(self.accepts, chain(listed, spellings)), None)
         searched = [self._search(s, whole, fraction) for s in ([sign] if text else ["", "-"])]
         return min(filter(None, [*listed, *searched]), key=len, default=None)
 
@@ -114,14 +118,14 @@ class NumberRule:
     def _search(self, sign: str, whole: str, fraction: str) -> str | None:
         """Try each count of further digits before the point, and then after it."""
         best: str | None = None
+        tries = _TRIES + sum(len(atom.values) for atom in self._lists if not atom.positive)
         for low, high in self._magnitudes(whole, fraction):
-            if best and len(best) <= len(sign) + len(str(int(low))):
-                break
             reachable = [s for s in self._stretches if _is_beyond(s, sign, low)]
-            if not reachable:
+            if not reachable or (best and len(best) <= len(sign) + len(str(int(low)))):
                 break
             for stretch in reachable:
-                found = self._within(stretch, sign, low, high, fraction)
+                within = self._candidates(stretch, sign, low, high, fraction, tries)
+                found = next(filter(self.accepts, islice(within, _ROUNDS * tries)), None)
                 best = found if found and (not best or len(found) < len(best)) else best
         return best
 
@@ -137,26 +141,22 @@ class NumberRule:
             else:
                 yield Fraction(10**more if more else 0), Fraction(10 ** (more + 1))
 
-    def _within(
-        self, stretch: _Stretch, sign: str, low: Fraction, stop: Fraction, fraction: str
-    ) -> str | None:
+    def _candidates(
+        self, stretch: _Stretch, sign: str, low: Fraction, stop: Fraction, fraction: str, tries: int
+    ) -> Iterator[str]:
+        """The first few multiples of each step, with ever more digits after the point."""
         near, far = (stretch.high, stretch.low) if sign else (stretch.low, stretch.high)
         low = low if near is None else max(low, -near if sign else near)
         stop = stop if far is None else min(stop, -far if sign else far)
-        if low >= stop:
-            return None
-        tries = _TRIES + sum(len(atom.values) for atom in self._lists)
         fewest = max(len(fraction) - 1, 1) if fraction else 0
-        for places in range(fewest, 1 if self._is_whole else self._longest_run + 1):
+        most = 0 if self._is_whole else self._longest_run
+        for places in range(fewest, most + 1) if low < stop else ():
             scale = 10**places
             for step in stretch.steps:
                 stride = (step * scale).numerator or 1
                 first = max(math.ceil(low * scale / stride), len(sign)) * stride
                 for units in islice(range(first, math.ceil(stop * scale), stride), tries):
-                    text = sign + _decimal(units, places)
-                    if self.accepts(text):
-                        return text
-        return None
+                    yield sign + _decimal(units, places)
 
 
 def _is_beyond(stretch: _Stretch, sign: str, magnitude: Fraction) -> bool:

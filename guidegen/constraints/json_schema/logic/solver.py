@@ -41,6 +41,7 @@ from guidegen.constraints.json_schema.memo import Memo
 DEEPEST = 100
 _DEPTHS = (4, 8, 16, 32, 64, DEEPEST)
 _ALTERNATIVES_COMPARED = 3
+_WIDEST_COMPARED = 24
 _MOST_ANSWERS = 20_000
 LARGEST = 1 << 20
 
@@ -83,6 +84,7 @@ class Solver:
         self.steps: Memo[tuple[Formula, str | None], Formula] = Memo(lambda pair: after_key(*pair))
         self.gave_up = False
         """Whether some search has run out of time, or found only what is too large."""
+        self.went_too_deep = False
         self._seconds = seconds
         self._known: dict[Any, tuple[Found | None, float]] = {}
         self._answers = Memo(self._deepen)
@@ -110,6 +112,7 @@ class Solver:
                 return None
             if found or reach < math.inf:
                 return found
+        self.went_too_deep = True
         return None
 
     def _run(self, goal: _Goal, depth: int, deadline: float) -> tuple[Found | None, float]:
@@ -251,6 +254,6 @@ def _smallest(goals: Iterable[_Goal], compared: int = _ALTERNATIVES_COMPARED) ->
     for goal in goals:
         if goal[2] is not FALSE and (found := (yield goal)):
             answers.append(found)
-            if len(answers) == compared:
+            if len(answers) == compared or len(conjuncts(goal[2])) > _WIDEST_COMPARED:
                 break
     return min(answers, key=lambda found: found.size, default=None)

@@ -1,7 +1,8 @@
 """The strings that meet a formula: some listed ones, and languages with a range of lengths."""
 
 import heapq
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from guidegen.constraints.json_schema.strings.patterns import Matches, Pattern
 UNBOUNDED = 1 << 62
 LONGEST_MADE_UP = 100_000
 _TRIES = 200
+_MOST_VARIETY = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +45,14 @@ class Lane:
     ) -> str | None:
         """A short ending for `text`, which has led to `state`, of those that `accept` takes."""
         rest = self.shortest(state, len(text))
-        if rest is None or (
-            self.formula.holds(text + rest) and (not accept or accept(text + rest))
-        ):
+
+        def fits(ending: str) -> bool:
+            return self.formula.holds(text + ending) and (not accept or bool(accept(text + ending)))
+
+        if rest is None or fits(rest):
             return rest
-        return self._search(state, text, accept)
+        others = itertools.islice(self._endings(state, text), _TRIES + 2 * self.exclusions)
+        return next(filter(fits, others), None)
 
     def shortest(self, state: State, length: int) -> str | None:
         """The shortest ending by the automaton and the lengths alone."""
@@ -61,26 +66,25 @@ class Lane:
     def could_match(self, text: str) -> bool:
         return all(guard.could_match(text) for guard in self.guards)
 
-    def _search(self, first: State, text: str, accept: Callable[[str], Any] | None) -> str | None:
-        """Try further endings, shortest first. A back-reference may need `text`'s characters."""
-        waiting, tried = [(0, 0, 0, "", first)], set()
-        variety = min(self.exclusions + 2, 64)
-        for count in range(_TRIES + 2 * self.exclusions + len(text) * bool(self.guards)):
+    def _endings(self, first: State, text: str) -> Iterator[str]:
+        """Other endings that the automaton takes, the shorter ones sooner."""
+        waiting, tried = [(0, 0, "", first)], set()
+        variety = min(self.exclusions + 2, _MOST_VARIETY)
+        turns = itertools.count(1, -1 if self.guards else 1)  # A guard prunes, so go deep.
+        for _ in range(_TRIES + self.exclusions + len(text) * bool(self.guards)):
             if not waiting:
-                break
+                return
             *_, head, state = heapq.heappop(waiting)
-            ending = head + (self.shortest(state, len(text + head)) or "")
-            if ending not in tried:
-                tried.add(ending)
-                if self.formula.holds(text + ending) and (not accept or accept(text + ending)):
-                    return ending
+            # A back-reference needs characters that the text has already.
             repeated = sorted(set(text + head)) if self.guards else []
-            for order, character in enumerate(dict.fromkeys([*state.variety(variety), *repeated])):
+            for character in dict.fromkeys([*state.variety(variety), *repeated]):
                 after, longer = state.read(character), head + character
                 rest = self.shortest(after, len(text + longer)) if after else None
                 if after and rest is not None and self.could_match(text + longer):
-                    heapq.heappush(waiting, (len(longer + rest), count, order, longer, after))
-        return None
+                    heapq.heappush(waiting, (len(longer + rest), next(turns), longer, after))
+                    if longer + rest not in tried:
+                        tried.add(longer + rest)
+                        yield longer + rest
 
 
 class StringRule:

@@ -11,7 +11,7 @@ _SECONDS = 0.4
 _SECONDS_EACH = 0.1
 
 
-def blame(root: Subschema, lowering: Lowering, *, gave_up: bool) -> ConstraintError:
+def blame(root: Subschema, lowering: Lowering, failed: Solver) -> ConstraintError:
     """Go down from `root`, which has no value, to the fewest keywords that have none."""
     solver, deadline = Solver(_SECONDS_EACH), time.thread_time() + _SECONDS
     visited: list[Subschema] = []
@@ -26,21 +26,19 @@ def blame(root: Subschema, lowering: Lowering, *, gave_up: bool) -> ConstraintEr
                 keywords = fewer
         involved = (child for child in _involved(schema, keywords) if time.thread_time() < deadline)
         schema = next((c for c in involved if not solver.value(lowering.condition(c))), None)
-    names = " with ".join(f'"{keyword}"' for keyword in keywords[:6])
-    if schema or len(visited) > DEEPEST:
+    names = ", ".join(f'"{keyword}"' for keyword in keywords[:6]) or "`false`"
+    if schema or (failed.went_too_deep and keywords):
         problem = (
-            f"Through {names}, a value must hold another without end, or over {DEEPEST} deep. "
+            f"Under {names}, each value must hold another without end, or over {DEEPEST} deep. "
             "Make a property optional or nullable."
         )
-    elif gave_up:
+    elif failed.gave_up:
         problem = (
-            f"No value of under {LARGEST:,} bytes was found in time for {names}. "
+            f"No value of under {LARGEST:,} bytes that meets {names} was found in time. "
             "Lower the minimum sizes, or simplify the schema."
         )
-    elif keywords:
-        problem = f"No value meets {names}. Loosen the schema."
     else:
-        problem = "No value meets the schema `false`. Loosen the schema."
+        problem = f"No value can be written that meets {names}. Loosen the schema."
     return ConstraintError(problem).at(visited[-1].pointer())
 
 

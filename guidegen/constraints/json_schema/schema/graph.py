@@ -16,6 +16,7 @@ from guidegen.constraints.json_schema.schema.references import Index, Place
 from guidegen.errors import ConstraintError
 
 _MOST_SUBSCHEMAS = 50_000
+_MOST_REQUIRED = 1_000
 _LONGEST_CHAIN = 64
 _MOST_AT_ONCE = 20_000
 _TESTED_TWICE = ("oneOf", "if")
@@ -59,6 +60,10 @@ def link(document: dict[str, Any] | bool, draft: int) -> list[Subschema]:
             raise ConstraintError(
                 f"The schema has over {_MOST_SUBSCHEMAS:,} subschemas. Use a part of it."
             ).at("#")
+        required = schema.keywords.get("required")
+        if isinstance(required, list) and len(required) > _MOST_REQUIRED:
+            problem = f'"required" has over {_MOST_REQUIRED:,} keys. Split the object.'
+            raise ConstraintError(problem).at(schema.pointer("required"))
         for way, contents in subschemas(schema.keywords):
             if way[0] not in DEFINITIONS:
                 place = index.within(schema.place, way, contents)

@@ -1,5 +1,6 @@
 """What each keyword asks of a value of one kind, as a formula."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import partial
@@ -26,6 +27,7 @@ from guidegen.constraints.json_schema.logic.containers import (
     member_count,
 )
 from guidegen.constraints.json_schema.logic.scalars import (
+    Among,
     Bound,
     Integer,
     Length,
@@ -114,6 +116,16 @@ def _type(site: Site, names: str | list[str]) -> Formula:
     if site.kind in listed:
         return TRUE
     return Integer() if site.kind == "number" and "integer" in listed else FALSE
+
+
+def _one_of(site: Site, _: Any) -> Formula:
+    """A long list of titled constants is common, and is one list to a matcher."""
+    parts = [part for part in site.each("oneOf") if part is not FALSE]
+    lists = [part.values for part in parts if isinstance(part, Among) and part.positive]
+    if len(lists) < len(parts):
+        return one_of(parts)
+    counts = Counter(value for values in lists for value in values)
+    return among(value for value, count in counts.items() if count == 1)
 
 
 def _conditional(site: Site, _: Any) -> Formula:
@@ -234,7 +246,7 @@ _FOR_ALL: dict[str, _Rule] = {
     "$recursiveRef": lambda site, _: site.here("$recursiveRef"),
     "allOf": lambda site, _: all_of(site.each("allOf")),
     "anyOf": lambda site, _: any_of(site.each("anyOf")),
-    "oneOf": lambda site, _: one_of(site.each("oneOf")),
+    "oneOf": _one_of,
     "not": lambda site, _: site.here("not").negated(),
     "if": _conditional,
 }

@@ -18,6 +18,7 @@ _KEY_PATTERNS = {
     "float": r"^-?(?:0|[1-9]\d{0,18})(?:\.\d{1,17})?$",
     "bool": "^(?:true|false)$",
 }
+_VERSIONED_UUID = "^[0-9a-f]{8}-[0-9a-f]{4}-V[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$"
 _CHECKED_TYPES = ("function-", "url", "multi-host-url", "decimal", "timedelta")
 _CHECKING_OPTIONS = ("post_init", "custom_init", "now_op", "tz_constraint")
 _NOT_VALIDATION = ("serialization", "metadata", "default")
@@ -53,7 +54,7 @@ class _Generator(GenerateJsonSchema):
     def uuid_schema(self, schema: core_schema.UuidSchema) -> JsonSchemaValue:
         described = super().uuid_schema(schema) | {"format": "uuid"}
         if version := schema.get("version"):
-            described["pattern"] = rf"^.{{14}}{version}.{{4}}[89abAB]"
+            described["pattern"] = _VERSIONED_UUID.replace("V", str(version))
         return described
 
     def url_schema(self, schema: core_schema.UrlSchema) -> JsonSchemaValue:

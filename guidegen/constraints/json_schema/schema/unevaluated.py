@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from guidegen.constraints.json_schema.formula import TRUE, Formula, all_of, any_of
+from guidegen.constraints.json_schema.formula import FALSE, TRUE, Formula, all_of, any_of
 from guidegen.constraints.json_schema.logic.containers import (
     Has,
     Properties,
@@ -82,8 +82,10 @@ def _applied(site: "Site", when: Formula) -> Iterator[tuple[Formula, "Site"]]:
             if site.get("if") is None:
                 continue
             test = site.here("if") if keyword == "then" else site.here("if").negated()
+        elif keyword in ("dependencies", "dependentSchemas"):
+            test = Has(str(way[1])) if site.kind == "object" else FALSE
         else:
-            test = Has(str(way[1])) if keyword in ("dependencies", "dependentSchemas") else TRUE
+            test = TRUE
         yield from _applied(site.into(*way), all_of([when, test]))
 
 

@@ -2,6 +2,7 @@
 
 import heapq
 import string
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -26,6 +27,8 @@ _RANK = {ord(character): rank for rank, character in enumerate(_PREFERRED)}
 _SURROGATES = 0xD800
 _MOST_STATES = 5_000
 _MOST_SEARCHED = 3_000
+_LONGEST_SEARCHED = 10_000
+_SEARCH_SECONDS = 0.5
 
 
 class Alphabet:
@@ -118,7 +121,9 @@ class State:
         """A*. A path has a character for each class taken, so that paths sort by preference."""
         waiting: list[tuple[int, str, State | None]] = [(0, "", self)]
         seen: set[tuple[State, int]] = set()
-        while waiting and len(seen) < _MOST_SEARCHED + min(max(least, self.distance), 10_000):
+        most = _MOST_SEARCHED + min(max(least, self.distance), _LONGEST_SEARCHED)
+        deadline = time.thread_time() + _SEARCH_SECONDS
+        while waiting and len(seen) < most and (len(seen) % 16 or time.thread_time() < deadline):
             _, path, state = heapq.heappop(waiting)
             if state is None:
                 return path
@@ -155,7 +160,7 @@ def _distance(formula: Formula) -> int:
     if isinstance(formula, AnyOf):
         return min(map(_distance, formula.parts), default=0)
     assert isinstance(formula, Running)
-    return threads.distance(formula.threads) if formula.positive else 0
+    return threads.distance(formula.paths) if formula.positive else 0
 
 
 @lru_cache(maxsize=128)

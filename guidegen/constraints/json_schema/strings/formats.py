@@ -39,16 +39,16 @@ def _ipv6() -> str:
     return f"(?:{'|'.join(forms)})"
 
 
-def _host(letters: str = "") -> str:
+def _host(letters: str = "A-Z") -> str:
     """Two hyphens in a label's third and fourth places would mark it as Punycode."""
-    edge, inner = f"[A-Za-z0-9{letters}]", f"[A-Za-z0-9{letters}-]"
+    edge, inner = f"[a-z0-9{letters}]", f"[a-z0-9{letters}-]"
     label = f"(?![^.]{{2}}--){edge}(?:{inner}{{0,61}}{edge})?"
     return rf"{label}(?:\.{label})*"
 
 
 def _email(letters: str = "") -> str:
     atom = f"[A-Za-z0-9!#$%&'*+/=?^_`{{|}}~{letters}-]"
-    return rf"(?=[^@]{{1,64}}@){atom}+(?:\.{atom}+)*@{_host(letters)}"
+    return rf"(?=[^@]{{1,64}}@){atom}+(?:\.{atom}+)*@{_host('A-Z' + letters)}"
 
 
 def _uri(*, relative: bool, letters: str = "") -> str:

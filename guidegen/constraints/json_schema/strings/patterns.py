@@ -1,5 +1,6 @@
 """The `pattern` and `format` keywords as atoms."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -9,9 +10,20 @@ import regex
 
 from guidegen.constraints.json_schema.formula import TRUE, Formula, truth
 from guidegen.constraints.json_schema.strings import threads
-from guidegen.constraints.json_schema.strings.syntax import START, Behind, Ranges, Tree
+from guidegen.constraints.json_schema.strings.syntax import (
+    ANY,
+    START,
+    Behind,
+    Chars,
+    Item,
+    Ranges,
+    Tree,
+    walk,
+)
 
-_PARTIAL_MATCH_SECONDS = 0.05
+_SEARCH_SECONDS = 0.05
+_MOST_REPEATS = 100_000
+_BEGUN: threads.Past = frozenset([ANY])
 
 
 class Pattern:
@@ -30,51 +42,71 @@ class Pattern:
         return Tree(self._source)
 
     @cached_property
-    def start(self) -> threads.Threads:
-        return threads.start(self.tree.root)
-
-    @cached_property
     def character_sets(self) -> frozenset[Ranges]:
-        return frozenset(test.ranges for test in threads.character_tests(self.tree.root))
+        return frozenset(item.ranges for item in walk(self.tree.root) if isinstance(item, Chars))
 
     @cached_property
-    def looks_behind(self) -> bool:
-        tests = threads.character_tests(self.tree.root)
-        return any(isinstance(test, Behind) and test is not START for test in tests)
+    def sought_behind(self) -> list[Item]:
+        tests = (item for item in walk(self.tree.root) if isinstance(item, Behind))
+        return list(dict.fromkeys(test.item for test in tests if test is not START))
+
+    def past(self, lookouts: tuple[threads.Threads, ...]) -> threads.Past:
+        pairs = zip(self.sought_behind, lookouts, strict=True)
+        return frozenset(item for item, lookout in pairs if threads.ARRIVED in lookout)
+
+    def is_disputed(self, text: str, verdict: bool) -> bool:
+        """Whether Python's `\\w`, `\\s`, `.` or `$` would give another verdict than ECMA-262's."""
+        if (text.isascii() and text.isprintable()) or "format" in self._schema:
+            return False
+        return _search(self._source, 0, text, partial=False) is (not verdict)
 
     def could_match(self, text: str) -> bool:
         """Whether a match can still come of `text`. For what the tree cannot say."""
-        if self._partial is None:
-            return True
-        try:
-            return bool(self._partial.search(text, partial=True, timeout=_PARTIAL_MATCH_SECONDS))
-        except TimeoutError:
-            return True
+        return _search(self._source, regex.ASCII, text, partial=True) is not False
 
-    @cached_property
-    def _partial(self) -> "regex.Pattern[str] | None":
-        try:
-            return regex.compile(regex.sub(r"\\k<(\w+)>", r"\\g<\1>", self._source), regex.ASCII)
-        except regex.error:
-            return None
+
+def _search(source: str, flags: int, text: str, *, partial: bool) -> bool | None:
+    """What the `regex` package finds, or None if it cannot tell."""
+    compiled = _compiled(source, flags)
+    try:
+        return compiled and bool(compiled.search(text, partial=partial, timeout=_SEARCH_SECONDS))
+    except TimeoutError:
+        return None
+
+
+@lru_cache(maxsize=256)
+def _compiled(source: str, flags: int) -> "regex.Pattern[str] | None":
+    counts = [int(count) for count in regex.findall(r"\{(\d{1,9})", source)]
+    if math.prod(filter(None, counts)) > _MOST_REPEATS:  # That package spells repeats out.
+        return None
+    try:
+        return regex.compile(regex.sub(r"\\k<(\w+)>", r"\\g<\1>", source), flags)
+    except regex.error:
+        return None
 
 
 @dataclass(frozen=True, slots=True)
 class Matches(Formula):
+    """A text on which validators disagree neither matches nor fails to, so it is never written."""
+
     pattern: Pattern
     positive: bool = True
 
     def holds(self, value: Any) -> bool:
-        return bool(self.pattern.test(value)) == self.positive
+        verdict = bool(self.pattern.test(value))
+        return verdict == self.positive and not self.pattern.is_disputed(value, verdict)
 
     def negated(self) -> Formula:
         return Matches(self.pattern, not self.positive)
 
     def running(self) -> Formula:
         """This test at the start of a text. It is too lenient where the pattern is not exact."""
-        if not self.positive and not self.pattern.tree.is_exact:
+        pattern = self.pattern
+        if not self.positive and not pattern.tree.is_exact:
             return TRUE
-        return _running(self.pattern, self.pattern.start, self.positive)
+        lookouts = tuple(map(threads.lookout, pattern.sought_behind))
+        start = threads.start(pattern.tree.root, pattern.past(lookouts))
+        return Running(pattern, start, lookouts, self.positive).simplified()
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,27 +114,28 @@ class Running(Formula):
     """A test of the rest of a text, part of the way through a pattern."""
 
     pattern: Pattern
-    threads: threads.Threads
+    paths: threads.Threads
+    lookouts: tuple[threads.Threads, ...]
     positive: bool
 
     def holds(self, value: Any) -> bool:
         if value:
             return self.after(ord(value[0])).holds(value[1:])
-        return threads.accepts(self.threads) == self.positive
+        return threads.accepts(self.paths) == self.positive
 
     def negated(self) -> Formula:
-        return Running(self.pattern, self.threads, not self.positive)
+        return Running(self.pattern, self.paths, self.lookouts, not self.positive)
 
     def after(self, character: int) -> Formula:
-        previous = character if self.pattern.looks_behind else 0
-        after = threads.advance(self.threads, character, previous)
-        return _running(self.pattern, after, self.positive)
+        lookouts = tuple(threads.advance(one, character, _BEGUN) for one in self.lookouts)
+        past = _BEGUN | self.pattern.past(lookouts) if lookouts else _BEGUN
+        paths = threads.advance(self.paths, character, past)
+        return Running(self.pattern, paths, lookouts, self.positive).simplified()
 
-
-def _running(pattern: Pattern, current: threads.Threads, positive: bool) -> Formula:
-    if not current or threads.MATCHED in current:
-        return truth(bool(current) == positive)
-    return Running(pattern, current, positive)
+    def simplified(self) -> Formula:
+        if not self.paths or threads.MATCHED in self.paths:
+            return truth(bool(self.paths) == self.positive)
+        return self
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,7 @@
 """Reading an ECMA-262 pattern into a tree. The validator has checked its syntax already."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -52,14 +52,19 @@ class Ahead:
 
 @dataclass(frozen=True, slots=True)
 class Behind:
-    """A test of the one character before this place."""
-
-    ranges: Ranges
+    item: "Item"
     positive: bool
     width: int = 0
 
 
 Item = Chars | Sequence | Choice | Repeat | Ahead | Behind
+
+
+def walk(item: Item) -> Iterator[Item]:
+    yield item
+    if not isinstance(item, Chars):
+        for part in item.items if isinstance(item, Sequence | Choice) else [item.item]:
+            yield from walk(part)
 
 
 def contains(ranges: Ranges, character: int) -> bool:
@@ -101,7 +106,7 @@ def _choice(*items: Item) -> Item:
 
 
 ANY = Chars(((0, LAST_CHARACTER),))
-START = Behind(ANY.ranges, positive=False)
+START = Behind(ANY, positive=False)
 _END = Ahead(ANY, positive=False)
 _WORD = ((48, 57), (65, 90), (95, 95), (97, 122))
 _SPACE = merged(
@@ -112,8 +117,8 @@ _CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "0": 0, "b": 8}
 
 
 def _boundary(wanted: bool) -> Item:
-    after_word = sequence(Behind(_WORD, True), Ahead(Chars(_WORD), not wanted))
-    return _choice(after_word, sequence(Behind(_WORD, False), Ahead(Chars(_WORD), wanted)))
+    after_word = sequence(Behind(Chars(_WORD), True), Ahead(Chars(_WORD), not wanted))
+    return _choice(after_word, sequence(Behind(Chars(_WORD), False), Ahead(Chars(_WORD), wanted)))
 
 
 _FIXED: dict[str, Item] = {
@@ -214,14 +219,13 @@ class Tree:
             self._groups[number] = self._groups[found["name"] or number] = item.width
         if kind in (None, ":"):
             return item
-        if kind.startswith("<"):
-            return (
-                Behind(item.ranges, kind == "<=")
-                if isinstance(item, Chars)
-                else self._guess(sequence())
-            )
         # Refusing what a guess matches would refuse too much.
-        return sequence() if kind == "!" and self._guesses > guesses else Ahead(item, kind == "=")
+        if kind.endswith("!") and self._guesses > guesses:
+            return sequence()
+        if not kind.startswith("<"):
+            return Ahead(item, kind == "=")
+        is_plain = not any(isinstance(part, Ahead | Behind) for part in walk(item))
+        return Behind(item, kind == "<=") if is_plain else self._guess(sequence())
 
     def _class(self) -> Ranges:
         is_negated = self._take("^")

@@ -1,6 +1,5 @@
 """Following a pattern through a text, one character at a time, along all of its paths at once."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,8 +18,8 @@ from guidegen.constraints.json_schema.strings.syntax import (
 )
 from guidegen.errors import ConstraintError
 
-AT_START = -1
-"""Stands for the character before the first."""
+Past = frozenset[Item]
+"""Of the items that a pattern looks behind for, those that the text so far ends with."""
 
 _MOST_PATHS = 20_000
 
@@ -32,13 +31,13 @@ class Node:
         self.item = item
         self.then = then or self
         self.distance: int = item.width + (then.distance if then else 0)
-        self._threads: dict[int, Threads] = {}
+        self._threads: dict[Past, Threads] = {}
 
-    def threads(self, previous: int) -> "Threads":
-        """Where this node leads without reading, after the character `previous`."""
-        if previous not in self._threads:
-            self._threads[previous] = _reach(self, previous, frozenset())
-        return self._threads[previous]
+    def threads(self, past: Past) -> "Threads":
+        """Where this node leads without reading, given what lies behind."""
+        if past not in self._threads:
+            self._threads[past] = _reach(self, past, frozenset())
+        return self._threads[past]
 
     @cached_property
     def branches(self) -> "list[Node]":
@@ -79,24 +78,30 @@ Threads = frozenset[Node | Pending]
 MATCHED = Node(Chars(ANY.ranges, width=0), None)
 """The end of a pattern. It takes every further character, since a pattern is searched for."""
 
+ARRIVED = Node(Chars((), width=0), None)
 DONE: Threads = frozenset([MATCHED])
 
 
-def start(root: Item) -> Threads:
+def start(root: Item, past: Past) -> Threads:
     searching = root if _is_anchored(root) else sequence(Repeat(ANY, 0, None), root)
-    return Node(searching, MATCHED).threads(AT_START)
+    return Node(searching, MATCHED).threads(past)
 
 
-def advance(threads: Threads, character: int, previous: int) -> Threads:
-    """Read `character`. `previous` is the same, or any character if nothing looks behind."""
+def lookout(item: Item) -> Threads:
+    """Threads that hold ARRIVED whenever the text ends with `item`."""
+    return Node(sequence(Repeat(ANY, 0, None), item), ARRIVED).threads(frozenset())
+
+
+def advance(threads: Threads, character: int, past: Past) -> Threads:
+    """Read `character`, which `past` has taken in already."""
     after: set[Node | Pending] = set()
     for thread in threads:
         if isinstance(thread, Pending):
-            rest = advance(thread.rest, character, previous)
+            rest = advance(thread.rest, character, past)
             if rest:
-                after |= _pending(advance(thread.look, character, previous), thread.positive, rest)
+                after |= _pending(advance(thread.look, character, past), thread.positive, rest)
         elif contains(thread.item.ranges, character):  # type: ignore[union-attr]
-            after |= thread.then.threads(previous)
+            after |= thread.then.threads(past)
     return DONE if MATCHED in after else frozenset(after)
 
 
@@ -114,14 +119,6 @@ def distance(threads: Threads) -> int:
     return min([thread.distance for thread in threads])
 
 
-def character_tests(item: Item) -> Iterator[Chars | Behind]:
-    if isinstance(item, Chars | Behind):
-        yield item
-    else:
-        for part in item.items if isinstance(item, Sequence | Choice) else [item.item]:
-            yield from character_tests(part)
-
-
 def _is_anchored(item: Item) -> bool:
     if isinstance(item, Choice):
         return all(map(_is_anchored, item.items))
@@ -136,7 +133,7 @@ def _pending(look: Threads, positive: bool, rest: Threads) -> Threads:
     return frozenset([Pending(look, positive, rest)])
 
 
-def _reach(first: Node, previous: int, inside: frozenset[Node]) -> Threads:
+def _reach(first: Node, past: Past, inside: frozenset[Node]) -> Threads:
     """`inside` has the look-aheads on the way here, which a loop may lead back to."""
     found: set[Node | Pending] = set()
     waiting, seen = [first], set(inside)
@@ -151,10 +148,10 @@ def _reach(first: Node, previous: int, inside: frozenset[Node]) -> Threads:
         if isinstance(item, Chars):
             found.add(node)
         elif isinstance(item, Behind):
-            waiting += [node.then] * (contains(item.ranges, previous) == item.positive)
+            waiting += [node.then] * ((item.item in past) == item.positive)
         elif isinstance(item, Ahead):
-            rest = _reach(node.then, previous, inside | {node})
-            found |= _pending(node.branches[0].threads(previous), item.positive, rest)
+            rest = _reach(node.then, past, inside | {node})
+            found |= _pending(node.branches[0].threads(past), item.positive, rest)
         else:
             waiting += node.branches
     return DONE if MATCHED in found else frozenset(found)

@@ -1,0 +1,133 @@
+"""Python types through the public API: the type comes back, and its rules steer the model."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import json
+import uuid
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+import numpy as np
+import pydantic
+import pytest
+
+import guidegen as gg
+from tests.scripted import wanting
+
+pytestmark = pytest.mark.filterwarnings("ignore::guidegen.errors.BudgetWarning")
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    BLUE = "blue"
+
+
+@dataclasses.dataclass
+class Point:
+    x: float
+
+
+class Tree(TypedDict):
+    size: int
+    branches: NotRequired[list["Tree"]]
+
+
+class Folder(pydantic.BaseModel):
+    name: str = pydantic.Field(max_length=3)
+    parent: "Folder | None"
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int = pydantic.Field(9, le=9)
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+class Loose(pydantic.BaseModel, extra="allow"):
+    name: str
+
+
+class Reasoned(pydantic.BaseModel):
+    why: str
+    answer: int
+
+
+class Assorted(pydantic.BaseModel):
+    when: datetime.datetime
+    key: pydantic.UUID4
+    price: decimal.Decimal
+    pair: tuple[int, Colour]
+    counts: dict[int, bool]
+    tags: set[Colour]
+
+
+Pet = Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]
+
+
+def generate(schema, wanted, **arguments):
+    with wanting(wanted) as lm:
+        return lm.generate("", schema=schema, **{"max_tokens": 100} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("schema", "wanted", "value"),
+    [
+        (float, "3.14", 3.14),
+        (list[int], "[1, 2]", [1, 2]),
+        (Literal["a", 1], "1", 1),
+        (Colour, '"blue"', Colour.BLUE),
+        (datetime.date, '"2024-02-29"', datetime.date(2024, 2, 29)),
+        (uuid.UUID, f'"{uuid.UUID(int=5)}"', uuid.UUID(int=5)),
+        (Point | None, '{"x": 1.5}', Point(1.5)),
+        (list[Tree], '[{"size": 1, "branches": [{"size": 2}]}]', None),
+        (dict[str, int], '{"b": 1, "a": 2}', {"b": 1, "a": 2}),
+        (Pet, '{"kind": "dog"}', Dog()),
+        (Loose, '{"name": "a", "more": 1}', Loose(name="a", more=1)),
+    ],
+)
+def test_a_type_gives_back_its_instance(schema, wanted, value):
+    assert generate(schema, wanted).value == (json.loads(wanted) if value is None else value)
+
+
+def test_a_model_takes_no_extra_key_and_keeps_its_order():
+    wanted = '{"why": "", "answer": 1, "z": 2}'
+    assert list(json.loads(generate(Reasoned, wanted).text)) == ["why", "answer"]
+    assert list(json.loads(generate(Reasoned, '{"answer": 1, "why": ""}').text)) == [
+        "why",
+        "answer",
+    ]
+
+
+def test_a_dict_never_repeats_a_key():
+    text = generate(dict[str, int], '{"a": 1, "a": 2}').text
+    assert text.startswith('{"a": 1, "a')
+    assert text.count('"a"') == 1
+
+
+def test_rules_hold_at_every_depth():
+    wanted = '{"name": "a", "parent": {"name": "long", "parent": null}}'
+    assert generate(Folder, wanted).value.parent.name == "lon"
+    assert generate(Pet, '{"kind": "cat", "lives": 12}').value == Cat(lives=1)
+
+
+def test_an_impossible_date_becomes_a_real_one():
+    assert generate(datetime.date, '"2025-02-30"').value.strftime("%Y-%m") == "2025-02"
+
+
+@pytest.mark.parametrize("schema", [Assorted, Pet, Tree])
+def test_a_random_model_gives_an_instance(schema):
+    noise = np.random.default_rng(0)
+    with gg.from_function(lambda tokens: noise.normal(size=257)) as lm:
+        for _ in range(3):
+            result = lm.generate("", schema=schema, max_tokens=300)
+            assert isinstance(result.value, Assorted | Cat | Dog | dict)
+            assert len(result.tokens) <= 300
+
+
+def test_a_class_without_a_schema_is_refused():
+    with pytest.raises(gg.ConstraintError, match="has no JSON Schema"):
+        generate(type("Plain", (), {}), "")
