@@ -17,6 +17,7 @@ from guidegen.errors import (
 from guidegen.files import bundled
 
 if TYPE_CHECKING:
+    from guidegen.constraints.json_schema.quote_keyword import Quote
     from guidegen.extraction.extractor import extractor
     from guidegen.loading import from_function, from_llama_cpp, from_transformers, load
     from guidegen.model import Model
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 __all__ = [
     "BudgetError", "BudgetWarning", "Choice", "Chunk", "ConstraintError", "ContextError",
     "DeadlineError", "Generation", "GuidegenError", "InputError", "Model", "ModelError", "Program",
-    "Raw", "Result", "Stream", "TemplateError", "Token", "TopLogprob", "Transcript", "Usage",
-    "bundled", "extractor", "from_function", "from_llama_cpp", "from_transformers", "load",
+    "Quote", "Raw", "Result", "Stream", "TemplateError", "Token", "TopLogprob", "Transcript",
+    "Usage", "bundled", "extractor", "from_function", "from_llama_cpp", "from_transformers", "load",
     "program",
 ]  # fmt: skip
 
@@ -43,6 +44,7 @@ _MODULES = (
     "programs.transcript",
     "loading",
     "extraction.extractor",
+    "constraints.json_schema.quote_keyword",
 )
 
 if not TYPE_CHECKING:

@@ -72,21 +72,21 @@ class Model:
 
     def generate(self, prompt: PlainPrompt, **arguments: Any) -> Generation:
         """Continue plain text, or answer chat messages. It takes the arguments of `gen`."""
-        settings = _take_settings("generate", "gen", arguments)
+        settings = _take_settings("generate", ARGUMENTS["gen"], arguments)
         return self.run(one_call(prompt, lambda p: p.gen(**arguments)), **settings).generations[0]
 
     def select(self, prompt: PlainPrompt, options: Iterable[Any], **arguments: Any) -> Generation:
         """The option that the model finds likeliest after `prompt`."""
-        settings = _take_settings("select", "select", arguments)
+        settings = _take_settings("select", ARGUMENTS["select"], arguments)
         name = arguments.pop("name", None)
         program = one_call(prompt, lambda p: p.select(name, options, **arguments))
         return self.run(program, **settings).generations[0]
 
     def extract(self, text: str, schema: Any, **arguments: Any) -> Generation:
         """A value of `schema`, read from `text`. It takes the arguments of `extractor`."""
-        from guidegen.extraction.extractor import extractor
+        from guidegen.extraction.extractor import OPTIONS, extractor
 
-        settings = _take_settings("extract", "gen", arguments, "instructions", "examples")
+        settings = _take_settings("extract", OPTIONS, arguments)
         return self.run(extractor(schema, **arguments), {"text": text}, **settings).generations[0]
 
     def embed(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
@@ -142,7 +142,7 @@ def _program(program: Runnable) -> Program:
 _compile = lru_cache(maxsize=64)(Program)
 
 
-def _take_settings(method: str, call: str, arguments: dict[str, Any], *more: str) -> dict[str, Any]:
+def _take_settings(method: str, own: Iterable[str], arguments: dict[str, Any]) -> dict[str, Any]:
     """Move the run's own settings out of a shortcut's arguments."""
-    check_names(method, arguments, (*more, *ARGUMENTS[call], *RUN_ONLY))
+    check_names(method, arguments, (*own, *RUN_ONLY))
     return {name: arguments.pop(name) for name in RUN_ONLY if name in arguments}

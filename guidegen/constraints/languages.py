@@ -38,6 +38,12 @@ def prepare(constraint: Constraint) -> Language:
     """Check and compile a constraint without a model, or raise ConstraintError. Thread-safe."""
     if constraint.kind == "quote":
         return Quotes(constraint.source)
+    language: Any = _shared(constraint)
+    return language if constraint.quoted is None else language.quoting(constraint.quoted)
+
+
+def _shared(constraint: Constraint) -> Language:
+    """The part that is the same for every text that is quoted."""
     content = _content(constraint.source)
     if content is None:
         return _compile(constraint)

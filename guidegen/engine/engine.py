@@ -48,6 +48,9 @@ class Engine(Protocol):
         The callbacks may be called from any thread.
         """
 
+    async def measure(self, call: Call) -> int:
+        """How many tokens the call's prompt has, also if that is more than the context holds."""
+
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """[texts, width]: the mean of each text's last hidden states."""
 

@@ -22,7 +22,7 @@ class Index:
         self.source = source
         self.trie = trie
         self.in_json = in_json
-        text = source.text
+        text = source.text.rstrip()  # So that from every byte, an end can be reached.
         self.data = (json.dumps(text, ensure_ascii=False)[1:-1] if in_json else text).encode()
         self.symbols = symbols_of(self.data)
         codes = np.frombuffer(text.encode("utf-32-le"), dtype="<u4")
@@ -59,10 +59,7 @@ class Places:
             starts = starts if goes_on.all() else starts[goes_on]
             if not len(starts):
                 return None
-        length = self.length + len(data)
-        # White space at the source's end leads to no end of a quote.
-        starts = starts[: starts.searchsorted(index.ends[-1:].sum() - length, side="right")]
-        return Places(index, starts, length) if len(starts) else None
+        return Places(index, starts, self.length + len(data))
 
     def can_end(self) -> bool:
         return bool(self.length and self.index.is_end[self.length :].take(self.starts).any())

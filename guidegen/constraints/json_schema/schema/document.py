@@ -6,6 +6,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from guidegen.constraints.json_schema.quote_keyword import KEYWORD, QuoteCheck
 from guidegen.constraints.json_schema.schema.drafts import DRAFTS, Path, declared_draft, pointer
 from guidegen.constraints.json_schema.schema.graph import Subschema, link
 from guidegen.constraints.json_schema.schema.keywords import ENFORCED
@@ -99,7 +100,13 @@ def _validator(contents: dict[str, Any] | bool, draft: int) -> jsonschema_rs.Val
         # The draft is settled, and the validator would want to fetch a URI that it does not know.
         contents = {key: value for key, value in contents.items() if key != "$schema"}
     try:
-        return DRAFTS[draft](contents, formats=_LATER_FORMATS, validate_formats=True, offline=True)
+        return DRAFTS[draft](
+            contents,
+            formats=_LATER_FORMATS,
+            validate_formats=True,
+            keywords={KEYWORD: QuoteCheck},
+            offline=True,
+        )
     except jsonschema_rs.ValidationError as error:
         path = tuple(error.instance_path)
         keyword = next((step for step in reversed(path) if step in ENFORCED), None)

@@ -36,6 +36,7 @@ from guidegen.constraints.json_schema.logic.scalars import (
     exact,
 )
 from guidegen.constraints.json_schema.logic.values import Condition, Kind, of_kind
+from guidegen.constraints.json_schema.quote_keyword import KEYWORD, Copied
 from guidegen.constraints.json_schema.schema import unevaluated
 from guidegen.constraints.json_schema.schema.graph import Subschema
 from guidegen.constraints.json_schema.strings.formats import FORMATS
@@ -214,6 +215,7 @@ _FOR_KIND: dict[Kind, dict[str, _Rule]] = {
         "maxLength": lambda _, count: Length(int(count) + 1, positive=False),
         "pattern": lambda _, source: matches(source),
         "format": _format,
+        KEYWORD: lambda _, wanted: Copied() if wanted else TRUE,
     },
     "array": {
         "prefixItems": _prefix_items,

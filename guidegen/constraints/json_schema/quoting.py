@@ -1,0 +1,66 @@
+"""A schema that has quotes, joined with the source that they come from."""
+
+from typing import Any
+
+import numpy as np
+
+from guidegen.constraints.json_schema.cursors.cursor import Cursor
+from guidegen.constraints.json_schema.cursors.plans import Plans
+from guidegen.constraints.json_schema.cursors.quotation import Quotation, Sourced, readings
+from guidegen.constraints.json_schema.cursors.structure import start
+from guidegen.constraints.json_schema.formula import Formula
+from guidegen.constraints.json_schema.matcher import JsonMatcher
+from guidegen.constraints.json_schema.quote_keyword import checking_against
+from guidegen.constraints.json_schema.token_masks import masks_for
+from guidegen.constraints.matcher import Language, Matcher, Validating
+from guidegen.constraints.quotes.places import index_of
+from guidegen.constraints.quotes.source import source_of
+from guidegen.constraints.quotes.token_trie import trie_for
+from guidegen.errors import ConstraintError
+from guidegen.text.vocabulary import Mask, Vocabulary
+
+
+class NothingToQuote(ConstraintError):
+    """The source has no text for a quote that the schema requires."""
+
+
+class QuotingSchema:
+    def __init__(self, schema: Language, plans: Plans, formula: Formula, text: str) -> None:
+        self._plans = plans
+        self._formula = formula
+        self._schema = schema
+        self._source = source_of(text)
+
+    def matcher(self, vocabulary: Vocabulary) -> Matcher:
+        places = index_of(self._source, trie_for(vocabulary), True).start()
+        first = Sourced(start(self._plans, self._formula), places)
+        if first.closing() is None:
+            raise NothingToQuote(
+                "The source has no text that meets the schema of a required quote. "
+                "Let that field be null, or loosen it."
+            )
+        return _QuotingMatcher(first, masks_for(vocabulary), self._plans.layout.is_flexible)
+
+    def value(self, text: str) -> Any:
+        with checking_against(self._source):
+            return self._schema.value(text)
+
+    @property
+    def may_reject(self) -> bool:
+        return isinstance(self._schema, Validating) and self._schema.may_reject
+
+    def partial(self, text: str) -> Any:
+        return self._schema.partial(text)
+
+
+class _QuotingMatcher(JsonMatcher):
+    def allowed(self, lead: bytes = b"") -> Mask:
+        """A token that opens a quote and goes on into it is left to the veto."""
+        assert isinstance(self._cursor, Sourced)
+        masks = [self._allowed_by(reading, lead) for reading in readings(self._cursor.inner)]
+        return masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
+
+    def _allowed_by(self, cursor: Cursor, lead: bytes) -> Mask:
+        if isinstance(cursor, Quotation):
+            return self._allowed_by(cursor.string, lead) & cursor.places.allowed()
+        return self._masks.allowed(cursor, lead, self._is_flexible)
