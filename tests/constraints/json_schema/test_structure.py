@@ -77,6 +77,14 @@ def test_a_value_that_would_doom_a_later_member_is_refused_at_its_start():
     assert matcher.forced().startswith(b"false")
 
 
+def test_one_key_can_meet_several_needs():
+    needs = [{"not": {"patternProperties": {source: False}}} for source in ("^11", "777", "z$")]
+    matcher = matcher_for({"type": "object", "allOf": needs, "maxProperties": 1})
+    assert matcher.forced() == b'{"11'
+    assert matcher.consume(b'{"11x')
+    assert matcher.closing() == b'777z": 0}'
+
+
 def test_nesting_without_end_is_brought_to_a_close():
     matcher = matcher_for({"type": "array", "items": {"$ref": "#"}})
     depth = sum(matcher.consume(b"[") for _ in range(500))

@@ -164,7 +164,10 @@ class Stage:
         """The keys in turn that the schema spells out."""
         if self._offer.withheld is None:
             return list(self._offer.keys)
-        named = [key for key in self._named if key not in self._seen and self._offers(key)]
+        # The solver's own keys keep a way open where the lanes' search would not find one.
+        found = None if self.may_end else self.plans.solver.members(self.kind, self._formula)
+        known = [*self._named, *(str(key) for key, _ in (found.members() if found else ()))]
+        named = [key for key in known if key not in self._seen and self._offers(key)]
         return [*named, *(self._other_keys.options if self._other_keys else ())]
 
     @cached_property

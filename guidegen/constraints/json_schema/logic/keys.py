@@ -1,5 +1,6 @@
 """Which keys an object can take, besides those that its formula names."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 from guidegen.constraints.json_schema.formula import (
@@ -23,8 +24,11 @@ def named_keys(formula: Formula) -> dict[str, None]:
 
 def possible_keys(formula: Formula, has_value: Callable[[Formula], object]) -> Formula:
     """A formula of strings that leaves out the keys for which no value would do."""
+    is_last = _room(formula) == 1
 
     def keys_for(atom: Formula) -> Formula:
+        if is_last and isinstance(atom, MemberCount) and atom.at_least:
+            return atom.keys
         if not isinstance(atom, MemberCount) or atom.at_least or atom.count > 1:
             return TRUE
         return TRUE if has_value(atom.value.negated()) else atom.keys.negated()
@@ -55,6 +59,10 @@ def keys_to_try(
 def counts_conflict(formula: Formula) -> bool:
     """Whether more members are needed than may come. Trying every set of keys would take ages."""
     counts = [atom for atom in conjuncts(formula) if isinstance(atom, MemberCount)]
-    needed = max([atom.count for atom in counts if atom.at_least], default=0)
-    caps = [a.count for a in counts if not a.at_least and a.keys is TRUE and a.value is TRUE]
-    return any(needed >= cap for cap in caps)
+    return any(atom.at_least and atom.count > _room(formula) for atom in counts)
+
+
+def _room(formula: Formula) -> float:
+    """How many more members may come."""
+    caps = [a for a in conjuncts(formula) if isinstance(a, MemberCount) and not a.at_least]
+    return min([a.count - 1 for a in caps if a.keys is TRUE and a.value is TRUE], default=math.inf)
