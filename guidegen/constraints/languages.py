@@ -6,13 +6,16 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from guidegen.constraints.grammar import compile_grammar, compile_regex
 from guidegen.constraints.matcher import Language
 from guidegen.constraints.quotes.language import Quotes
 from guidegen.files import read_text
 from guidegen.records.calls import Constraint
+
+if TYPE_CHECKING:
+    from guidegen.constraints.json_schema import JsonSchema
 
 CACHE_SIZE = 128
 _MAX_KEY_BYTES = 8_000_000
@@ -38,8 +41,10 @@ def prepare(constraint: Constraint) -> Language:
     """Check and compile a constraint without a model, or raise ConstraintError. Thread-safe."""
     if constraint.kind == "quote":
         return Quotes(constraint.source)
-    language: Any = _shared(constraint)
-    return language if constraint.quoted is None else language.quoting(constraint.quoted)
+    language = _shared(constraint)
+    if constraint.quoted is None:
+        return language
+    return cast("JsonSchema", language).quoting(constraint.quoted)
 
 
 def _shared(constraint: Constraint) -> Language:

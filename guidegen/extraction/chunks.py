@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import regex
 
+from guidegen.constraints.quotes.source import source_of
 from guidegen.errors import ContextError
 from guidegen.programs.fields import Span
 
@@ -11,17 +12,10 @@ OVERLAP = 1 / 8
 """Of a chunk's characters, at least."""
 
 _AIM = 0.97  # Tokens are spread unevenly, so a guess aims a little short.
-# Where to cut, best first: a paragraph, a line, a sentence, a word, a character.
+# Where to cut, best first: a paragraph, a line, a sentence or a word. The last one counts.
 _BREAKS = [
-    regex.compile(f"(?r){pattern}")
-    for pattern in (
-        r"\n\s*\n",
-        r"\n",
-        r"""[.!?]["')”]?\s|[。！？]""",
-        r"\s",
-        r"\p{P}",
-        r"(?=\P{M})",
-    )
+    regex.compile(pattern, regex.REVERSE)
+    for pattern in (r"\n\s*\n", r"\n", r"""[.!?]["')”]?\s|[。！？]""", r"\s")
 ]
 
 
@@ -50,4 +44,6 @@ def _cut(text: str, latest: int, reach: int) -> int:
     for pattern in _BREAKS:
         if found := pattern.search(text, latest - reach, latest):
             return found.end()
-    return latest
+    ends = source_of(text).ends  # Text without spaces is cut where a quote may end.
+    within = ends[slice(*ends.searchsorted([latest - reach, latest], side="right"))]
+    return int(within[-1]) if len(within) else latest

@@ -58,7 +58,7 @@ def extractor(
         )
     document = schema_document(schema)
     schema = close_objects(document) if isinstance(schema, Mapping | Path | str) else schema
-    given = checked("gen", {"schema": schema, **arguments})
+    given = checked("gen", {"name": "value", "schema": schema, **arguments})
     prepare(Constraint("schema", schema, given.get("whitespace")))
     pairs = [_read_example(example, n, schema) for n, example in enumerate(examples, start=1)]
     prompt = Prompt(checked_text(task_for(document, instructions, bool(pairs))), pairs)
@@ -95,7 +95,7 @@ class _Extractor:
             if merged:
                 adopt(p, merged, self.arguments)
             else:
-                await p.gen("value", source=text, **self.arguments)
+                await p.gen(source=text, **self.arguments)
 
     async def _chunks(self, p: Transcript, text: str) -> list[Span]:
         # No token is shorter than a byte, so most rows need no counting.

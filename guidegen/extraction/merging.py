@@ -109,7 +109,10 @@ def _mended(root: Node, path: Path, language: Language) -> tuple[Node, bool]:
         raise ConstraintError(
             f'The chunks\' answers make no valid value at "{pointer(path)}". Loosen the schema.'
         )
-    path, node = made[-1], nodes[made[-1]]
+    path, below, node = made[-1], path[len(made[-1]) :], nodes[made[-1]]
+    if below and node.head == "[":
+        others = [item for at, item in node.members.items() if at != below[0]]
+        return root.with_part(path, node.with_items(others)), True
 
     def fits(part: Node) -> bool:
         return _fault(root.with_part(path, part), language) != path

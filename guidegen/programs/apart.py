@@ -30,8 +30,8 @@ async def gen_apart(p: Transcript, arguments: Mapping[str, Any]) -> Generation:
 
 
 def adopt(p: Transcript, generation: Generation, arguments: Mapping[str, Any]) -> None:
-    """Write, stream and capture `generation` as if a `gen` had just made it."""
-    given = checked("gen", {"name": generation.name, **arguments})
+    """Write, stream and capture `generation` as if a `gen` with these arguments had made it."""
+    given = checked("gen", arguments)
     call = p._call("gen", given)
     if p._is_visible and not given.get("hidden"):
         relay = Relay(p._run, call, p._turns.role, lambda choice: choice)

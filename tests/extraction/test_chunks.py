@@ -25,6 +25,14 @@ def test_chunks_fit_and_overlap_and_leave_nothing_out(pieces, most):
         assert start < later <= end - (end - start) // 8
 
 
+def test_text_without_spaces_is_cut_outside_of_its_numbers_and_emoji():
+    text = "买了1,250支🇫🇷" * 40
+    pieces = [
+        text[start:end].replace("1,250", "").replace("🇫🇷", "") for start, end in cut(text, 100)
+    ]
+    assert set("".join(pieces)) == set("买了支")
+
+
 def test_chunks_are_cut_between_sentences():
     text = "One short sentence here. " * 100
     chunks = [text[start:end] for start, end in cut(text, 400)]

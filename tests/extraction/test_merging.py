@@ -62,6 +62,11 @@ def test_a_merged_list_meets_its_schema_and_says_if_it_lost_items(keywords, valu
     assert (choice.value["x"], choice.finish_reason) == (value, finish_reason)
 
 
+def test_a_tuple_comes_from_one_chunk():
+    schema = {"prefixItems": [{"type": "string"}, {"type": "integer"}], "items": False}
+    assert merged(["Al", 1], ["Ed", 2], schema=schema).value in (["Al", 1], ["Ed", 2])
+
+
 def test_objects_of_different_variants_are_not_mixed():
     schema = {"anyOf": [{"required": [key], "maxProperties": 1} for key in "ab"]}
     assert merged({"a": 1}, {"b": 2}, schema=schema).value == {"b": 2}

@@ -148,6 +148,7 @@ def test_a_source_with_nothing_to_quote_gives_null_or_an_error():
     assert answer({"y": "1999"}, having(y=year), "In 19 or 2024.").value == {"y": "2024"}
     nullable = having(y={"anyOf": [year, {"type": "null"}]})
     assert answer({"y": "1999"}, nullable, "In 19999.").value == {"y": None}
+    assert answer({"y": "1999"}, nullable, "").value == {"y": None}
     with pytest.raises(gg.ConstraintError, match="Let that field be null"):
         answer({"y": "1999"}, having(y=year), "In 19999.")
 

@@ -33,7 +33,7 @@ class QuotingSchema:
 
     def matcher(self, vocabulary: Vocabulary) -> Matcher:
         places = index_of(self._source, trie_for(vocabulary), True).start()
-        first = Sourced(start(self._plans, self._formula), places)
+        first = Sourced.at(start(self._plans, self._formula), places)
         if first.closing() is None:
             raise NothingToQuote(
                 "The source has no text that meets the schema of a required quote. "

@@ -11,7 +11,7 @@ from guidegen.constraints.quotes.source import Offsets, Source
 from guidegen.constraints.quotes.token_trie import ROOT, TokenTrie, symbols_of
 from guidegen.text.vocabulary import Mask
 
-_MOST_COMPARED = 16
+_FEW = 16  # places, which are quicker to compare one by one
 _JSON_WIDTHS = np.array([len(json.dumps(chr(c), ensure_ascii=False)) - 2 for c in range(129)])
 
 
@@ -54,19 +54,25 @@ class Places:
 
     def after(self, data: bytes) -> "Places | None":
         index, starts = self.index, self.starts
-        for at, byte in enumerate(data, start=self.length):
-            goes_on = index.symbols[at:].take(starts) == byte
-            starts = starts if goes_on.all() else starts[goes_on]
-            if not len(starts):
-                return None
-        return Places(index, starts, self.length + len(data))
+        done = 0
+        while done < len(data) and len(starts) > _FEW:
+            goes_on = index.symbols[self.length + done :].take(starts) == data[done]
+            starts, done = starts if goes_on.all() else starts[goes_on], done + 1
+        if done < len(data):
+            starts = starts[[index.data.startswith(data, s + self.length) for s in starts.tolist()]]
+        return Places(index, starts, self.length + len(data)) if len(starts) else None
+
+    def from_first(self, data: bytes) -> "Places":
+        """Without the places before the first occurrence of `data`."""
+        first = self.starts.searchsorted(self.index.data.find(data))
+        return Places(self.index, self.starts[first:], self.length)
 
     def can_end(self) -> bool:
         return bool(self.length and self.index.is_end[self.length :].take(self.starts).any())
 
     def forced(self) -> bytes:
         """What all places agree on, up to the first end. Many places seldom agree."""
-        if len(self.starts) > _MOST_COMPARED:
+        if len(self.starts) > _FEW:
             return b""
         pairs = zip((self.starts + self.length).tolist(), self._next_ends().tolist(), strict=True)
         rests = [self.index.data[at:end] for at, end in pairs]

@@ -14,6 +14,7 @@ from guidegen.constraints.json_schema.cursors.cursor import (
 from guidegen.constraints.json_schema.cursors.layout import spell
 from guidegen.constraints.json_schema.cursors.text import Text
 from guidegen.constraints.json_schema.formula import TRUE, Formula, atoms
+from guidegen.constraints.json_schema.logic.string_rule import Lane
 from guidegen.constraints.json_schema.memo import Memo
 from guidegen.constraints.json_schema.quote_keyword import Copied
 from guidegen.constraints.quotes.places import Places
@@ -47,8 +48,9 @@ class Quotation(InString):
         if string and not isinstance(string, InString):  # That was the closing mark.
             return string if self.places.can_end() else None, end
         places = string and self.places.after(data[at:end])
-        after = Quotation(self._opening, string, places) if string and places else None
-        return after if after and any(after.quotes()) else None, end
+        if string and places and any(_quotes(self._opening.lane, places)):
+            return Quotation(self._opening, string, places), end
+        return None, end
 
     def next_bytes(self) -> Iterable[int]:
         return self.string.next_bytes()
@@ -57,39 +59,30 @@ class Quotation(InString):
         return self.places.forced()
 
     def closing(self) -> bytes | None:
-        for quote in islice(self.quotes(), _CLOSINGS_TRIED):
+        for quote in islice(_quotes(self._opening.lane, self.places), _CLOSINGS_TRIED):
             if (tail := self._opening.slot.closing_after(quote)) is not None:
                 return spell(quote)[1 + self.places.length :] + tail
         return None
-
-    def quotes(self) -> Iterator[str]:
-        """The quotes that this can become, and that the string's other keywords take."""
-        formula = self._opening.lane.formula
-        return (q for q in islice(self._candidates(), _MOST_CANDIDATES) if q and formula.holds(q))
-
-    def _candidates(self) -> Iterator[str]:
-        """An empty one stands for work that found nothing."""
-        lane, text = self._opening.lane, self.places.index.source.text
-        for start, ends in self.places.futures():
-            state, done = lane.start, start
-            for end in map(int, ends):
-                if end - start > lane.most:
-                    break
-                after = state if state.formula is TRUE else state.read(text[done:end])
-                if after is None:
-                    break
-                state, done = after, end
-                yield text[start:end] if state.accepts and end - start >= lane.least else ""
 
 
 class Sourced(Cursor):
     """Any cursor, with a source. It turns each quote that opens into a Quotation."""
 
-    __slots__ = ("_start", "inner")
+    __slots__ = ("_starts", "inner")
 
-    def __init__(self, inner: Cursor, start: Places) -> None:
+    def __init__(self, inner: Cursor, starts: Memo[Lane, Places | None]) -> None:
         self.inner = inner
-        self._start = start
+        self._starts = starts
+
+    @classmethod
+    def at(cls, first: Cursor, everywhere: Places) -> "Sourced":
+        """A pattern's first match may be far into the source, so it is sought once."""
+
+        def starts(lane: Lane) -> Places | None:
+            quote = next(_quotes(lane, everywhere), None)
+            return everywhere.from_first(spell(quote)[1:-1]) if quote else None
+
+        return cls(first, Memo(starts))
 
     def step(self, byte: int) -> Cursor | None:
         return self.leap(BYTES[byte], 0)[0]
@@ -97,7 +90,7 @@ class Sourced(Cursor):
     def leap(self, data: bytes, at: int) -> tuple[Cursor | None, int]:
         end = data.find(_MARK, at) + 1 or len(data)
         after = self._bound(read(self.inner, data[at:end]))
-        return after and Sourced(after, self._start), end
+        return after and Sourced(after, self._starts), end
 
     def next_bytes(self) -> Iterable[int]:
         return self.inner.next_bytes()
@@ -129,9 +122,28 @@ class Sourced(Cursor):
 
     def _quotation(self, opening: Cursor) -> Quotation | None:
         assert isinstance(opening, Text)
-        quotation = Quotation(opening, opening, self._start)
-        return quotation if any(quotation.quotes()) else None
+        places = self._starts[opening.lane]
+        return Quotation(opening, opening, places) if places else None
 
 
 def _opens_quote(cursor: Cursor) -> bool:
     return type(cursor) is Text and _is_quote[cursor.lane.formula]
+
+
+def _quotes(lane: Lane, places: Places) -> Iterator[str]:
+    """The quotes that `places` can become, and that the string's other keywords take."""
+    candidates = islice(_candidates(lane, places), _MOST_CANDIDATES)
+    return (quote for quote in candidates if quote and lane.formula.holds(quote))
+
+
+def _candidates(lane: Lane, places: Places) -> Iterator[str]:
+    """An empty one stands for work that found nothing."""
+    text = places.index.source.text
+    for start, ends in places.futures():
+        state, done = lane.start, start
+        for end in map(int, ends):
+            after = state if state.formula is TRUE else state.read(text[done:end])
+            if after is None or end - start > lane.most:
+                break
+            state, done = after, end
+            yield text[start:end] if state.accepts and end - start >= lane.least else ""

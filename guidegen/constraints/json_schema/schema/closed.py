@@ -28,7 +28,7 @@ def close_objects(schema: dict[str, Any] | bool) -> dict[str, Any] | bool:
     copy: dict[str, Any] | bool = plain_copy(schema)
     everything = Document(copy).subschemas
     tested = set(_reachable(_tests(everything), lambda way: True))
-    shared = tested.union(*(_applying([s])[1:] for s in everything if len(_sources(s)) > 1))
+    shared = tested.union(*(applying([s])[1:] for s in everything if len(_sources(s)) > 1))
     company: dict[Subschema, dict[Subschema, None]] = {}
     heads: dict[Subschema, None] = {}
     for first, group in _groups(everything[0], shared):
@@ -51,7 +51,8 @@ def _reachable(starts: Iterable[Subschema], follows: Callable[[Path], bool]) -> 
     return found
 
 
-def _applying(heads: Iterable[Subschema]) -> Group:
+def applying(heads: Iterable[Subschema]) -> Group:
+    """These subschemas, and those that describe the same value through them."""
     return _reachable(heads, lambda way: way[0] in IN_PLACE and way[0] != "not")
 
 
@@ -75,7 +76,7 @@ def _sources(schema: Subschema) -> set[Path]:
     return own | {
         way[:1] if way[0] in ("anyOf", "oneOf") else way
         for way, child in schema.children.items()
-        if way[0] in IN_PLACE and (_names(below := _applying([child])) or _is_open(below))
+        if way[0] in IN_PLACE and (_names(below := applying([child])) or _is_open(below))
     }
 
 
@@ -90,7 +91,7 @@ def _groups(root: Subschema, shared: set[Subschema]) -> Iterator[tuple[Group, Gr
         if len(heads) == 1 and (alternatives := _hands_over_to(heads[0], shared)):
             waiting += [[alternative] for alternative in alternatives]
             continue
-        group = _applying(heads)
+        group = applying(heads)
         yield heads, group
         places: dict[Any, Group] = {}
         for member in group:
