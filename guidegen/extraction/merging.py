@@ -1,9 +1,11 @@
 """One valid answer from those of a document's chunks. docs/extraction.md states the rule."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from guidegen.constraints.json_schema.spans import parts_of
 from guidegen.constraints.matcher import Language, Rejection
@@ -47,33 +49,28 @@ def _joined(lists: list[Node]) -> list[Node]:
     """Each item of an earlier chunk can stand for one item of each later chunk."""
     items: list[Node] = []
     reaches: list[int] = []
+    by_text: defaultdict[str, list[int]] = defaultdict(list)
     for each in lists:
         earlier, taken = len(items), set()
         for item in each.members.values():
-            # An item can only repeat those whose chunk held its text.
-            first = bisect_right(reaches, min(item.spans)[0]) if item.spans else 0
-            at = _twin(item, {n: items[n] for n in range(first, earlier) if n not in taken})
+            # An item with a place in the text can only repeat those whose chunk held that place.
+            near = range(bisect_right(reaches, min(item.spans)[0]), earlier) if item.spans else ()
+            equal = [at for at in by_text[item.text] if at in near or not item.spans]
+            twins = chain(reversed(equal), (at for at in near if _are_one(items[at], item)))
+            at = next((at for at in twins if at < earlier and at not in taken), None)
             if at is None:
+                by_text[item.text].append(len(items))
                 items.append(item)
                 reaches.append(item.reach)
-                continue
-            taken.add(at)
-            items[at] = items[at] if _covers(items[at], item) else item
+            else:
+                taken.add(at)
+                items[at] = items[at] if _covers(items[at], item) else item
     return items
 
 
-def _twin(item: Node, earlier: dict[int, Node]) -> int | None:
-    equal = [at for at, other in earlier.items() if other.text == item.text]
-    if equal or not item.spans:
-        return equal[-1] if equal else None
-    near = (at for at, other in earlier.items() if _share_text(other, item))
-    return next(
-        (at for at in near if _covers(earlier[at], item) or _covers(item, earlier[at])), None
-    )
-
-
-def _share_text(one: Node, other: Node) -> bool:
-    return any(a < d and c < b for a, b in one.spans for c, d in other.spans)
+def _are_one(one: Node, other: Node) -> bool:
+    share_text = any(a < d and c < b for a, b in one.spans for c, d in other.spans)
+    return share_text and (_covers(one, other) or _covers(other, one))
 
 
 def _covers(whole: Node, part: Node) -> bool:

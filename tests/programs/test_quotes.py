@@ -138,6 +138,10 @@ def test_only_the_variant_that_has_a_quote_is_held_to_the_source():
     assert answer({"how": "said", "x": "tin"}, schema, "tea").value["x"] == "tea"
 
 
+def test_keys_can_be_quotes():
+    assert answer({"tin": 1}, dict[gg.Quote, int], "tea").value == {"tea": 1}
+
+
 def test_unique_quotes_end_when_the_source_has_no_more():
     schema = {"type": "array", "items": QUOTE, "uniqueItems": True}
     assert answer(["tea", "tea", "tea"], schema, "tea").value == ["tea"]

@@ -30,6 +30,9 @@ class Copied(Length):
 
     count: int = 1
 
+    def negated(self) -> "Copied":
+        return Copied(positive=not self.positive)
+
 
 class QuoteCheck:
     """The validator's test of the keyword, against the source set by `checking_against`."""

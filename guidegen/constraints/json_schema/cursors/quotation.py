@@ -23,7 +23,7 @@ _MARK = b'"'
 _MOST_CANDIDATES = 200_000
 _CLOSINGS_TRIED = 200
 
-_is_quote: Memo[Formula, bool] = Memo(lambda formula: any(atoms(formula, Copied)))
+_is_quote: Memo[Formula, bool] = Memo(lambda formula: Copied() in atoms(formula, Copied))
 
 
 def readings(cursor: Cursor | None) -> list[Cursor]:
