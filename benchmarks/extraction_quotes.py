@@ -3,7 +3,8 @@
 python -m benchmarks.extraction_quotes [--text FILE] [--bytes 100000] [--tokenizer ID]
 
 It follows 200 passages through each source, as a streamed call would: forced text, mask, end test,
-consume and closing for each token. The first quote of a source also builds its index.
+consume and closing for each token. The first quote of a source also builds its index and
+the mask of first tokens, which are timed apart.
 """
 
 import argparse
@@ -60,7 +61,9 @@ def measure(text: str, vocabulary: Vocabulary, in_json: bool) -> list[float]:
     source_of.cache_clear()
     started = time.thread_time()
     language = prepare(constraint)
-    language.matcher(vocabulary)
+    matcher = language.matcher(vocabulary)
+    matcher.consume(b'["' * in_json)
+    matcher.allowed()
     index = time.thread_time() - started
     source, times = source_of(text), []
     for first in np.random.default_rng(0).integers(len(source.starts) - 12, size=PASSAGES):

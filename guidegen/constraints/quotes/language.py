@@ -55,4 +55,4 @@ class QuoteMatcher:
         self.consume(kept)
 
     def closing(self) -> bytes:
-        return self._places.shortest_rest()
+        return self._places.short_rest()

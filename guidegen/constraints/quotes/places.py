@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from guidegen.constraints.quotes.source import Offsets, Source
-from guidegen.constraints.quotes.token_trie import ROOT, TokenTrie, symbols_of
+from guidegen.constraints.quotes.token_trie import ROOT, Symbols, TokenTrie, symbols_of
 from guidegen.text.vocabulary import Mask
 
 _FEW = 16  # places, which are quicker to compare one by one
@@ -36,9 +36,22 @@ class Index:
         self.is_end[self.ends] = True
         self.deepest = trie.walk(ROOT, self.symbols, np.arange(len(self.symbols)))
         """For each byte, how far the text from there leads into the trie."""
+        self._starts = self.offsets[source.starts]
+        self.first_tokens = lru_cache(maxsize=4)(
+            partial(_first_tokens, trie, self.symbols, self._starts, in_json)
+        )
+        """For a lead, the tokens that spell it and start a quote. It is the costliest mask."""
 
     def start(self) -> "Places":
-        return Places(self, self.offsets[self.source.starts], 0)
+        return Places(self, self._starts, 0)
+
+
+def _first_tokens(
+    trie: TokenTrie, symbols: Symbols, starts: Offsets, in_json: bool, lead: bytes
+) -> Mask:
+    node = trie.node(lead)
+    deepest = starts[:0] if node is None else trie.walk(node, symbols, starts)
+    return trie.tokens(deepest, may_close=False if in_json else None)
 
 
 index_of = lru_cache(maxsize=4)(Index)
@@ -74,25 +87,19 @@ class Places:
         """What all places agree on, up to the first end. Many places seldom agree."""
         if len(self.starts) > _FEW:
             return b""
-        pairs = zip((self.starts + self.length).tolist(), self._next_ends().tolist(), strict=True)
-        rests = [self.index.data[at:end] for at, end in pairs]
+        rests = self._first_rests()
         first, last = min(rests), max(rests)
         return first[: next((n for n, byte in enumerate(first) if byte != last[n]), None)]
 
-    def shortest_rest(self) -> bytes:
-        ends = self._next_ends()
-        best = (ends - self.starts).argmin()
-        return self.index.data[self.starts[best] + self.length : ends[best]]
+    def short_rest(self) -> bytes:
+        return b"" if self.can_end() else min(self._first_rests(), key=len)
 
     def allowed(self, lead: bytes = b"") -> Mask:
         """The tokens that spell `lead` and go on in the source. In JSON, also those that leave."""
         index = self.index
-        if not lead:
-            deepest = index.deepest[self.length :].take(self.starts)
-        elif (node := index.trie.node(lead)) is not None:
-            deepest = index.trie.walk(node, index.symbols, self.starts)
-        else:
-            deepest = self.starts[:0]
+        if not self.length:
+            return index.first_tokens(lead).copy()
+        deepest = index.deepest[self.length :].take(self.starts)
         return index.trie.tokens(deepest, may_close=self.can_end() if index.in_json else None)
 
     def futures(self) -> Iterator[tuple[int, Offsets]]:
@@ -102,6 +109,8 @@ class Places:
             first = index.ends.searchsorted(start + max(self.length, 1))
             yield int(index.offsets.searchsorted(start)), index.source.ends[first:]
 
-    def _next_ends(self) -> Offsets:
-        ends: Offsets = self.index.ends
-        return ends[ends.searchsorted(self.starts + max(self.length, 1))]
+    def _first_rests(self) -> list[bytes]:
+        """For the first few places, the bytes up to the next end."""
+        index, starts = self.index, self.starts[:_FEW]
+        ends = index.ends[index.ends.searchsorted(starts + max(self.length, 1))]
+        return [index.data[a + self.length : b] for a, b in zip(starts, ends, strict=True)]
