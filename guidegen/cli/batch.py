@@ -13,8 +13,8 @@ from rich.console import Console
 from typer import Exit
 
 from guidegen.cli import options
-from guidegen.cli.batch_options import ModelChoice
 from guidegen.cli.identity import model_identity
+from guidegen.cli.options import ModelChoice
 from guidegen.errors import GuidegenError, InputError
 from guidegen.extraction.job import Job
 from guidegen.extraction.journal import Identity, digest
@@ -91,7 +91,7 @@ def run_job(
         return {
             "input": table.digest,
             **job.identity,
-            "model": [model_identity(model.name), model.dtype, model.quantize, model.context],
+            "model": [model_identity(model.name), *model[2:]],  # all but the device
             "settings": settings,
             "output format": form,
         }
@@ -105,7 +105,7 @@ def run_job(
             note(f"{target.output}: {done:,} of {total:,} rows were done by an earlier run.")
         with _saying_how_to_go_on(output, total):
             if done < total:
-                with options.load_model(*model) as lm, _progress(output, total) as add:
+                with options.load_model(model) as lm, _progress(output, total) as add:
                     output.begin(identity())
                     run = partial(lm.map, errors="return", **settings)
                     for row, line in job.lines(table, run, done):

@@ -1,7 +1,7 @@
 """The options of the commands that go over the rows of files."""
 
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -26,13 +26,3 @@ To = Annotated[
     Option(help="The output's format. Default: by the file's suffix, or jsonl."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
-
-
-class ModelChoice(NamedTuple):
-    """The arguments of `options.load_model`."""
-
-    name: str | None
-    device: str
-    dtype: str
-    quantize: str | None
-    context: int | None

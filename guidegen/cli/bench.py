@@ -38,10 +38,12 @@ def bench(
     dtype: options.Dtype = "auto",
     quantize: options.Quantize = None,
     context: options.Context = None,
+    heads: options.Heads = None,
 ) -> None:
     """Measure a model's load time, rates and peak memory."""
     start = time.perf_counter()
-    with options.load_model(model, device, dtype, quantize, context) as lm:
+    choice = options.ModelChoice(model, device, dtype, quantize, context, heads)
+    with options.load_model(choice) as lm:
         figures = {"load_seconds": time.perf_counter() - start}
         figures |= _rates(lm, prompt_words, tokens) | {"peak_memory_mb": peak_megabytes()}
     if as_json:

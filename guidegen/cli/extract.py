@@ -48,6 +48,7 @@ def extract(
     dtype: options.Dtype = "auto",
     quantize: options.Quantize = None,
     context: options.Context = None,
+    heads: options.Heads = None,
 ) -> None:
     """Extract a value of a schema from each row of some files."""
     from guidegen.cli.batch import Target, note, run_job
@@ -66,5 +67,5 @@ def extract(
     target.check([*files, *helpers])
     reading = Reading((column,), note, kind, encoding, sheet, "Choose one with --column.")
     with Table(files, reading, own=[*helpers, *target.paths]) as table:
-        choice = batch_options.ModelChoice(model, device, dtype, quantize, context)
+        choice = options.ModelChoice(model, device, dtype, quantize, context, heads)
         run_job(job, table, target, choice, {}, report_column=column)

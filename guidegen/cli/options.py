@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from typer import Option
 
@@ -23,17 +23,30 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 Dtype = Annotated[str, Option(help="auto, float32, bfloat16 or float16.")]
 Quantize = Annotated[str | None, Option(help="int8 or int4, for smaller weights.")]
 Context = Annotated[int | None, Option(help="The longest sequence, in tokens.")]
+Heads = Annotated[
+    int | None, Option(help="A nanoGPT checkpoint's head count, if the file does not give it.")
+]
+Overflow = Annotated[str, Option(help="Past the context: error, slide or sinks.")]
 MaxTokens = Annotated[int | None, Option(help="The most tokens for each call.")]
 Temperature = Annotated[float | None, Option(help="0, the default, is greedy.")]
 Seed = Annotated[int | None, Option(help="Makes sampling repeatable.")]
 
 
-def load_model(
-    name: str | None, device: str, dtype: str, quantize: str | None, context: int | None
-) -> "Model":
+class ModelChoice(NamedTuple):
+    name: str | None
+    device: str
+    dtype: str
+    quantize: str | None
+    context: int | None
+    heads: int | None
+    overflow: str = "error"
+
+
+def load_model(choice: ModelChoice) -> "Model":
     from guidegen.loading import load
 
-    return load(name, device=device, dtype=dtype, quantize=quantize, context=context)
+    settings = choice._asdict()
+    return load(settings.pop("name"), **settings)
 
 
 def path_or_bundled(name: str) -> Path:

@@ -48,6 +48,8 @@ def run(
     dtype: options.Dtype = "auto",
     quantize: options.Quantize = None,
     context: options.Context = None,
+    heads: options.Heads = None,
+    overflow: options.Overflow = "error",
 ) -> None:
     """Run a template, and show its text as it is written. Or run it for each row of a file."""
     from guidegen.cli.batch import Target, note
@@ -61,7 +63,7 @@ def run(
     program = Program.from_file(path)
     inputs = dict(map(_read_variable, variables or []))
     settings = checked("run", {"max_tokens": max_tokens, "temperature": temperature, "seed": seed})
-    choice = batch_options.ModelChoice(model, device, dtype, quantize, context)
+    choice = options.ModelChoice(model, device, dtype, quantize, context, heads, overflow)
     target = Target(None if output == Path("-") else output, to, overwrite)
     if files:
         names = tuple(name for name in program.inputs if name not in inputs)
@@ -73,7 +75,7 @@ def run(
     program.check_inputs(inputs)
     _check_output(target.output, overwrite)
     with (
-        options.load_model(*choice) as lm,
+        options.load_model(choice) as lm,
         _opened(target.output) as file,
         closing(LiveText(file)) as display,
         lm.stream(program, inputs, on_progress=display.show_progress, **settings) as stream,

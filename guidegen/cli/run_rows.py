@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from guidegen.cli.batch import Target, run_job
-from guidegen.cli.batch_options import ModelChoice
 from guidegen.cli.identity import template_identity
+from guidegen.cli.options import ModelChoice
 from guidegen.errors import InputError
 from guidegen.extraction.jobs import template_job
 from guidegen.extraction.rows import Reading, Table, column_key
