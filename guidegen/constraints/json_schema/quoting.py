@@ -8,6 +8,7 @@ from guidegen.constraints.json_schema.cursors.cursor import Cursor
 from guidegen.constraints.json_schema.cursors.plans import Plans
 from guidegen.constraints.json_schema.cursors.quotation import Quotation, Sourced, readings
 from guidegen.constraints.json_schema.cursors.structure import start
+from guidegen.constraints.json_schema.cursors.text import Text
 from guidegen.constraints.json_schema.formula import Formula
 from guidegen.constraints.json_schema.matcher import JsonMatcher
 from guidegen.constraints.json_schema.quote_keyword import checking_against
@@ -61,6 +62,8 @@ class _QuotingMatcher(JsonMatcher):
         return masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
 
     def _allowed_by(self, cursor: Cursor, lead: bytes) -> Mask:
-        if isinstance(cursor, Quotation):
-            return self._allowed_by(cursor.string, lead) & cursor.places.allowed()
-        return self._masks.allowed(cursor, lead, self._is_flexible)
+        if not isinstance(cursor, Quotation):
+            return self._masks.allowed(cursor, lead, self._is_flexible)
+        mask = cursor.places.allowed()
+        # Within a character, the schema's mask is slow, and rules out little more.
+        return mask & self._allowed_by(cursor.string, lead) if type(cursor.string) is Text else mask
