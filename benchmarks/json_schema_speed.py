@@ -47,7 +47,8 @@ def ours(schema: Any, tokens: list[int], vocabulary: Vocabulary) -> Times | None
 
 def theirs(schema: Any, tokens: list[int], tokenizer: Any) -> Times | None:
     started = clock()
-    matcher = LLMatcher(tokenizer, json.dumps({"grammars": [{"json_schema": schema}]}), 0)
+    grammar = json.dumps({"grammars": [{"json_schema": schema}]})
+    matcher = LLMatcher(tokenizer, grammar, log_level=0)
     if matcher.is_error():
         return None
     marks = [clock()]
