@@ -88,3 +88,23 @@ def test_seventy_nested_objects_and_thirty_long_strings_are_ordinary():
 def test_finished_text_is_checked_apart_from_the_matcher():
     with pytest.raises(ConstraintError, match="#/properties/a/type"):
         JsonSchema(holding({"type": "null"})).value('{"a": 1}')
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ({"name": "weather", "parameters": holding({})}, 'pass its "parameters"'),
+        ({"name": "string"}, "Any JSON value"),
+        (holding({"max_length": 2}), '#/properties/a/max_length has no effect.*"maxLength"'),
+        (holding({"type": "string", "nullable": True}), 'Add "null"'),
+    ],
+)
+def test_what_was_meant_as_a_rule_and_is_none_gets_a_warning(schema, message):
+    with pytest.warns(UserWarning, match=message):
+        JsonSchema(schema)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("schema", [True, {}, {"title": "Any"}, {"properties": {"Type": {}}}])
+def test_a_schema_that_is_open_on_purpose_gets_no_warning(schema):
+    assert takes(schema, "1")

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import jsonschema_rs
@@ -19,6 +20,8 @@ _DEEPEST = 220
 _MOST_VALUES = 300_000
 _LARGEST_NUMBER = 10**308
 _DRAFTS_TRIED = (2020, 2019, 7, 4)
+_BY_LETTERS = {keyword.lower(): keyword for keyword in ENFORCED}
+_LABELS = ("$", "title", "description", "definitions", KEYWORD)
 _IN_EVERY_DRAFT = set(jsonschema_rs.known_formats(jsonschema_rs.Draft4))
 _LATER_FORMATS = {name: form.test for name, form in FORMATS.items() if name not in _IN_EVERY_DRAFT}
 
@@ -83,6 +86,7 @@ class Document:
             raise errors[0]
         self.root = self.subschemas[0]
         _warn_of_idle_keywords(self.subschemas)
+        _warn_of_mistakes(self.subschemas)
 
     def check(self, value: Any, text: str) -> None:
         try:
@@ -133,4 +137,26 @@ def _warn_of_idle_keywords(schemas: list[Subschema]) -> None:
             f"In this schema's draft, {', '.join(idle[:3])}{more} can have no effect. "
             'Set "$schema" to draft 2020-12 to enforce every keyword.',
             stacklevel=2,
+        )
+
+
+def _warn_of_mistakes(schemas: list[Subschema]) -> None:
+    """An unknown keyword is an annotation, but some were clearly meant as more."""
+    if mistake := next(_mistakes(schemas), None):
+        warnings.warn(mistake, stacklevel=2)
+
+
+def _mistakes(schemas: list[Subschema]) -> Iterator[str]:
+    for schema in schemas:
+        for key, value in schema.keywords.items():
+            meant = _BY_LETTERS.get(key.replace("_", "").lower(), key)
+            if meant != key:
+                yield f'{schema.pointer(key)} has no effect. Did you mean "{meant}"?'
+            elif key == "nullable" and value is True:
+                yield f'{schema.pointer(key)} has no effect. Add "null" to "type".'
+    root = schemas[0].keywords
+    if ENFORCED.isdisjoint(root) and not all(key.startswith(_LABELS) for key in root):
+        yield (
+            'Any JSON value meets this schema: it has no keyword such as "type" or "properties". '
+            'For a function\'s definition, pass its "parameters".'
         )
