@@ -13,7 +13,7 @@ def with_partials(emit: Callable[[Choice], None], language: Language) -> Callabl
 
     def emit_with_partial(choice: Choice) -> None:
         nonlocal text
-        text += choice.text
+        text += choice.text + " " * bool(choice.finish_reason)  # The space ends an open number.
         emit(replace(choice, partial=language.partial(text)))
 
     return emit_with_partial

@@ -23,6 +23,15 @@ class Colour(enum.Enum):
     BLUE = "blue"
 
 
+class Level(enum.IntEnum):
+    LOW = 1
+    HIGH = 10
+
+
+class Range(pydantic.BaseModel):
+    top: float = float("inf")
+
+
 @dataclasses.dataclass
 class Point:
     x: float
@@ -66,6 +75,8 @@ class Assorted(pydantic.BaseModel):
 
 
 Pet = Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]
+KEY = uuid.UUID("92c16bb1-cd1c-4d04-a94c-7e91b93bdbf0")
+LOCAL = datetime.datetime(2024, 2, 29, 14, 30)
 
 
 def generate(schema, wanted, **arguments):
@@ -82,6 +93,14 @@ def generate(schema, wanted, **arguments):
         (Colour, '"blue"', Colour.BLUE),
         (datetime.date, '"2024-02-29"', datetime.date(2024, 2, 29)),
         (uuid.UUID, f'"{uuid.UUID(int=5)}"', uuid.UUID(int=5)),
+        (pydantic.UUID4, '"92C16BB1-CD1C-4D04-A94C-7E91B93BDBF0"', KEY),
+        (datetime.time, '"14:30"', datetime.time(14, 30)),
+        (datetime.datetime, '"2024-02-29T14:30:00"', LOCAL),
+        (datetime.datetime, '"2024-02-29 14:30Z"', LOCAL.replace(tzinfo=datetime.UTC)),
+        (pydantic.NaiveDatetime, '"2024-02-29T14:30:00Z"', LOCAL),
+        (datetime.timedelta, '"-PT1H5.5S"', datetime.timedelta(seconds=-3605.5)),
+        (dict[Level, bool], '{"10": true}', {Level.HIGH: True}),
+        (Range, "{}", Range()),
         (Point | None, '{"x": 1.5}', Point(1.5)),
         (list[Tree], '[{"size": 1, "branches": [{"size": 2}]}]', None),
         (dict[str, int], '{"b": 1, "a": 2}', {"b": 1, "a": 2}),
@@ -131,3 +150,29 @@ def test_a_random_model_gives_an_instance(schema):
 def test_a_class_without_a_schema_is_refused():
     with pytest.raises(gg.ConstraintError, match="has no JSON Schema"):
         generate(type("Plain", (), {}), "")
+
+
+def test_an_aware_datetime_needs_its_zone():
+    assert generate(pydantic.AwareDatetime, '"2024-02-29T14:30:00"').value.tzinfo is not None
+
+
+@pytest.mark.parametrize(
+    ("schema", "wanted"),
+    [
+        (pydantic.condate(ge=datetime.date(2020, 1, 1)), '"2010-01-01"'),
+        (dict[pydantic.PositiveInt, int], '{"0": 1, "2": 3}'),
+    ],
+)
+def test_a_rule_that_only_pydantic_knows_holds_in_a_stream_too(schema, wanted):
+    async def program(p):
+        await p.gen("value", schema=schema, max_tokens=50)
+
+    with wanting(wanted) as lm, lm.stream(program) as stream:
+        assert stream.result()["value"] == lm.run(program)["value"]
+
+
+def test_a_lone_number_is_the_last_partial_value():
+    with wanting("125") as lm, lm.stream('{{ gen(schema={"type": "integer"}) }}') as stream:
+        partials = [choice.partial for chunk in stream for choice in chunk.choices]
+    assert partials[-1] == 125
+    assert set(partials[:-1]) <= {None}

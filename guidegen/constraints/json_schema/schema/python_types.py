@@ -1,5 +1,6 @@
 """Python types as schemas, and finished text as their instances."""
 
+import json
 import typing
 from types import UnionType
 from typing import Any
@@ -10,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from guidegen.constraints.json_schema.spans import span_of
+from guidegen.constraints.json_schema.strings.formats import LOCAL_DATE_TIME, LOCAL_TIME, ZONE
 from guidegen.constraints.matcher import Rejection
 from guidegen.errors import ConstraintError
 
@@ -18,9 +20,14 @@ _KEY_PATTERNS = {
     "float": r"^-?(?:0|[1-9]\d{0,18})(?:\.\d{1,17})?$",
     "bool": "^(?:true|false)$",
 }
-_VERSIONED_UUID = "^[0-9a-f]{8}-[0-9a-f]{4}-V[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$"
-_CHECKED_TYPES = ("function-", "url", "multi-host-url", "decimal", "timedelta")
-_CHECKING_OPTIONS = ("post_init", "custom_init", "now_op", "tz_constraint")
+_VERSIONED_UUID = "^H{8}-H{4}-VH{3}-[89abAB]H{3}-H{12}$".replace("H", "[0-9a-fA-F]")
+_TIMEDELTA = (
+    r"^-?P(?=[\dT])(?:\d{1,6}Y)?(?:\d{1,6}M)?(?:\d{1,6}W)?(?:\d{1,9}D)?"
+    r"(?:T(?=\d)(?:\d{1,9}H)?(?:\d{1,9}M)?(?:\d{1,9}(?:\.\d{1,6})?S)?)?$"
+)
+_CHECKED_TYPES = ("function-", "url", "multi-host-url", "decimal", "timedelta", "complex")
+_CHECKING_OPTIONS = ("post_init", "custom_init", "now_op", "tz_constraint", "strip_whitespace")
+_BOUNDS = frozenset(["ge", "gt", "le", "lt", "multiple_of"])
 _NOT_VALIDATION = ("serialization", "metadata", "default")
 
 
@@ -46,10 +53,33 @@ class _Generator(GenerateJsonSchema):
 
     def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
         described = super().dict_schema(schema)
+        keys = self.resolve_ref_schema(described.get("propertyNames", {}))
+        if keys.get("type") == "integer" and "enum" in keys:
+            return described | {"propertyNames": {"enum": list(map(str, keys["enum"]))}}
         if pattern := _KEY_PATTERNS.get(schema.get("keys_schema", {}).get("type", "")):
             return described | {"propertyNames": {"pattern": pattern}}
         is_patterned = "patternProperties" in described
         return described | {"additionalProperties": False} if is_patterned else described
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        """A default is never written, so it may be what JSON cannot hold, such as infinity."""
+        described = super().default_schema(schema)
+        try:
+            json.dumps(described.get("default"), allow_nan=False)
+        except ValueError:
+            del described["default"]
+        return described
+
+    def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
+        return _zoned(LOCAL_DATE_TIME, schema.get("tz_constraint"))
+
+    def time_schema(self, schema: core_schema.TimeSchema) -> JsonSchemaValue:
+        return _zoned(LOCAL_TIME, schema.get("tz_constraint"))
+
+    def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
+        """The `duration` format has no sign, no fraction, and no seconds straight after hours."""
+        described = super().timedelta_schema(schema)
+        return {"type": "string", "pattern": _TIMEDELTA} if "format" in described else described
 
     def uuid_schema(self, schema: core_schema.UuidSchema) -> JsonSchemaValue:
         described = super().uuid_schema(schema) | {"format": "uuid"}
@@ -69,6 +99,12 @@ def _closed(described: JsonSchemaValue) -> JsonSchemaValue:
     if "properties" in described:
         described.setdefault("additionalProperties", False)
     return described
+
+
+def _zoned(local: str, rule: str | int | None) -> JsonSchemaValue:
+    """The `time` and `date-time` formats would make a model invent a zone."""
+    zone = "" if rule == "naive" else f"{ZONE}?" if rule is None else ZONE
+    return {"type": "string", "pattern": f"^{local}{zone}$"}
 
 
 class PythonType:
@@ -106,6 +142,12 @@ def _has_validators(part: Any) -> bool:
     kind = part.get("type")
     if isinstance(kind, str):
         if kind.startswith(_CHECKED_TYPES) or any(map(part.get, _CHECKING_OPTIONS)):
+            return True
+        if kind == "json" or part.get("config", {}).get("str_strip_whitespace"):
+            return True
+        # JSON Schema has no bounds for what is written as a string.
+        as_string = part if kind in ("date", "time", "datetime") else part.get("keys_schema", {})
+        if not _BOUNDS.isdisjoint(as_string):
             return True
         part = {key: value for key, value in part.items() if key not in _NOT_VALIDATION}
     return any(map(_has_validators, part.values()))

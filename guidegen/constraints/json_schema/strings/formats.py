@@ -13,7 +13,12 @@ _DAY = (
 )
 _DATE = rf"(?:{_YEAR}-{_DAY}|(?:\d\d{_BY_FOUR}|{_BY_FOUR}00)-02-29)"
 _MINUTE = r"(?:[01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_MINUTE}:[0-5]\d(?:\.\d{{1,12}})?(?:[Zz]|[+-]{_MINUTE})"
+_SECOND = r":[0-5]\d(?:\.\d{1,12})?"
+ZONE = f"(?:[Zz]|[+-]{_MINUTE})"
+_TIME = _MINUTE + _SECOND + ZONE
+LOCAL_TIME = f"{_MINUTE}(?:{_SECOND})?"
+LOCAL_DATE_TIME = f"{_DATE}[Tt ]{LOCAL_TIME}"
+"""As Python reads them: unlike the formats, they need no zone and no seconds."""
 _COUNT = r"\d{1,9}"
 _CLOCK_SPAN = f"T(?:{_COUNT}H(?:{_COUNT}M(?:{_COUNT}S)?)?|{_COUNT}M(?:{_COUNT}S)?|{_COUNT}S)"
 _DAY_SPAN = f"(?:{_COUNT}Y(?:{_COUNT}M(?:{_COUNT}D)?)?|{_COUNT}M(?:{_COUNT}D)?|{_COUNT}D)"
