@@ -20,7 +20,6 @@ from guidegen.constraints.expressions import (
     either,
     repeat,
     series,
-    to_regex,
 )
 from guidegen.errors import ConstraintError
 
@@ -50,11 +49,6 @@ _SKIPPED = r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?#[^)]*\)"
 
 class _Refused(Exception):
     """Holds a key of _REFUSED. The parse tree has no positions, so the catcher finds one."""
-
-
-def translate(pattern: str | re.Pattern[str]) -> str:
-    """`pattern` in llguidance's syntax, to put between slashes. Raises ConstraintError."""
-    return to_regex(read_regex(pattern))
 
 
 def read_regex(pattern: object, flags: int = 0, *, is_whole: bool = True) -> Expression:

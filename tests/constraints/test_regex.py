@@ -5,8 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guidegen.constraints.masks import GrammarMatcher
-from guidegen.constraints.regex import translate
 from guidegen.errors import ConstraintError
 from tests.constraints.probes import accepts, regex, sample
 
@@ -111,12 +109,6 @@ def test_checking_a_value_never_backtracks(pattern):
     assert regex(pattern).value("a" * 2000 + "b")
     with pytest.raises(ConstraintError):
         regex(pattern).value("a" * 2000)
-
-
-def test_a_translation_fits_inside_another_lark_grammar():
-    matcher = GrammarMatcher(f'start: "<" /{translate("a/{,2}|é")}/ ">"')
-    assert matcher.accepts(b"<a///") == 4
-    assert matcher.consume("<é>".encode()) and matcher.can_end()
 
 
 def test_large_regexes_work():
