@@ -159,9 +159,10 @@ class _Answer:
         value = await self._finish(decoder, language)
         output = decoder.output
         text = output.text
-        if decoder.was_closed:
+        is_json = call.constraint is not None and call.constraint.kind == "schema"
+        if decoder.was_closed or (is_json and decoder.finish_reason == "length"):
             what = f'"{call.name}"' if call.name else "A value"
-            message = f"{what} reached max_tokens or the context's end, so its end was filled in."
+            message = f"{what} was cut short at max_tokens or the context's end, and closed."
             warnings.warn(message, BudgetWarning, stacklevel=1)
 
         choice = Choice(index, text, value, decoder.finish_reason, output.stop_text, output.tokens)

@@ -158,7 +158,9 @@ class Relay:
         return Generation(self._call.name, choices, self._usage)
 
     def _send(self, choice: Choice) -> None:
-        self._sent[choice.index].append(choice)
+        # Each partial value holds all that came before, so they are not kept.
+        kept = choice if choice.partial is None else replace(choice, partial=None)
+        self._sent[choice.index].append(kept)
         if self._run.on_chunk:
             usage = self._run.usage(self._usage)
             self._run.on_chunk(Chunk(self._call.name, [choice], usage, self._role, generated=True))

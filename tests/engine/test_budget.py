@@ -181,3 +181,8 @@ def test_a_validator_that_takes_nothing_ends_in_an_error():
 
     with pytest.raises(gg.ConstraintError, match=re.escape("not today. No value passed in 25")):
         wanting('{"count": 1}').generate("", schema=Never)
+
+
+def test_a_number_that_is_cut_short_gets_a_warning_too():
+    with pytest.warns(BudgetWarning, match='"n" was cut short'):
+        assert wanting("1234").generate("", name="n", schema=int, max_tokens=3).value == 123

@@ -176,3 +176,17 @@ def test_a_lone_number_is_the_last_partial_value():
         partials = [choice.partial for chunk in stream for choice in chunk.choices]
     assert partials[-1] == 125
     assert set(partials[:-1]) <= {None}
+
+
+def test_a_decimal_keeps_every_digit():
+    digits = "12345678901234567890.12"
+    lm = wanting(f'[{digits}, "{digits}", {digits}]')
+    value = lm.generate("", schema=tuple[decimal.Decimal, str, float]).value
+    assert value == (decimal.Decimal(digits), digits, float(digits))
+
+
+def test_a_field_with_an_alias_path_gets_what_was_written():
+    class Nested(pydantic.BaseModel):
+        size: int = pydantic.Field(0, validation_alias=pydantic.AliasPath("box", "size"))
+
+    assert wanting('{"size": 7}').generate("", schema=Nested).value.size == 7

@@ -1,7 +1,9 @@
 """Python types as schemas, and finished text as their instances."""
 
 import json
+import re
 import typing
+from decimal import Decimal
 from types import UnionType
 from typing import Any
 
@@ -25,6 +27,7 @@ _TIMEDELTA = (
     r"^-?P(?=[\dT])(?:\d{1,6}Y)?(?:\d{1,6}M)?(?:\d{1,6}W)?(?:\d{1,9}D)?"
     r"(?:T(?=\d)(?:\d{1,9}H)?(?:\d{1,9}M)?(?:\d{1,9}(?:\.\d{1,6})?S)?)?$"
 )
+_FRACTIONS = re.compile(r'"(?:\\.|[^"\\])*"|(?P<number>-?\d+\.\d+(?:[eE][+-]?\d+)?)')
 _CHECKED_TYPES = ("function-", "url", "multi-host-url", "decimal", "timedelta", "complex")
 _CHECKING_OPTIONS = ("post_init", "custom_init", "now_op", "tz_constraint", "strip_whitespace")
 _BOUNDS = frozenset(["ge", "gt", "le", "lt", "multiple_of"])
@@ -120,17 +123,27 @@ class PythonType:
             reason = str(error).partition("\n")[0]
             raise ConstraintError(f"{annotation!r:.80} has no JSON Schema: {reason}") from error
         self.has_validators = _has_validators(self._adapter.core_schema)
+        self._has_decimals = "'type': 'decimal'" in repr(self._adapter.core_schema)
 
     def convert(self, text: str) -> Any:
         """Runs the type's own validators. Their refusal is a Rejection."""
         try:
-            return self._adapter.validate_json(text)
+            exact = _FRACTIONS.sub(_as_exact, text) if self._has_decimals else text
+            # By name too: the schema lists a field with an AliasPath under its own name.
+            return self._adapter.validate_json(exact, by_name=True)
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             where = "".join(f"/{step}" for step in first["loc"])
             subject = f"{first['input']!r:.60}" + (f" at {where}" if where else "")
             message = f"{error.title} refused {subject}: {first['msg']}."
             raise Rejection(message, span_of(text, first["loc"])) from error
+
+
+def _as_exact(found: re.Match[str]) -> str:
+    """Pydantic reads a number through a float, so one with more digits goes in as a string."""
+    number = found["number"]
+    loses_digits = number and Decimal(number) != Decimal(repr(float(number)))
+    return f'"{number}"' if loses_digits else found[0]
 
 
 def _has_validators(part: Any) -> bool:

@@ -32,6 +32,7 @@ class Pattern:
     def __init__(self, source: str, schema: dict[str, str]) -> None:
         self._source = source
         self._schema = schema
+        self._has_second_opinion = "format" not in schema
 
     @cached_property
     def test(self) -> Any:
@@ -56,9 +57,12 @@ class Pattern:
 
     def is_disputed(self, text: str, verdict: bool) -> bool:
         """Whether Python's `\\w`, `\\s`, `.` or `$` would give another verdict than ECMA-262's."""
-        if (text.isascii() and text.isprintable()) or "format" in self._schema:
+        if (text.isascii() and text.isprintable()) or not self._has_second_opinion:
             return False
-        return _search(self._source, 0, text, partial=False) is (not verdict)
+        found = _search(self._source, 0, text, partial=False)
+        if found is None:  # It backtracks too long, and asking again would stall every run.
+            self._has_second_opinion = False
+        return found is (not verdict)
 
     def could_match(self, text: str) -> bool:
         """Whether a match can still come of `text`. For what the tree cannot say."""
