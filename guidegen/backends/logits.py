@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -21,6 +22,8 @@ _BLOCK = 256
 _LOWEST_EXPONENT = -80.0
 _NEGLIGIBLE = 1e-30  # a weight, relative to the best token's
 _FAINT = 1e-20  # Below this, too, a weight is too near the lowest to be compared or summed.
+
+_thread = threading.local()
 
 
 class HostLogits:
@@ -62,7 +65,7 @@ class _Row:
                 "The model gave logits that are NaN, +inf or all -inf. If it runs in float16, "
                 'load it with dtype="float32" or "bfloat16".'
             )
-        self._weights = _weigh(values, self._highest)
+        self._weights = _weigh(values, self._highest, 1, np.empty_like(values))
         self._total = self._highest + math.log(self._weights.sum())
 
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
@@ -89,8 +92,11 @@ class _Row:
             scores = _penalise(scores, list(repeated), sampling.repetition_penalty)
             token = int(_only(scores, mask).argmax())
         if sampling.temperature:
-            weights = _weigh(scores, float(scores[token]), max(sampling.temperature, 1e-20))
-            token = _choose(weights if mask is None else weights * mask, sampling, noise)
+            temperature = max(sampling.temperature, 1e-20)
+            weights = _weigh(scores, float(scores[token]), temperature, _scratch(len(scores)))
+            if mask is not None:
+                weights *= mask
+            token = _choose(weights, sampling, noise)
         value = float(self._values[token])
         return Draw(token, value - self._total, value - allowed_total)
 
@@ -98,14 +104,14 @@ class _Row:
         """The likeliest allowed token, and the log-sum-exp of the allowed logits."""
         if mask is None:
             return int(self._values.argmax()), self._total
-        highest, weights = self._highest, self._weights * mask
+        highest, weights = self._highest, np.multiply(self._weights, mask, out=_scratch(len(mask)))
         token = int(weights.argmax())
         if weights[token] < _FAINT:
             token = int(_only(self._values, mask).argmax())
             highest = float(self._values[token])
             if highest == -math.inf or not mask[token]:
                 return token, -math.inf
-            weights = _weigh(self._values, highest) * mask
+            weights = _weigh(self._values, highest, 1, weights) * mask
         return token, highest + math.log(weights.sum())
 
 
@@ -113,9 +119,9 @@ def _only(scores: Floats, mask: Mask | None) -> Floats:
     return scores if mask is None else np.where(mask, scores, np.float32(-np.inf))
 
 
-def _weigh(scores: Floats, best: float, temperature: float = 1) -> Floats:
+def _weigh(scores: Floats, best: float, temperature: float, out: Floats) -> Floats:
     """Unnormalised probabilities. `best` gets 1, and so do the masked scores above it."""
-    exponents = scores - np.float32(best)
+    exponents: Floats = np.subtract(scores, np.float32(best), out=out)
     if temperature != 1:
         with np.errstate(over="ignore"):
             exponents *= np.float32(1 / temperature)
@@ -123,6 +129,14 @@ def _weigh(scores: Floats, best: float, temperature: float = 1) -> Floats:
     np.minimum(np.maximum(exponents, lowest, out=exponents), highest, out=exponents)
     np.exp(exponents, out=exponents)
     return exponents
+
+
+def _scratch(length: int) -> Floats:
+    """This thread's working array. A new one for each token would be paged in each time."""
+    array: Floats | None = getattr(_thread, "array", None)
+    if array is None or len(array) != length:
+        array = _thread.array = np.empty(length, np.float32)
+    return array
 
 
 @lru_cache(maxsize=4)
@@ -153,7 +167,7 @@ def _lightest_kept(weights: Floats, sampling: Sampling) -> float:
     if sampling.top_p >= 1:
         return 0.0
     wanted = sampling.top_p * float(weights.sum())
-    for floor in (1e-2, 1e-4, 1e-6, 0.0):  # A few heavy tokens are enough, as a rule. Sort those.
+    for floor in (1e-3, 1e-5, 0.0):  # A few heavy tokens are enough, as a rule. Sort those.
         heavy = np.compress(weights >= floor, weights)
         if heavy.sum() >= wanted:
             break
