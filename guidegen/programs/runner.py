@@ -5,9 +5,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from guidegen.engine.engine import Engine
@@ -40,7 +41,7 @@ class Runner:
     def start(
         self, program: Program, inputs: Any, settings: Mapping[str, Any], *, streamed: bool
     ) -> tuple[Channel, Cancel]:
-        """Begin a run. Whatever happens to it, the channel's outcome will be a Result."""
+        """Begin a run. Whatever happens to it, the channel will get a Result."""
         if threading.current_thread() is self._thread:
             raise TemplateError(
                 "A program cannot start another run on its own model, which would wait for it. "
@@ -53,34 +54,36 @@ class Runner:
         with self._lock:
             if self._is_closed:
                 raise ModelError("The model is closed. Load it again.")
-            self._loop.call_soon_threadsafe(self._begin, run, program, inputs, channel.outcome)
+            self._loop.call_soon_threadsafe(self._begin, run, program, inputs, channel)
         return channel, partial(self._post, run.stop)
 
     def map(
         self, program: Program, rows: Iterable[Any], settings: Mapping[str, Any]
     ) -> Iterator[Result]:
         """Results in the order of `rows`, which are read only as far as keeps the engine busy."""
-        pending: deque[tuple[Future[Result], Cancel]] = deque()
+        pending: deque[tuple[Channel, Cancel]] = deque()
+        ended: SimpleQueue[None] = SimpleQueue()  # one for each run that has ended
+        running = 0
         source, failure = iter(rows), None
         most = self._engine.concurrency
         try:
             while True:
-                running = [outcome for outcome, _ in pending if not outcome.done()]
-                while len(running) < most and len(pending) < _ROWS_AHEAD * most and not failure:
+                while running < most and len(pending) < _ROWS_AHEAD * most and not failure:
                     try:
                         row = next(source)
                     except Exception as error:  # Rows before a bad one still get their results.
                         failure = error
                     else:
-                        channel, cancel = self.start(program, row, settings, streamed=False)
-                        pending.append((channel.outcome, cancel))
-                        running.append(channel.outcome)
-                if not pending:
+                        pending.append(self.start(program, row, settings, streamed=False))
+                        running += pending[-1][0].outcome(partial(ended.put, None)) is None
+                if not pending and failure:
                     break
-                if pending[0][0].done():
-                    yield pending.popleft()[0].result()
+                if pending and ended.empty() and (result := pending[0][0].result) is not None:
+                    pending.popleft()
+                    yield result
                 else:
-                    wait(running, return_when=FIRST_COMPLETED)
+                    ended.get()
+                    running -= 1
         finally:
             for _, cancel in pending:
                 cancel()
@@ -113,13 +116,13 @@ class Runner:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._loop.close()
 
-    def _begin(self, run: Run, program: Program, inputs: Any, outcome: Future[Result]) -> None:
+    def _begin(self, run: Run, program: Program, inputs: Any, channel: Channel) -> None:
         def end(_: object) -> None:
             if deadline:
                 deadline.cancel()
             run.stop()  # Branches that nobody awaited may still be in a call.
             self._runs.remove(run)
-            outcome.set_result(run.result())
+            channel.finish(run.result())
 
         deadline = None
         if seconds := run.settings.get("timeout"):

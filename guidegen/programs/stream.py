@@ -5,39 +5,54 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from guidegen.records.outputs import Chunk
 from guidegen.records.result import Result
 
+T = TypeVar("T")
+
 
 class Channel:
-    """Chunks on their way to the reader. It has no bound, so that no writer ever waits."""
+    """Chunks on their way to the reader. It has no bound, so that no writer ever waits.
+
+    Readers touch only plain locks. Ctrl-C can land inside a Future's or a Condition's methods and
+    leave their lock held, which would hang the run's thread, and then `close`.
+    """
 
     def __init__(self) -> None:
         self._chunks: deque[Chunk] = deque()
         self._lock = threading.Lock()
         self._sleepers: list[Callable[[], object]] = []
-        self.outcome: Future[Result] = Future()
-        self.outcome.set_running_or_notify_cancel()  # A reader that stops waiting cannot cancel it.
-        self.outcome.add_done_callback(lambda _: self._wake())
+        self.result: Result | None = None
 
     def put(self, chunk: Chunk) -> None:
         self._chunks.append(chunk)
         self._wake()
 
-    def take(self, wake: Callable[[], object]) -> Chunk | bool:
-        """The next chunk, or whether more may come. If so, `wake` is called when to ask again."""
+    def finish(self, result: Result) -> None:
+        self.result = result
+        self._wake()
+
+    def take(self, wake: Callable[[], object]) -> Chunk | Result | None:
+        """The next chunk, and after the last, the result. After None, wait for `wake`."""
         with self._lock:
-            has_ended = self.outcome.done()
+            result = self.result
             if self._chunks:
                 return self._chunks.popleft()
-            if not has_ended:
+            if result is None:
                 self._sleepers.append(wake)
-            return not has_ended
+            return result
+
+    def outcome(self, wake: Callable[[], object]) -> Result | None:
+        """Like `take`, but it leaves the chunks."""
+        with self._lock:
+            result = self.result
+            if result is None:
+                self._sleepers.append(wake)
+            return result
 
     def _wake(self) -> None:
         with self._lock:
@@ -65,7 +80,7 @@ class Stream:
     def result(self) -> Result:
         """Wait for the run's end."""
         try:
-            result = self._channel.outcome.result()
+            result = _wait(self._channel.outcome)
         except BaseException:  # Ctrl-C
             self.cancel()
             raise
@@ -75,7 +90,7 @@ class Stream:
 
     def __await__(self) -> Generator[Any, None, Result]:
         try:
-            yield from asyncio.wrap_future(self._channel.outcome).__await__()
+            yield from _wait_async(self._channel.outcome).__await__()
         except asyncio.CancelledError:
             self.cancel()
             raise
@@ -85,28 +100,19 @@ class Stream:
         return self
 
     def __next__(self) -> Chunk:
-        gate = threading.Lock()
-        gate.acquire()
-        while (taken := self._channel.take(gate.release)) is True:
-            gate.acquire()
-        if isinstance(taken, bool):
-            self.result()
-            raise StopIteration
-        return taken
+        if isinstance(taken := _wait(self._channel.take), Chunk):
+            return taken
+        self.result()
+        raise StopIteration
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Chunk:
-        gate = asyncio.Event()
-        wake = partial(asyncio.get_running_loop().call_soon_threadsafe, gate.set)
-        while (taken := self._channel.take(wake)) is True:
-            await gate.wait()
-            gate.clear()
-        if isinstance(taken, bool):
-            self.result()
-            raise StopAsyncIteration
-        return taken
+        if isinstance(taken := await _wait_async(self._channel.take), Chunk):
+            return taken
+        self.result()
+        raise StopAsyncIteration
 
     def __enter__(self) -> Self:
         return self
@@ -119,3 +125,20 @@ class Stream:
 
     async def __aexit__(self, *_: object) -> None:
         self.cancel()
+
+
+def _wait(ask: Callable[[Callable[[], object]], T | None]) -> T:
+    gate = threading.Lock()
+    gate.acquire()
+    while (answer := ask(gate.release)) is None:
+        gate.acquire()
+    return answer
+
+
+async def _wait_async(ask: Callable[[Callable[[], object]], T | None]) -> T:
+    gate = asyncio.Event()
+    wake = partial(asyncio.get_running_loop().call_soon_threadsafe, gate.set)
+    while (answer := ask(wake)) is None:
+        await gate.wait()
+        gate.clear()
+    return answer

@@ -66,7 +66,10 @@ def test_kills_at_random_points_lose_and_double_no_row(cli, suffix):
         with start(output, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as run:
             wait_for(size + chance.randrange(200, len(whole) // 8), output, run)
             run.send_signal(stop)
-            said = run.communicate()[1]
+            try:
+                said = run.communicate(timeout=60)[1]
+            finally:
+                run.kill()
         assert run.returncode == (130 if stop == signal.SIGINT else -stop)
         assert stop == signal.SIGKILL or said.endswith("The same command goes on from there.\n")
     cli.asked.clear()

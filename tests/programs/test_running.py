@@ -105,12 +105,14 @@ def test_a_cancelled_constraint_has_no_value():
 def test_a_reader_that_leaves_stops_the_work_and_frees_its_cache(leaving):
     model = Gated()
     stream = model.lm.stream("{{ gen('a') }}")
-    outcome = stream._channel.outcome
+    channel, ended = stream._channel, threading.Event()
     assert model.reached.wait(30)
     if leaving == "exit":
         stream.__exit__()
     del stream
-    outcome.result(30)
+    while channel.outcome(ended.set) is None:
+        assert ended.wait(30)
+        ended.clear()
     assert model.settle()._backend.used_tokens == len("ping")
     assert model.seen == ["", "a", "aa", "ping"]
 
