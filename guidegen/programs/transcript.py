@@ -136,9 +136,7 @@ class Transcript:
         given = checked("gen", {"name": name, **arguments})
         if "source" in given and "schema" not in given:
             raise InputError("source= is for a schema's strings. For one quote, use quote().")
-        joiners = [item.join for item in self._items[-1:]]
-        given["followed_by"] = (*given.get("followed_by", ()), *joiners)
-        return await self._generate(self._call("gen", given), given, lambda choice: choice)
+        return await self._generate_text("gen", given)
 
     async def select(self, name: str | None, options: Iterable[Any], **arguments: Any) -> Any:
         """Write the option that the model finds likeliest, and return it."""
@@ -160,9 +158,7 @@ class Transcript:
         given = checked("quote", {"name": name, "source": source, **arguments})
         if "source" not in given:
             raise InputError("quote() needs a text to quote from, not None.")
-        joiners = [item.join for item in self._items[-1:]]
-        given["followed_by"] = (*given.get("followed_by", ()), *joiners, *_AFTER_A_QUOTE)
-        return await self._generate(self._call("quote", given), given, lambda choice: choice)
+        return await self._generate_text("quote", given, *_AFTER_A_QUOTE)
 
     async def geneach(
         self, name: str, item: Callable[[], Awaitable[object]], **arguments: Any
@@ -284,6 +280,12 @@ class Transcript:
             thought = Choice(value="", finish_reason="stop", thinking=reply.choices[0].thinking)
             self._run.generations.append((call.noise[1:], Generation(None, [thought], reply.usage)))
         return reply.choices[0].text
+
+    async def _generate_text(self, function: str, given: dict[str, Any], *followers: str) -> Any:
+        """In a list, the joiner may follow the text too."""
+        joiners = [item.join for item in self._items[-1:]]
+        given["followed_by"] = (*given.get("followed_by", ()), *joiners, *followers)
+        return await self._generate(self._call(function, given), given, lambda choice: choice)
 
     async def _generate(
         self, call: Call, given: Mapping[str, Any], convert: Callable[[Choice], Choice]
