@@ -117,10 +117,19 @@ def test_bench_reports_every_figure(guidegen, monkeypatch, smol):
 
 def test_a_terminal_gets_colour_a_bar_and_no_escape_from_the_text(tmp_path):
     (tmp_path / "t.j2").write_text("\x1b[2J{{ '.' * 9000 }}{{ gen() }}")
-    script = (
-        "from guidegen.cli import main, options; from tests.scripted import replying;"
-        "options.load_model = lambda *_: replying('y', context=9999); main.main()"
-    )
+    # A real pass outlasts the printing of the text before it. This model's has to wait for that.
+    script = """
+import threading
+from guidegen.backends.function import FunctionBackend
+from guidegen.cli import display, main, options
+from tests.scripted import replying
+
+shown, show, forward = threading.Event(), display.LiveText.show, FunctionBackend.forward
+display.LiveText.show = lambda self, chunk: (show(self, chunk), "." in chunk.text and shown.set())
+FunctionBackend.forward = lambda self, feeds: shown.wait(60) and forward(self, feeds)
+options.load_model = lambda *_: replying("y", context=9999)
+main.main()
+"""
     reader, terminal = pty.openpty()
     environment = {k: v for k, v in os.environ.items() if k != "NO_COLOR"} | {"TERM": "xterm"}
     command = [sys.executable, "-c", script, "run", tmp_path / "t.j2"]
