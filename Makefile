@@ -27,5 +27,5 @@ installs: .venv/all
 
 # llama-cpp-python compiles llama.cpp, which takes some minutes the first time.
 .venv/all: .venv/base
-	$(PIP) --editable '.[dev,llama,quantize]'
+	$(PIP) --editable '.[dev,llama,quantize,ray,server]'
 	touch $@

@@ -16,7 +16,8 @@ from guidegen.programs.arguments import check_names
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
-_FOR_WEIGHTS = ("device", "dtype", "quantize", "heads")
+_FOR_SERVERS = ("model", "api_key")
+_FOR_LOAD = ("device", "dtype", "quantize", "heads", *_FOR_SERVERS)
 
 
 def load(
@@ -27,17 +28,24 @@ def load(
     context: int | None = None,
     **options: Any,
 ) -> Model:
-    """Load a hub id, a folder, a GGUF file or a nanoGPT checkpoint (`.pt`).
+    """Load a hub id, a folder, a GGUF file or a nanoGPT checkpoint (`.pt`), or use a server's URL.
 
     The default is `$GUIDEGEN_MODEL`, or else a small model. A GGUF file is named by its path or as
-    "owner/repo:*Q8_0.gguf". The other options are `chat_template`, `overflow`, `cache_bytes` and
-    `heads`.
+    "owner/repo:*Q8_0.gguf". The other options are `draft`, `chat_template`, `overflow`,
+    `cache_bytes` and `heads`, and for a server `model` and `api_key`.
     """
     if not isinstance(source, str | os.PathLike | None):
         raise InputError(f"load() needs a model's name or path, not {type(source).__name__}.")
     options |= {"device": device, "dtype": dtype, "quantize": quantize, "context": context}
     checked = _options("load", options)
     name = os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
+    if name.lower().startswith(("http://", "https://")):
+        from guidegen.remote.loading import connect
+
+        return Model(connect(name, checked))
+    for option in _FOR_SERVERS:
+        if getattr(checked, option) is not None:
+            raise InputError(f"{option} goes with a server's URL. Leave it out.")
     if is_gguf(name):
         from guidegen.backends.llama.loading import load_gguf
 
@@ -49,7 +57,7 @@ def load(
 
 def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
     """Run a model that is loaded already. It shares its weights, and stays usable as it was."""
-    checked = _options("from_transformers", options, *_FOR_WEIGHTS)
+    checked = _options("from_transformers", options, *_FOR_LOAD)
     from guidegen.backends.hf.loading import wrap_model
 
     return _model(wrap_model(model, tokenizer, checked), checked)
@@ -57,7 +65,7 @@ def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
 
 def from_llama_cpp(llama: Any, **options: Any) -> Model:
     """Run a `llama_cpp.Llama`. It shares its weights and adapter, and stays usable as it was."""
-    checked = _options("from_llama_cpp", options, *_FOR_WEIGHTS)
+    checked = _options("from_llama_cpp", options, *_FOR_LOAD)
     from guidegen.backends.llama.loading import wrap_llama
 
     return _model(wrap_llama(llama, checked), checked)
@@ -77,7 +85,7 @@ def from_function(
 
     if not callable(next_logits):
         raise InputError(f"from_function() needs a function, not {type(next_logits).__name__}.")
-    checked = _options("from_function", {"context": context, **options}, *_FOR_WEIGHTS)
+    checked = _options("from_function", {"context": context, **options}, *_FOR_LOAD)
     return _model(function_backend(next_logits, tokenizer, checked), checked)
 
 

@@ -1,6 +1,7 @@
 """How the caller wants a model loaded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from os import PathLike
 
 from guidegen.errors import InputError, ModelError
 
@@ -14,9 +15,12 @@ class LoadOptions:
     overflow: str = "error"
     chat_template: str | None = None
     cache_bytes: int | None = None
-    draft: None = None
+    draft: str | PathLike[str] | None = "lookup"
     heads: int | None = None
     """For a nanoGPT checkpoint that does not record its number of attention heads."""
+    model: str | None = None
+    """Which of a server's models."""
+    api_key: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for name, lowest in (("context", 2), ("cache_bytes", 0), ("heads", 1)):
@@ -29,8 +33,11 @@ class LoadOptions:
             raise InputError(
                 f'overflow must be "error", "slide" or "sinks", not {self.overflow!r}.'
             )
-        if self.draft is not None:
-            raise InputError("This version has no drafters. Leave out draft, or pass None.")
+        if not isinstance(self.draft, str | PathLike | None):
+            raise InputError(
+                'draft must be "lookup", None, or the name or path of a small model or an EAGLE '
+                f"head, not {self.draft!r:.60}."
+            )
         if not isinstance(self.chat_template, str | None):
             raise InputError("chat_template must be a template's text, or a Path to it.")
 

@@ -13,7 +13,7 @@ from rich.console import Console
 from typer import Exit
 
 from guidegen.cli import options
-from guidegen.cli.identity import model_identity
+from guidegen.cli.identity import choice_identity
 from guidegen.cli.options import ModelChoice
 from guidegen.errors import GuidegenError, InputError
 from guidegen.extraction.job import Job
@@ -91,7 +91,7 @@ def run_job(
         return {
             "input": table.digest,
             **job.identity,
-            "model": [model_identity(model.name), *model[2:]],  # all but the device
+            "model": choice_identity(model),
             "settings": settings,
             "output format": form,
         }

@@ -29,21 +29,16 @@ _LABELS = {
 }
 
 
+@options.takes_model("overflow", "remote_model")
 def bench(
-    model: options.ModelName = None,
+    model: options.ModelChoice,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
     prompt_words: Annotated[int, Option(min=1, help="The length of the prefill test.")] = 512,
     tokens: Annotated[int, Option(min=1, help="The length of each decode test.")] = 64,
-    device: options.Device = "auto",
-    dtype: options.Dtype = "auto",
-    quantize: options.Quantize = None,
-    context: options.Context = None,
-    heads: options.Heads = None,
 ) -> None:
     """Measure a model's load time, rates and peak memory."""
     start = time.perf_counter()
-    choice = options.ModelChoice(model, device, dtype, quantize, context, heads)
-    with options.load_model(choice) as lm:
+    with options.load_model(model) as lm:
         figures = {"load_seconds": time.perf_counter() - start}
         figures |= _rates(lm, prompt_words, tokens) | {"peak_memory_mb": peak_megabytes()}
     if as_json:

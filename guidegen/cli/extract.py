@@ -9,7 +9,9 @@ from guidegen.cli import batch_options, options
 from guidegen.errors import InputError
 
 
+@options.takes_model("overflow")
 def extract(
+    model: options.ModelChoice,
     files: Annotated[
         list[Path],
         Argument(help="CSV, xlsx, JSON, JSON Lines or text files, folders, or - to read a pipe."),
@@ -28,7 +30,6 @@ def extract(
             "str, int, float, bool, date, quote, a|b|c, list[TYPE], or TYPE? to allow null.",
         ),
     ] = None,
-    model: options.ModelName = None,
     column: Annotated[str, Option(metavar="NAME", help="The column with the text.")] = "text",
     instructions: Annotated[str | None, Option(help="The task, in your own words.")] = None,
     examples: Annotated[
@@ -44,11 +45,6 @@ def extract(
     encoding: batch_options.Encoding = None,
     sheet: batch_options.Sheet = None,
     max_tokens: options.MaxTokens = None,
-    device: options.Device = "auto",
-    dtype: options.Dtype = "auto",
-    quantize: options.Quantize = None,
-    context: options.Context = None,
-    heads: options.Heads = None,
 ) -> None:
     """Extract a value of a schema from each row of some files."""
     from guidegen.cli.batch import Target, note, run_job
@@ -67,5 +63,4 @@ def extract(
     target.check([*files, *helpers])
     reading = Reading((column,), note, kind, encoding, sheet, "Choose one with --column.")
     with Table(files, reading, own=[*helpers, *target.paths]) as table:
-        choice = options.ModelChoice(model, device, dtype, quantize, context, heads)
-        run_job(job, table, target, choice, {}, report_column=column)
+        run_job(job, table, target, model, {}, report_column=column)

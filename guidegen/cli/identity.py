@@ -5,10 +5,17 @@ import re
 from pathlib import Path
 from typing import Any
 
+from guidegen.cli.options import ModelChoice
 from guidegen.files import read_text
 from guidegen.loading import DEFAULT_MODEL
 
 _NAMED_TEMPLATE = re.compile(r"""\{%[-+]?\s*(?:include|import|from|extends)\s+["']([^"']+)["']""")
+
+
+def choice_identity(model: ModelChoice) -> list[Any]:
+    """All that changes a model's answers, which its device and its drafter do not."""
+    settings = [model.dtype, model.quantize, model.context, model.heads, model.overflow]
+    return [model_identity(model.name), *settings, *filter(None, [model.remote_model])]
 
 
 def model_identity(name: str | None) -> Any:

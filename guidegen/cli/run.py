@@ -14,9 +14,10 @@ from guidegen.errors import InputError
 from guidegen.files import read_text
 
 
+@options.takes_model()
 def run(
+    model: options.ModelChoice,
     template: Annotated[str, Argument(help="A Jinja file, or the name of a bundled template.")],
-    model: options.ModelName = None,
     variables: Annotated[
         list[str] | None,
         Option(
@@ -44,12 +45,6 @@ def run(
     max_tokens: options.MaxTokens = None,
     temperature: options.Temperature = None,
     seed: options.Seed = None,
-    device: options.Device = "auto",
-    dtype: options.Dtype = "auto",
-    quantize: options.Quantize = None,
-    context: options.Context = None,
-    heads: options.Heads = None,
-    overflow: options.Overflow = "error",
 ) -> None:
     """Run a template, and show its text as it is written. Or run it for each row of a file."""
     from guidegen.cli.batch import Target, note
@@ -63,19 +58,18 @@ def run(
     program = Program.from_file(path)
     inputs = dict(map(_read_variable, variables or []))
     settings = checked("run", {"max_tokens": max_tokens, "temperature": temperature, "seed": seed})
-    choice = options.ModelChoice(model, device, dtype, quantize, context, heads, overflow)
     target = Target(None if output == Path("-") else output, to, overwrite)
     if files:
         names = tuple(name for name in program.inputs if name not in inputs)
         reading = Reading(names, note, kind, encoding, sheet, "The template's inputs need columns.")
-        run_rows(program, path, inputs, files, reading, target, choice, settings, as_json)
+        run_rows(program, path, inputs, files, reading, target, model, settings, as_json)
         return
     if to or kind or encoding or sheet:
         raise InputError("--to, --format, --encoding and --sheet go with --inputs FILE.")
     program.check_inputs(inputs)
     _check_output(target.output, overwrite)
     with (
-        options.load_model(choice) as lm,
+        options.load_model(model) as lm,
         _opened(target.output) as file,
         closing(LiveText(file)) as display,
         lm.stream(program, inputs, on_progress=display.show_progress, **settings) as stream,

@@ -174,6 +174,7 @@ def make_call(
         constraint=constraint_of(arguments),
         sampling=Sampling(**{name: arguments[name] for name in _SAMPLING if name in arguments}),
         chat_arguments=dict(defaults.get("chat_arguments", {})),
+        draft=defaults.get("draft", True),
         **{name: arguments[name] for name in (*plain, *_STOPS, *_LENGTHS) if name in arguments},
         **rest,
     )

@@ -71,6 +71,8 @@ class Call:
     """The seed, then the call's place in its program. Equal keys give equal draws."""
     logprobs: int | None = None
     token_healing: bool = True
+    draft: bool = True
+    """Whether passes may carry guesses. It changes the speed, and not the output."""
     chat_arguments: dict[str, Any] = field(default_factory=dict)
     memo: Any = None
     """`Reply.memo` of this transcript's last call."""
@@ -82,5 +84,6 @@ class Call:
             "sampling": self.sampling,
             "noise": self.noise,
             "token_healing": self.token_healing,
+            "draft": self.draft,
         }
         return replace(prompt, **kept | settings)
