@@ -9,6 +9,8 @@ from guidegen.programs.run import Captures
 
 DEFAULT_MAX = 20
 
+_FIELD = re.compile(r"\{\{|\}\}|\{index0?\}")
+
 
 class ListLoop:
     """`_opening` is how each item starts, where a template knows it: `"{index}. "`, say."""
@@ -20,11 +22,13 @@ class ListLoop:
         self.max: int = given.get("max", max(DEFAULT_MAX, self.min))
         self.join: str = given.get("join", ", ")
         self.items: list[Any] = []
-        self._opening = _opening
+        self.opening, self.arguments = _opening, arguments
         self._followers: tuple[str, ...] = given.get("followed_by", ())
 
     def sign(self, index: int) -> "Sign":
-        opening = self._opening.format(index=index + 1, index0=index)
+        # Not `str.format`, whose widths and attributes a template could choose.
+        values = {"{{": "{", "}}": "}", "{index}": str(index + 1), "{index0}": str(index)}
+        opening = _FIELD.sub(lambda field: values[field[0]], self.opening)
         return Sign((self.join if index else "") + _first_word(opening), self._followers)
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Container, Mapping
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
@@ -38,6 +39,7 @@ class Program:
         folder: str | PathLike[str] | None = None,
         name: str = "<template>",
     ) -> None:
+        self._rebuild = partial(Program, source, functions=functions, folder=folder, name=name)
         self._body: _Body
         if isinstance(source, str):
             self._body = Template(
@@ -65,6 +67,11 @@ class Program:
         return self._body.inputs
 
     @property
+    def required(self) -> tuple[str, ...]:
+        """The inputs without which every run would fail."""
+        return tuple(self._body.required)
+
+    @property
     def captures(self) -> tuple[str, ...]:
         """The names that a template is seen to capture, without running it."""
         return self._body.captures
@@ -83,6 +90,10 @@ class Program:
     async def execute(self, p: Transcript, inputs: Mapping[str, Any]) -> Any:
         self.check_inputs(inputs, captured=p)
         return await self._body.execute(p, inputs)
+
+    def __reduce__(self) -> tuple[Callable[[], "Program"], tuple[()]]:
+        """A compiled template cannot be pickled, so another process compiles it again."""
+        return self._rebuild, ()
 
     def __repr__(self) -> str:
         return f"Program({self._body.name!r}, inputs={self.inputs!r})"

@@ -73,6 +73,8 @@ def lm():
             "is unknown",
         ),
         ("{{ text.__class__.__mro__ }}", "sandboxed"),
+        ("{{ gen(schema=dict['str', '1 / 0']) }}", "cannot make a Python type"),
+        ("{{ gen(schema=dict.print) }}", "cannot make a Python type"),
         ("{{ bundled('json').parent.read_text() }}", "sandboxed"),
         (
             "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",

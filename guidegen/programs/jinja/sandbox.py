@@ -5,11 +5,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from pathlib import Path
+from types import GenericAlias
 from typing import Any
 
 import jinja2
 from jinja2.async_utils import auto_await
 from jinja2.environment import TemplateModule
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import BlockReference, Context, LoopContext, Macro
 from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import escape
@@ -90,6 +92,12 @@ class Sandbox(SandboxedEnvironment):
             return attr in ("name", "stem", "suffix")
         return super().is_safe_attribute(obj, attr, value)
 
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        return _no_new_type(obj, super().getitem(obj, argument))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return _no_new_type(obj, super().getattr(obj, attribute))
+
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
         """What is put into Raw text makes all of it data."""
         owner = getattr(value, "__self__", None)
@@ -119,6 +127,13 @@ class Sandbox(SandboxedEnvironment):
             rendering.depth -= 1
         await rendering.step(1 + len(value) // 100 if isinstance(value, range) else 1)
         return value
+
+
+def _no_new_type(owner: Any, value: Any) -> Any:
+    """As a schema, `dict["str", "..."]` would have its strings run as Python."""
+    if owner is dict and isinstance(value, GenericAlias):
+        raise SecurityError("a template cannot make a Python type. Write a JSON Schema.")
+    return value
 
 
 async def _invoke(function: Any, work: Callable[[], Any], arguments: list[Any]) -> Any:

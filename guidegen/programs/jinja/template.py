@@ -1,8 +1,10 @@
 """A compiled template, and Jinja's errors as ours, each with its file and line."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from traceback import walk_tb
+from types import FrameType
 from typing import Any
 
 import jinja2
@@ -100,9 +102,12 @@ class Template:
 
 def _place(error: BaseException) -> str | None:
     """The last template line that `error` passed through."""
-    place, step = None, error.__traceback__
-    while step:
-        if template := step.tb_frame.f_globals.get("__jinja_template__"):
-            place = f"{template.name}:{template.get_corresponding_lineno(step.tb_lineno)}"
-        step = step.tb_next
-    return place
+    return first_place(reversed([*walk_tb(error.__traceback__)]))
+
+
+def first_place(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    """The file and line of the first of these frames that is a template's."""
+    for frame, line in frames:
+        if template := frame.f_globals.get("__jinja_template__"):
+            return f"{template.name}:{template.get_corresponding_lineno(line)}"
+    return None
