@@ -40,6 +40,11 @@ class Model:
         """How many tokens the model sees at once."""
         return self._engine.context
 
+    @property
+    def can_chat(self) -> bool:
+        """Whether the model takes role blocks and messages."""
+        return self._engine.can_chat
+
     def run(
         self, program: Runnable, inputs: Mapping[str, Any] | None = None, **settings: Any
     ) -> Result:
@@ -67,7 +72,7 @@ class Model:
             raise InputError(f'errors must be "raise" or "return", not {errors!r}.')
         if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable):
             raise InputError("map() needs a list of rows, each a dict. For one row, use run().")
-        results = self._runner.map(_program(program), rows, checked("run", settings))
+        results = self._runner.map(as_program(program), rows, checked("run", settings))
         return self._checked_rows(results, raises=errors == "raise")
 
     def generate(self, prompt: PlainPrompt, **arguments: Any) -> Generation:
@@ -116,7 +121,7 @@ class Model:
     def _start(
         self, program: Runnable, inputs: Any, settings: dict[str, Any], streamed: bool
     ) -> Stream:
-        program, inputs = _program(program), {} if inputs is None else inputs
+        program, inputs = as_program(program), {} if inputs is None else inputs
         started = self._runner.start(program, inputs, checked("run", settings), streamed=streamed)
         return Stream(*started, owner=self)
 
@@ -131,7 +136,7 @@ class Model:
             results.close()
 
 
-def _program(program: Runnable) -> Program:
+def as_program(program: Runnable) -> Program:
     if isinstance(program, Program):
         return program
     if isinstance(program, Path):

@@ -1,0 +1,34 @@
+"""The application: its routes, behind the gate."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from starlette.exceptions import HTTPException
+
+from guidegen.model import Model
+from guidegen.server import status
+from guidegen.server.errors import as_api_error
+from guidegen.server.gate import Gate
+from guidegen.server.service import Service
+from guidegen.server.settings import Settings
+
+
+def create_app(model: Model, settings: Settings | None = None) -> FastAPI:
+    """The caller closes the model."""
+    service = Service(model, settings or Settings())
+    # FastAPI's own documentation pages load scripts from another host.
+    app = FastAPI(title="guidegen", openapi_url=None)
+    app.state.service = service
+    app.include_router(status.router)
+    for kind in (RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _refuse)
+    app.add_middleware(Gate, service=service)
+    if origins := service.settings.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
+        )
+    return app
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    return as_api_error(error).response()

@@ -1,0 +1,75 @@
+"""Every failure as an HTTP status and a body in OpenAI's form."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastapi import Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from guidegen.errors import ContextError, DeadlineError, GuidegenError, ModelError
+
+_log = logging.getLogger("guidegen.server")
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+class ApiError(Exception):
+    """A refusal. `param` names the field at fault, and `details` are further keys of the error."""
+
+    def __init__(
+        self,
+        message: str,
+        status: int = 400,
+        *,
+        param: str | None = None,
+        code: str | None = None,
+        **details: Any,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = dict(_HEADERS.get(status, {}))
+        kind = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+        self.fields = {"message": message, "type": kind, "param": param, "code": code, **details}
+
+    def response(self) -> Response:
+        body = json.dumps({"error": self.fields})
+        return Response(body, self.status, self.headers, "application/json")
+
+
+def as_api_error(error: Exception) -> ApiError:
+    """An error of ours has its class as `kind`. An unforeseen one is logged, and not shown."""
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, RequestValidationError):
+        return _invalid_field(error.errors())
+    if isinstance(error, HTTPException):
+        refusal = ApiError(f"{error.detail}.", error.status_code)
+        refusal.headers |= error.headers or {}
+        return refusal
+    if isinstance(error, GuidegenError):
+        kind = type(error).__name__
+        code = "context_length_exceeded" if isinstance(error, ContextError) else kind
+        return ApiError(str(error), _status(error), code=code, kind=kind)
+    _log.error("A request failed.", exc_info=error)
+    return ApiError("The server failed on this request. Its log has the cause.", 500)
+
+
+def _status(error: GuidegenError) -> int:
+    if isinstance(error, ModelError):
+        return 500
+    return 408 if isinstance(error, DeadlineError) else 400
+
+
+def _invalid_field(faults: Sequence[Mapping[str, Any]]) -> ApiError:
+    # A union has a fault for each of its forms. The deepest is of the form that was meant.
+    fault = max(faults, key=lambda fault: len(fault["loc"]))
+    steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"][1:]]
+    param = "".join(steps).removeprefix(".") or None
+    cause = fault["msg"].removeprefix("Value error, ").removesuffix(".")
+    if fault["type"] == "extra_forbidden":
+        cause = "This server has no such parameter. Leave it out"
+    return ApiError(f"{param or 'The body'}: {cause}.", param=param)

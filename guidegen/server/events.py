@@ -1,0 +1,40 @@
+"""Server-sent events."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+import pydantic_core
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class EventStream(Response):
+    """Sends each value as JSON, then `[DONE]`. The generator is closed however the stream ends.
+
+    The status waits for the first value. So an error before it is an HTTP error, and one after it
+    is the last event.
+    """
+
+    def __init__(self, events: AsyncGenerator[Any, None]) -> None:
+        super().__init__()
+        self._events = events
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_event(value: Any) -> None:
+            data = b"data: %s\n\n" % pydantic_core.to_json(value, inf_nan_mode="null")
+            await send({"type": "http.response.body", "body": data, "more_body": True})
+
+        async with aclosing(self._events) as events:
+            first = await anext(events)
+            await send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS]})
+            await send_event(first)
+            async for event in events:
+                await send_event(event)
+        await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})

@@ -1,0 +1,92 @@
+"""The way of every request: access, the body's limits, the queue, and one form for errors."""
+
+import asyncio
+import json
+import time
+
+from fastapi import Request
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from guidegen.server.access import check_access
+from guidegen.server.bodies import read_body
+from guidegen.server.errors import ApiError, as_api_error
+from guidegen.server.service import Service, cancel
+
+_CLIENT_LEFT = 499
+
+
+class Gate:
+    """A POST holds a place in the queue until it is answered.
+
+    Its route is cancelled if the client leaves, or if the server stops and its grace has run out.
+    """
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request, reply, started = Request(scope, receive), _Reply(send), time.perf_counter()
+        try:
+            check_access(request, self._service.settings)
+            if request.method == "POST":
+                await self._work(request, reply)
+            else:
+                await self._app(scope, receive, reply.send)
+        except Exception as error:
+            if reply.is_abandoned or isinstance(error, ClientDisconnect):
+                reply.status = _CLIENT_LEFT
+            else:
+                await reply.fail(as_api_error(error), request)
+        route = getattr(scope.get("route"), "path", "none")
+        self._service.metrics.count_request(route, reply.status, time.perf_counter() - started)
+        return None
+
+    async def _work(self, request: Request, reply: "_Reply") -> None:
+        body = await read_body(request, self._service.settings)
+        inbox: asyncio.Queue[Message] = asyncio.Queue()
+        inbox.put_nowait({"type": "http.request", "body": body})
+        # `curl -d` calls any body a form. The Origin check is what keeps other sites' forms out.
+        MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+
+        async def watch(place: asyncio.Timeout) -> None:
+            await request.receive()  # With the body read, only the connection's end is left.
+            if not reply.is_complete:
+                reply.is_abandoned = True
+                cancel(place)
+
+        async with self._service.place() as place:
+            watcher = asyncio.create_task(watch(place))
+            try:
+                await self._app(request.scope, inbox.get, reply.send)
+            finally:
+                watcher.cancel()
+
+
+class _Reply:
+    """How far an answer has got."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self.status = 0
+        self.is_complete = False
+        self.is_abandoned = False
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+        else:
+            self.is_complete = not message.get("more_body")
+        await self._send(message)
+
+    async def fail(self, error: ApiError, request: Request) -> None:
+        if not self.status:
+            await error.response()(request.scope, request.receive, self.send)
+        elif not self.is_complete:  # Only an event stream is sent in parts.
+            event = f"data: {json.dumps({'error': error.fields})}\n\n"
+            await self.send({"type": "http.response.body", "body": event.encode()})
+            self.status = error.status

@@ -1,0 +1,56 @@
+"""The socket, and uvicorn on it."""
+
+import asyncio
+import socket
+
+import uvicorn
+
+from guidegen.errors import InputError
+from guidegen.model import Model
+from guidegen.server.app import create_app
+from guidegen.server.service import Service
+from guidegen.server.settings import Settings
+
+_LAST_WORDS = 2  # seconds for cancelled requests to tell their clients
+
+
+def listen(settings: Settings) -> socket.socket:
+    """Port 0 is any that is free."""
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}. "
+            "Choose another --host or --port."
+        ) from error
+    # Connections inherit it. Without it, a small event waits for the last one's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Server(uvicorn.Server):
+    """When told to stop, it gives requests their grace, and then answers the rest with 503."""
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        app = create_app(model, settings)
+        self.service: Service = app.state.service
+        config = uvicorn.Config(
+            app,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=round(settings.grace_seconds) + _LAST_WORDS,
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        grace = self.service.settings.grace_seconds
+        asyncio.get_running_loop().call_later(grace, self.service.cancel_all)
+        await super().shutdown(sockets)

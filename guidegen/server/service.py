@@ -1,0 +1,69 @@
+"""What every route shares."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fastapi import Depends, Request
+from pydantic import BaseModel, ConfigDict
+
+from guidegen.model import Model
+from guidegen.server.errors import ApiError
+from guidegen.server.metrics import Metrics
+from guidegen.server.settings import Settings
+
+
+class Body(BaseModel):
+    """A request's JSON. An unknown field, or a value of another type, is refused."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Service:
+    """Used on the server's event loop only."""
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self.model = model
+        self.settings = settings
+        self._places: set[asyncio.Timeout] = set()
+        self.metrics = Metrics(lambda: len(self._places))
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[asyncio.Timeout]:
+        """A place in the queue. Its work is cancelled when the timeout is brought forward."""
+        if len(self._places) >= (most := self.settings.max_queue):
+            message = f"The server has {most} requests already, which is its limit. Try again."
+            raise ApiError(message, 429, code="queue_full")
+        try:
+            async with asyncio.timeout(None) as place:
+                self._places.add(place)
+                yield place
+        except TimeoutError:
+            if place.expired():
+                raise ApiError("The server is shutting down.", 503, code="shutdown") from None
+            raise
+        finally:
+            self._places.discard(place)
+
+    def cancel_all(self) -> None:
+        for place in self._places:
+            cancel(place)
+
+    def check_tokens(self, count: int | None, param: str = "max_tokens") -> None:
+        if count is not None and count > (most := self.settings.max_tokens):
+            raise ApiError(f"{param} is {count}, and this server's limit is {most}.", param=param)
+
+
+def cancel(place: asyncio.Timeout) -> None:
+    if not place.expired():
+        place.reschedule(0)
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Serving = Annotated[Service, Depends(_service)]
+"""The annotation by which a route gets the Service."""

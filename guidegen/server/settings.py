@@ -1,0 +1,27 @@
+"""What the one who starts a server decides."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    name: str = "guidegen"
+    """The model's id in the API."""
+    host: str = "127.0.0.1"
+    port: int = 8000
+    api_key: str | None = field(default=None, repr=False)
+    allowed_hosts: tuple[str, ...] = ()
+    """Names that the Host header may have besides the server's own. `*` is any."""
+    allowed_origins: tuple[str, ...] = ()
+    """Other sites whose pages may call the server. `*` is any."""
+    max_body_bytes: int = 4 * 2**20
+    max_depth: int = 128
+    """Of the arrays and objects in a body."""
+    max_n: int = 128
+    """The most choices in one request, over all its prompts."""
+    max_tokens: int = 32_768
+    """The most that a request may ask for in one choice."""
+    max_queue: int = 256
+    """The most requests that wait or run."""
+    grace_seconds: float = 10.0
+    """How long requests may go on once the server is told to stop."""

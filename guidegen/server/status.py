@@ -1,0 +1,48 @@
+"""The routes that describe the server."""
+
+import time
+from typing import Any
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from guidegen.server.errors import ApiError
+from guidegen.server.service import Service, Serving
+
+router = APIRouter()
+
+_STARTED = int(time.time())
+
+
+@router.get("/health")
+async def health() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/metrics")
+async def metrics(service: Serving) -> Response:
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/v1/models")
+async def models(service: Serving) -> dict[str, Any]:
+    return {"object": "list", "data": [_describe(service)]}
+
+
+@router.get("/v1/models/{name:path}")
+async def model(name: str, service: Serving) -> dict[str, Any]:
+    if name != service.settings.name:
+        message = f"This server has one model, {service.settings.name!r}, and not {name!r}."
+        raise ApiError(message, 404, param="model", code="model_not_found")
+    return _describe(service)
+
+
+def _describe(service: Service) -> dict[str, Any]:
+    return {
+        "id": service.settings.name,
+        "object": "model",
+        "created": _STARTED,
+        "owned_by": "guidegen",
+        "max_model_len": service.model.context,
+        "can_chat": service.model.can_chat,
+    }
