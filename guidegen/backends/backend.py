@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from guidegen.backends.tree import NO_TREE, Tree
 from guidegen.records.calls import Sampling
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Mask, Vocabulary
@@ -24,6 +25,23 @@ class Feed:
     tokens: Sequence[int]
     rows: int
     """How many of the last tokens need logits."""
+    tree: Tree = NO_TREE
+    """Guesses at what follows. After the pass, `keep` must say which of them stay."""
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens) + len(self.tree)
+
+    @property
+    def all_rows(self) -> list[int]:
+        """Where logits are needed, among the tokens followed by the tree's."""
+        end = len(self.tokens)
+        return [*range(end - self.rows, end), *(end + node for node in self.tree.rows)]
+
+    @property
+    def positions(self) -> list[int]:
+        end = self.start + len(self.tokens)
+        return [*range(self.start, end), *(end + depth for depth in self.tree.depths)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +54,12 @@ class Limits:
     """How many sequences run at once. Up to three times as many caches exist."""
     pass_tokens: int
     """The most tokens in one pass."""
+    takes_trees: bool = False
+    """Whether a pass can carry guesses. That needs a cache which can be cut back."""
+    branches: int = 0
+    """How many leaves the trees of a pass may have, beyond one each. With none they are chains."""
+    pass_cost: float | None = None
+    """What a pass costs apart from its tokens, in tokens. None has it measured."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +69,14 @@ class Draw:
     constrained_logprob: float
 
 
-class Logits(Protocol):
-    """The model's prediction for one position, left on its device. Raises ModelError."""
+class Prediction(Protocol):
+    """A model's prediction for one position, left on its device. Raises ModelError."""
 
+    def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
+        """The likeliest tokens, best first, with their log probabilities within `among`."""
+
+
+class Logits(Prediction, Protocol):
     def sample(
         self, mask: Mask | None, sampling: Sampling, repeated: Sequence[int], noise: bytes
     ) -> Draw:
@@ -56,11 +85,19 @@ class Logits(Protocol):
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
         """The model's own log probability of each token."""
 
-    def top(self, count: int) -> list[tuple[int, float]]:
-        """The likeliest tokens and their log probabilities, best first."""
+
+class Predictor(Protocol):
+    """As much of a back end as guessing tokens with it takes."""
+
+    def fork(self, cache: Cache | None, length: int) -> Cache:
+        """A new cache that shares the first `length` tokens of another, or an empty one."""
+
+    def free(self, cache: Cache) -> None: ...
+
+    def forward(self, feeds: Sequence[Feed]) -> Sequence[Sequence[Prediction]]: ...
 
 
-class Backend(Protocol):
+class Backend(Predictor, Protocol):
     """A model and its cache memory. Only the engine's thread calls these methods."""
 
     vocabulary: Vocabulary
@@ -71,13 +108,11 @@ class Backend(Protocol):
     def used_tokens(self) -> int:
         """How much cache memory is in use. Tokens that several caches share count once."""
 
-    def fork(self, cache: Cache | None, length: int) -> Cache:
-        """A new cache that shares the first `length` tokens of another, or an empty one."""
-
-    def free(self, cache: Cache) -> None: ...
-
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        """Run one pass, and return each feed's rows. If it raises, its caches are only freed."""
+        """Run one pass, and return each feed's `all_rows`. After an error, only free its caches."""
+
+    def keep(self, feed: Feed, path: Sequence[int]) -> None:
+        """Of the tree just computed, let these nodes stay in the cache. They start at its root."""
 
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
         """A new cache of another's first `length` tokens, without the `drop` after `keep`.

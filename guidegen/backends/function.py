@@ -31,7 +31,11 @@ def function_backend(
         chat = read_chat_template(tokenizer, options.chat_template)
     context = options.context or 4096
     budget = 2**28 if options.cache_bytes is None else options.cache_bytes
-    limits = Limits(context, budget // _TOKEN_BYTES, sequences=32, pass_tokens=4096)
+    # The function is called only for rows that are read, so wrong guesses never reach it. A stated
+    # cost keeps the clock out of what is guessed.
+    limits = Limits(
+        context, budget // _TOKEN_BYTES, 32, 4096, takes_trees=True, branches=4096, pass_cost=16
+    )
     return FunctionBackend(next_logits, vocabulary, chat, limits)
 
 
@@ -65,13 +69,15 @@ class FunctionBackend:
         del self._caches[cache]
 
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        rows: list[list[Logits]] = []
         for feed in feeds:
-            tokens = self._caches[feed.cache]
-            tokens[feed.start :] = feed.tokens
-            ends = range(len(tokens) - feed.rows + 1, len(tokens) + 1)
-            rows.append([HostLogits(partial(self._call, tokens, n), self.vocabulary) for n in ends])
-        return rows
+            self._caches[feed.cache][feed.start :] = feed.tokens
+        return [
+            [HostLogits(partial(self._row, feed, row), self.vocabulary) for row in feed.all_rows]
+            for feed in feeds
+        ]
+
+    def keep(self, feed: Feed, path: Sequence[int]) -> None:
+        self._caches[feed.cache] += [feed.tree.tokens[node] for node in path]
 
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache:
         shifted = self.fork(cache, length)
@@ -84,11 +90,17 @@ class FunctionBackend:
     def close(self) -> None:
         self._caches.clear()
 
-    def _call(self, tokens: list[int], end: int) -> Floats:
+    def _row(self, feed: Feed, row: int) -> Floats:
+        tokens, node = self._caches[feed.cache], row - len(feed.tokens)
+        if node < 0:
+            return self._call(tokens[: feed.start + row + 1])
+        guessed = [feed.tree.tokens[step] for step in feed.tree.path(node)]
+        return self._call(tokens[: feed.start + len(feed.tokens)] + guessed)
+
+    def _call(self, tokens: list[int]) -> Floats:
         # A BOS with no spelling only stands for an empty prompt, which a function can take as is.
-        start = 0 if self.vocabulary.tokens[tokens[0]] else 1
         try:
-            given = self._next_logits(tokens[start:end])
+            given = self._next_logits(tokens if self.vocabulary.tokens[tokens[0]] else tokens[1:])
             if hasattr(given, "detach"):
                 given = given.detach().float().cpu().numpy()
             logits = np.asarray(given, dtype=np.float32)

@@ -37,8 +37,8 @@ class HostLogits:
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
         return self._row().logprobs(tokens)
 
-    def top(self, count: int) -> list[tuple[int, float]]:
-        return self._row().top(count) if count else []
+    def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
+        return self._row().within(among).top(count) if count else []
 
     def sample(
         self, mask: Mask | None, sampling: Sampling, repeated: Sequence[int], noise: bytes
@@ -67,6 +67,13 @@ class _Row:
             )
         self._weights = _weigh(values, self._highest, 1, np.empty_like(values))
         self._total = self._highest + math.log(self._weights.sum())
+
+    def within(self, mask: Mask | None) -> "_Row":
+        """The row as if only these tokens existed. If the model rules out all, they are equal."""
+        if mask is None:
+            return self
+        values = _only(self._values, mask)
+        return _Row(values if values.max() > -math.inf else _only(np.zeros_like(values), mask))
 
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
         return [value - self._total for value in self._values[list(tokens)].tolist()]

@@ -5,6 +5,15 @@ from os import PathLike
 
 from guidegen.errors import InputError, ModelError
 
+_LOWEST = {
+    "context": 2,
+    "cache_bytes": 0,
+    "heads": 1,
+    "draft_depth": 1,
+    "draft_width": 1,
+    "draft_size": 1,
+}
+
 
 @dataclass(frozen=True, slots=True)
 class LoadOptions:
@@ -16,6 +25,12 @@ class LoadOptions:
     chat_template: str | None = None
     cache_bytes: int | None = None
     draft: str | PathLike[str] | None = "lookup"
+    draft_lookup: bool = True
+    """Whether lookup's guesses join those of a small model or an EAGLE head."""
+    draft_depth: int | None = None
+    draft_width: int | None = None
+    draft_size: int | None = None
+    """With any of these three, trees have a fixed shape. Otherwise they follow the cost."""
     heads: int | None = None
     """For a nanoGPT checkpoint that does not record its number of attention heads."""
     model: str | None = None
@@ -23,7 +38,7 @@ class LoadOptions:
     api_key: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        for name, lowest in (("context", 2), ("cache_bytes", 0), ("heads", 1)):
+        for name, lowest in _LOWEST.items():
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < lowest):
                 raise InputError(f"{name} must be a whole number from {lowest} up, not {value!r}.")
@@ -38,6 +53,8 @@ class LoadOptions:
                 'draft must be "lookup", None, or the name or path of a small model or an EAGLE '
                 f"head, not {self.draft!r:.60}."
             )
+        if not isinstance(self.draft_lookup, bool):
+            raise InputError(f"draft_lookup must be True or False, not {self.draft_lookup!r:.60}.")
         if not isinstance(self.chat_template, str | None):
             raise InputError("chat_template must be a template's text, or a Path to it.")
 

@@ -1,5 +1,6 @@
 """Which slots of a cache pool each sequence holds. Sequences share the slots of a common prefix."""
 
+from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
@@ -28,7 +29,7 @@ class SlotTable:
         return len(self._references)
 
     def slots(self, cache: Cache) -> Slots:
-        """The slot of each position."""
+        """The slot of each position, and then those of a tree that awaits `keep`."""
         return self._caches[cache]
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
@@ -55,11 +56,17 @@ class SlotTable:
             if feed.start < len(slots):
                 self._release(slots[feed.start :])
                 self._caches[feed.cache] = slots[: feed.start]
-        fresh, at = self._take(sum(len(feed.tokens) for feed in feeds)), 0
+        fresh, at = self._take(sum(feed.size for feed in feeds)), 0
         for feed in feeds:
-            own, at = fresh[at : at + len(feed.tokens)], at + len(feed.tokens)
+            own, at = fresh[at : at + feed.size], at + feed.size
             self._caches[feed.cache] = np.concatenate([self._caches[feed.cache], own])
         return fresh
+
+    def keep(self, feed: Feed, path: Sequence[int]) -> None:
+        """Release the slots of the feed's tree, but for those on `path`."""
+        own, tree = np.split(self._caches[feed.cache], [feed.start + len(feed.tokens)])
+        self._release(np.delete(tree, list(path)))
+        self._caches[feed.cache] = np.concatenate([own, tree[list(path)]])
 
     def _take(self, number: int) -> Slots:
         missing = number - (self.size - self.used_tokens)

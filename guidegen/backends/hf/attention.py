@@ -53,8 +53,8 @@ class PackedBatch:
         self._pool = pool
         self._pool_size = pool_size
         self._members = members
-        self._longest = max(len(slots) for slots, _ in members)
-        fresh = np.concatenate([slots[len(slots) - new :] for slots, new in members])
+        self._longest = max(len(member.slots) for member in members)
+        fresh = np.concatenate([member.slots[-member.new :] for member in members])
         self._fresh = torch.from_numpy(fresh).to(device)
         self._plans: dict[tuple[int | None, int, bool], _Plan] = {}
 
@@ -84,7 +84,7 @@ class PackedBatch:
     def _plan(self, window: int | None, repeats: int, can_join: bool, like: Tensor) -> _Plan:
         members = self._members
         shared = common_prefix(members) if can_join else 0
-        own = [(s[-(window + new - 1) if window else shared :], new) for s, new in members]
+        own = [m.after(-(window + m.new - 1) if window else shared) for m in members]
         calls, start = [], 0
         for part in group(own, _CPU_CALL_COST if like.is_cpu else _ACCELERATOR_CALL_COST):
             hidden = torch.from_numpy(~part.visible(window)).to(like.device)
@@ -93,7 +93,7 @@ class PackedBatch:
             calls.append(_Call(rows, _reader(part.slots, like), mask.repeat_interleave(repeats, 0)))
         if not shared:
             return _Plan(None, calls)
-        prefix = _reader(np.sort(members[0][0][:shared]), like)
+        prefix = _reader(np.sort(members[0].slots[:shared]), like)
         return _Plan(_Call(slice(None), prefix, None), calls)
 
 

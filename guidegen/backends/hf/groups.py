@@ -1,18 +1,41 @@
 """Plans the attention calls of a pass: which queries meet which slots of the pool."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from guidegen.backends.slots import Slots
-
-Member = tuple[Slots, int]
-"""A sequence's slots in order, and how many of the last ones are this pass's queries."""
+from guidegen.backends.tree import NO_TREE, Tree
 
 _GATHER_COST = 2  # of reading one key, in units of one query meeting one key
 _SHORTEST_PREFIX = 32  # A shorter one saves less than its own call costs.
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """One sequence of a pass."""
+
+    slots: Slots
+    """Of its tokens in order, and then of its tree."""
+    new: int
+    """How many of the last slots are this pass's queries."""
+    tree: Tree = NO_TREE
+
+    def after(self, start: int) -> "Member":
+        return replace(self, slots=self.slots[start:])
+
+    def visible(self, window: int | None) -> NDArray[np.bool_]:
+        """[queries, slots]: each query sees itself and what leads to it, within `window`."""
+        positions, nodes = np.arange(len(self.slots)), len(self.tree)
+        if nodes:
+            positions[-nodes:] = len(self.slots) - nodes + np.array(self.tree.depths)
+        distance = positions[-self.new :, None] - positions
+        visible: NDArray[np.bool_] = (distance >= 0) & (distance < (window or len(self.slots)))
+        if nodes:
+            visible[-nodes:, -nodes:] &= self.tree.ancestry
+        return visible
 
 
 @dataclass
@@ -24,22 +47,20 @@ class Group:
     queries: int
 
     def visible(self, window: int | None) -> NDArray[np.bool_]:
-        """[queries, slots]: each query sees its own sequence, up to itself and within `window`."""
-        rows = []
-        for slots, new in self.members:
-            key_positions = np.full(len(self.slots), len(slots))
-            key_positions[np.searchsorted(self.slots, slots)] = np.arange(len(slots))
-            distance = np.arange(len(slots) - new, len(slots))[:, None] - key_positions
-            rows.append((distance >= 0) & (distance < (window or len(slots))))
-        return np.concatenate(rows)
+        """[queries, slots]"""
+        visible, row = np.zeros((self.queries, len(self.slots)), dtype=bool), 0
+        for member in self.members:
+            columns = np.searchsorted(self.slots, member.slots)
+            visible[row : (row := row + member.new), columns] = member.visible(window)
+        return visible
 
 
 def common_prefix(members: Sequence[Member]) -> int:
     """How many first slots all the sequences share, if that is worth a call of its own."""
-    length = min(len(slots) - new for slots, new in members)
+    length = min(len(member.slots) - member.new for member in members)
     if len(members) == 1 or length < _SHORTEST_PREFIX:
         return 0
-    starts = np.stack([slots[:length] for slots, _ in members])
+    starts = np.stack([member.slots[:length] for member in members])
     differs = (starts != starts[0]).any(axis=0)
     length = int(differs.argmax()) if differs.any() else length
     return length if length >= _SHORTEST_PREFIX else 0
@@ -53,7 +74,7 @@ def group(members: Sequence[Member], call_cost: int) -> list[Group]:
 
     groups: list[Group] = []
     for member in members:
-        alone = Group([member], np.sort(member[0]), member[1])
+        alone = Group([member], np.sort(member.slots), member.new)
         if groups:
             last = groups[-1]
             slots = np.union1d(last.slots, alone.slots)

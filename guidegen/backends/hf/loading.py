@@ -143,7 +143,10 @@ def _backend(model: Any, tokenizer: Any, options: LoadOptions, *, is_ours: bool)
     pass_tokens = 256 if on_cpu else 2048
 
     if can_pack(model, context):
-        limits = Limits(context, budget // _token_bytes(model), 32 if on_cpu else 128, pass_tokens)
+        cache_tokens, sequences = budget // _token_bytes(model), 32 if on_cpu else 128
+        limits = Limits(
+            context, cache_tokens, sequences, pass_tokens, takes_trees=True, branches=pass_tokens
+        )
         model = model if is_ours else _twin(model)
         speed_up_linears(model, repack=is_ours)
         return PackedBackend(model, vocabulary, chat, limits)
@@ -151,7 +154,7 @@ def _backend(model: Any, tokenizer: Any, options: LoadOptions, *, is_ours: bool)
     stepper = Stepper(model, pass_tokens)
     state_bytes, token_bytes = stepper.cache_sizes()
     token_bytes += _LIST_BYTES
-    limits = Limits(context, budget // token_bytes, 8, pass_tokens)
+    limits = Limits(context, budget // token_bytes, 8, pass_tokens, stepper.can_go_back)
     return PlainBackend(stepper, vocabulary, chat, limits, state_bytes // token_bytes)
 
 

@@ -11,6 +11,7 @@ from transformers import AttentionInterface
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
 from guidegen.backends.hf.attention import PackedBatch, packed_attention
+from guidegen.backends.hf.groups import Member
 from guidegen.backends.hf.pool import Pool
 from guidegen.backends.hf.rotary import Drift, Shifter
 from guidegen.backends.hf.rows import host_rows
@@ -55,13 +56,16 @@ class PackedBackend:
 
     @torch.inference_mode()
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        ends = accumulate(len(feed.tokens) for feed in feeds)
+        starts = accumulate((feed.size for feed in feeds), initial=0)
         wanted = [
-            r for feed, end in zip(feeds, ends, strict=True) for r in range(end - feed.rows, end)
+            at + row for feed, at in zip(feeds, starts, strict=False) for row in feed.all_rows
         ]
         output = self._model(**self._inputs(feeds), logits_to_keep=self._tensor(wanted))
         rows = iter(host_rows(output.logits[0], self.vocabulary))
-        return [list(islice(rows, feed.rows)) for feed in feeds]
+        return [list(islice(rows, len(feed.all_rows))) for feed in feeds]
+
+    def keep(self, feed: Feed, path: Sequence[int]) -> None:
+        self._table.keep(feed, path)
 
     @torch.inference_mode()
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
@@ -99,11 +103,11 @@ class PackedBackend:
         positions: list[int] = []
         for feed in feeds:
             drift = self._drifts[feed.cache] = self._drifts[feed.cache].cut(feed.start)
-            first = drift.offset + feed.start
-            positions += range(first, first + len(feed.tokens))
-        members = [(self._table.slots(feed.cache), len(feed.tokens)) for feed in feeds]
+            positions += [drift.offset + position for position in feed.positions]
+        members = [Member(self._table.slots(feed.cache), feed.size, feed.tree) for feed in feeds]
+        tokens = [token for feed in feeds for token in (*feed.tokens, *feed.tree.tokens)]
         return {
-            "input_ids": self._tensor([token for feed in feeds for token in feed.tokens])[None],
+            "input_ids": self._tensor(tokens)[None],
             "position_ids": self._tensor(positions)[None],
             "use_cache": False,
             "packed_batch": PackedBatch(self._pool, self._table.size, members, self._device),

@@ -60,6 +60,12 @@ class PlainBackend:
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
         return [self._feed(feed) for feed in feeds]
 
+    @torch.inference_mode()
+    def keep(self, feed: Feed, path: Sequence[int]) -> None:
+        held, length = self._caches[feed.cache], feed.start + len(feed.tokens) + len(path)
+        held.state = self._stepper.prefix(held.state, length, is_shared=False)
+        del held.tokens[length:]
+
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> None:
         """How this model encodes positions is unknown, so its tokens cannot be moved."""
 
@@ -75,6 +81,8 @@ class PlainBackend:
     def _feed(self, feed: Feed) -> list[Logits]:
         held = self._caches[feed.cache]
         held.state = self._stepper.prefix(held.state, feed.start, is_shared=False)
-        held.tokens[feed.start :] = feed.tokens
-        parts = self._stepper.advance(held.state, held.tokens, feed.rows)
-        return [row for part in parts for row in host_rows(part, self.vocabulary)]
+        held.tokens[feed.start :] = [*feed.tokens, *feed.tree.tokens]  # A tree here is a chain.
+        first = len(feed.tokens) - feed.rows
+        parts = self._stepper.advance(held.state, held.tokens, feed.size - first)
+        rows = [row for part in parts for row in host_rows(part, self.vocabulary)]
+        return [rows[row - first] for row in feed.all_rows]

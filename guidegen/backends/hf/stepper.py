@@ -48,6 +48,11 @@ class Stepper:
         if not any(self._try_cache(step, expected) for step in (chunk, 1)):
             self._step, self._can_trim = 0, False
 
+    @property
+    def can_go_back(self) -> bool:
+        """Whether several tokens can be tried in one call, and cheaply taken back."""
+        return self._can_trim and self._step > 1 and self._steady is None
+
     def prefix(self, state: State, length: int, *, is_shared: bool) -> State:
         """The state after `length` tokens, or an empty one where the cache cannot go back."""
         goes_back = length < state.length

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import compress, islice
 
 import numpy as np
 
@@ -21,9 +21,9 @@ from guidegen.text.vocabulary import Vocabulary
 _REPLAY_LANES = 4
 
 
-def lanes_for(sequences: int) -> int:
-    """Three caches for each running sequence, a few that exist for a moment, and the replays."""
-    return 3 * sequences + 4 + _REPLAY_LANES
+def lanes_for(sequences: int, branches: int) -> int:
+    """Three caches for each running sequence, a few for a moment, the replays and the trees."""
+    return 3 * sequences + 4 + _REPLAY_LANES + branches
 
 
 @dataclass(slots=True)
@@ -31,6 +31,8 @@ class _Entry:
     lane: int
     tokens: list[int]
     """What the lane stands for. If llama.cpp could not keep them, they are computed again."""
+    branches: list[int] = field(default_factory=list)
+    """While it holds a tree: a lane for each leaf but the first, which has `lane`."""
 
 
 class LlamaBackend:
@@ -73,18 +75,28 @@ class LlamaBackend:
         return name
 
     def free(self, cache: Cache) -> None:
-        lane = self._entries.pop(cache).lane
+        entry = self._entries.pop(cache)
         self._table.free(cache)
-        self._free_lanes.append(lane)
-        with suppress(ModelError), self._weights.use():
-            self._context.clear(lane)
+        self._release([entry.lane, *entry.branches])
 
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
         with self._weights.use():
             self._table.place(list(feeds))
-            values = self._context.logits([self._run(feed) for feed in feeds])
+            values = self._context.logits([run for feed in feeds for run in self._runs(feed)])
         rows = (HostLogits(row.view, self.vocabulary) for row in values)
-        return [list(islice(rows, feed.rows)) for feed in feeds]
+        return [list(islice(rows, len(feed.all_rows))) for feed in feeds]
+
+    def keep(self, feed: Feed, path: Sequence[int]) -> None:
+        """The lane of any leaf below the path goes on, cut back to the path."""
+        entry, tree = self._entries[feed.cache], feed.tree
+        lanes = [entry.lane, *entry.branches]
+        below = int(tree.ancestry[tree.leaves, path[-1]].argmax()) if path else 0
+        entry.lane, entry.branches = lanes.pop(below), []
+        entry.tokens += [tree.tokens[node] for node in path]
+        self._table.keep(feed, path)
+        self._release(lanes)
+        with suppress(ModelError), self._weights.use():
+            self._context.cut(entry.lane, len(entry.tokens))
 
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
         """The first `keep` tokens stay where they are, and so stay shared."""
@@ -119,12 +131,28 @@ class LlamaBackend:
     def close(self) -> None:
         self._weights.close()
 
-    def _run(self, feed: Feed) -> Run:
-        """Bring the feed's lane to its start."""
-        if feed.start + len(feed.tokens) > self.limits.context:  # Learned positions would abort.
+    def _release(self, lanes: list[int]) -> None:
+        self._free_lanes += lanes
+        with suppress(ModelError), self._weights.use():
+            for lane in lanes:
+                self._context.clear(lane)
+
+    def _runs(self, feed: Feed) -> list[Run]:
+        """Bring the feed's lane to its start. Each token joins the lane of every leaf below it."""
+        positions, tree = feed.positions, feed.tree
+        if max(positions) >= self.limits.context:  # Learned positions would abort.
             raise ModelError(f"A sequence is longer than the context of {self.limits.context}.")
         entry = self._entries[feed.cache]
         if not self._context.cut(entry.lane, feed.start):
             self._replayer.fill(entry.lane, entry.tokens[: feed.start])
         entry.tokens[feed.start :] = feed.tokens
-        return Run(entry.lane, feed.start, feed.tokens, feed.rows)
+        for _ in tree.leaves[1:]:
+            entry.branches.append(self._free_lanes.pop())
+            self._context.share(entry.lane, entry.branches[-1])
+        runs = [Run(entry.lane, feed.start, feed.tokens, feed.rows, entry.branches)]
+        for node, position in enumerate(positions[len(feed.tokens) :]):
+            lane, *others = compress(
+                [entry.lane, *entry.branches], tree.ancestry[tree.leaves, node]
+            )
+            runs.append(Run(lane, position, [tree.tokens[node]], int(node in tree.rows), others))
+        return runs

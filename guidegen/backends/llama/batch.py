@@ -2,11 +2,14 @@
 
 import ctypes
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+BRANCHES = 16
+"""The most lanes that share a run, beside its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,12 +20,14 @@ class Run:
     start: int
     tokens: Sequence[int]
     rows: int = 0
+    branches: Sequence[int] = ()
+    """Other lanes that go through these tokens, and hold the same ones before them."""
 
     def split(self, at: int) -> tuple["Run", "Run"]:
         head, tail = self.tokens[:at], self.tokens[at:]
         return (
-            Run(self.lane, self.start, head, max(self.rows - len(tail), 0)),
-            Run(self.lane, self.start + at, tail, min(self.rows, len(tail))),
+            replace(self, tokens=head, rows=max(self.rows - len(tail), 0)),
+            replace(self, start=self.start + at, tokens=tail, rows=min(self.rows, len(tail))),
         )
 
 
@@ -45,14 +50,14 @@ def in_batches(runs: Iterable[Run], size: int) -> Iterator[list[Run]]:
 class Batch:
     """A `llama_batch` over arrays that Python owns, so that it needs no freeing."""
 
-    def __init__(self, api: Any, size: int, lanes: int) -> None:
-        self._lanes = np.arange(lanes, dtype=np.int32)
-        self._addresses = [self._lanes[lane:].ctypes.data for lane in range(lanes)]
+    def __init__(self, api: Any, size: int) -> None:
+        self._lanes = np.zeros((size, 1 + BRANCHES), np.int32)
+        addresses = [lanes.ctypes.data for lanes in self._lanes]
         self._arrays: dict[str, NDArray[Any]] = {
             "token": np.zeros(size, np.int32),
             "pos": np.zeros(size, np.int32),
             "n_seq_id": np.ones(size, np.int32),
-            "seq_id": np.zeros(size, np.uintp),  # each token's list of lanes, by its address
+            "seq_id": np.array(addresses, np.uintp),  # each token's list of lanes, by its address
             "logits": np.zeros(size, np.int8),
         }
         self._native = api.llama_batch()
@@ -66,7 +71,8 @@ class Batch:
             start, end = end, end + len(run.tokens)
             arrays["token"][start:end] = run.tokens
             arrays["pos"][start:end] = range(run.start, run.start + len(run.tokens))
-            arrays["seq_id"][start:end] = self._addresses[run.lane]
+            arrays["n_seq_id"][start:end] = count = 1 + len(run.branches)
+            self._lanes[start:end, :count] = run.lane, *run.branches
             arrays["logits"][start:end] = 0
             arrays["logits"][end - run.rows : end] = 1
         self._native.n_tokens = end

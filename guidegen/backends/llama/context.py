@@ -50,7 +50,7 @@ class Context:
         self._api = api = weights.api
         self._params = params
         self._prepare = prepare
-        self._batch = Batch(api, params.n_batch, self.lanes)
+        self._batch = Batch(api, params.n_batch)
         self._logit_count = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.pointer))
         self._native: Any = None
         weights.on_close(self._free)

@@ -10,7 +10,7 @@ from typing import Any
 from guidegen.backends.backend import Backend, Limits
 from guidegen.backends.llama import builds
 from guidegen.backends.llama.backend import LlamaBackend, lanes_for
-from guidegen.backends.llama.batch import Run
+from guidegen.backends.llama.batch import BRANCHES, Run
 from guidegen.backends.llama.context import Context, Growth
 from guidegen.backends.llama.sources import find_file
 from guidegen.backends.llama.threads import thread_count
@@ -86,8 +86,10 @@ def _assemble(
             # llama.cpp allocates a recurrent state, up to tens of megabytes, for every lane.
             sequences = 4 if weights.is_recurrent else 64 if on_gpu else 32
             pass_tokens = 1024 if on_gpu else 256
-            cells, most = _cell_range(weights, length, lanes_for(sequences))
-            _set_layout(weights.api, params, lanes_for(sequences), pass_tokens, cells)
+            branches = 0 if weights.is_recurrent else BRANCHES
+            lanes = lanes_for(sequences, branches)
+            cells, most = _cell_range(weights, length, lanes)
+            _set_layout(weights.api, params, lanes, pass_tokens, cells)
             context = Context(weights, params, Growth(most, most), prepare)
 
             budget = _CACHE_BYTES if options.cache_bytes is None else options.cache_bytes
@@ -96,7 +98,7 @@ def _assemble(
     except BaseException:
         weights.close()
         raise
-    limits = Limits(length, cache_tokens, sequences, pass_tokens)
+    limits = Limits(length, cache_tokens, sequences, pass_tokens, branches > 0, branches)
     return LlamaBackend(weights, context, vocabulary, chat, limits)
 
 
