@@ -20,7 +20,7 @@ class Member:
     slots: Slots
     """Of its tokens in order, and then of its tree."""
     new: int
-    """How many of the last slots are this pass's queries."""
+    """How many of the last slots are this pass's queries. That may be only a part of the tree."""
     tree: Tree = NO_TREE
 
     def after(self, start: int) -> "Member":
@@ -34,7 +34,7 @@ class Member:
         distance = positions[-self.new :, None] - positions
         visible: NDArray[np.bool_] = (distance >= 0) & (distance < (window or len(self.slots)))
         if nodes:
-            visible[-nodes:, -nodes:] &= self.tree.ancestry
+            visible[-nodes:, -nodes:] &= self.tree.ancestry[-self.new :]
         return visible
 
 

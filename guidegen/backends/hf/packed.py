@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -16,12 +16,22 @@ from guidegen.backends.hf.pool import Pool
 from guidegen.backends.hf.rotary import Drift, Shifter
 from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.logits import Floats
-from guidegen.backends.slots import SlotTable
+from guidegen.backends.slots import Slots, SlotTable
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary
 
 _ATTENTION = "guidegen"
 AttentionInterface.register(_ATTENTION, packed_attention)
+
+
+class Watcher(Protocol):
+    """Follows what a back end puts in its slots."""
+
+    def computed(self, feeds: Sequence[Feed], features: Tensor) -> None:
+        """`features` is [tokens, width]: the last hidden states of the pass, after the norm."""
+
+    def moved(self, old: Slots, new: Slots) -> None:
+        """A shift has copied tokens to other slots."""
 
 
 class PackedBackend:
@@ -37,6 +47,8 @@ class PackedBackend:
         self._pool = Pool(limits.cache_tokens)
         self._shifter = Shifter(model, self._table, self._pool, limits.context)
         self._drifts: dict[Cache, Drift] = {}
+        self._watcher: Watcher | None = None
+        self._states: dict[str, Tensor] = {}
         self.vocabulary = vocabulary
         self.chat = chat
         self.limits = limits
@@ -44,6 +56,23 @@ class PackedBackend:
     @property
     def used_tokens(self) -> int:
         return self._table.used_tokens
+
+    @property
+    def model(self) -> Any:
+        return self._model
+
+    @property
+    def table(self) -> SlotTable:
+        return self._table
+
+    def offset(self, cache: Cache) -> int:
+        """How far shifts have moved the positions of a cache's tokens."""
+        return self._drifts[cache].offset
+
+    def watch(self, watcher: Watcher) -> None:
+        """Call this once, before the first pass."""
+        self._watcher, states = watcher, self._states
+        self._model.base_model.register_forward_hook(lambda _, __, out: states.update(out))
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
         forked = self._table.fork(cache, length)
@@ -61,6 +90,8 @@ class PackedBackend:
             at + row for feed, at in zip(feeds, starts, strict=False) for row in feed.all_rows
         ]
         output = self._model(**self._inputs(feeds), logits_to_keep=self._tensor(wanted))
+        if self._watcher:
+            self._watcher.computed(feeds, self._states.pop("last_hidden_state")[0])
         rows = iter(host_rows(output.logits[0], self.vocabulary))
         return [list(islice(rows, len(feed.all_rows))) for feed in feeds]
 
@@ -73,6 +104,10 @@ class PackedBackend:
         if made is None:
             return None
         shifted, self._drifts[shifted] = made
+        if self._watcher:
+            old = np.delete(self._table.slots(cache)[:length], slice(keep, keep + drop))
+            new = self._table.slots(shifted)
+            self._watcher.moved(old[old != new], new[old != new])
         return shifted
 
     @torch.inference_mode()
@@ -95,7 +130,7 @@ class PackedBackend:
         return means
 
     def close(self) -> None:
-        del self._model, self._pool, self._shifter
+        del self._model, self._pool, self._shifter, self._watcher
 
     def _inputs(self, feeds: Sequence[Feed]) -> dict[str, Any]:
         """Give the feeds' tokens their slots, and return the model's arguments for them."""
