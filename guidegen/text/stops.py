@@ -1,14 +1,17 @@
 """Stop strings and stop regexes, found in the same place however the text is cut into tokens."""
 
+import time
 from dataclasses import dataclass
 from functools import lru_cache
 
 import regex
 
 from guidegen.errors import ConstraintError
+from guidegen.text.stop_sizes import check_size
 
 SEARCH_SECONDS = 1.0
-"""The longest that one search may backtrack."""
+"""The longest that the searches of one output may take, beyond their allowance."""
+_ALLOWANCE = 0.005  # seconds for each token. Searches hold up every sequence in the batch.
 
 _PIECES = regex.compile(
     r"""(?sx)
@@ -34,6 +37,7 @@ def compile_stops(strings: tuple[str, ...], regexes: tuple[str, ...]) -> tuple[S
     """Of matches that start at one place, the shortest string wins, then the first regex."""
     if "" in strings or "" in regexes:
         raise ConstraintError("A stop is empty, so it would match at once. Give it some text.")
+    check_size(regexes)
     literal = ["|".join(map(regex.escape, sorted(strings, key=len)))] if strings else []
     return tuple(_compile(source) for source in (*literal, *regexes))
 
@@ -51,7 +55,7 @@ def _compile(source: str) -> Stop:
         end_of_comment = "\n" if pattern.flags & regex.VERBOSE else ""
         body = _PIECES.sub(_wait_at_end, source) + end_of_comment
         return Stop(pattern, regex.compile(f"(?>{body})(*FAIL)", pattern.flags))
-    except (regex.error, RecursionError, OverflowError) as error:
+    except (regex.error, RecursionError, OverflowError, ValueError) as error:
         raise ConstraintError(f"The stop regex {source!r} is invalid: {error}.") from error
 
 
@@ -70,12 +74,14 @@ class StopScanner:
     def __init__(self, stops: tuple[Stop, ...]) -> None:
         self._stops = stops
         self._text = ""
+        self._seconds_left = SEARCH_SECONDS
         self.safe = 0
         self.found: str | None = None
         """The text that matched, which starts at `safe`."""
 
     def extend(self, text: str) -> None:
         self._text += text
+        self._seconds_left = min(self._seconds_left + _ALLOWANCE, SEARCH_SECONDS)
         self._scan(is_last=False)
 
     def finish(self) -> None:
@@ -101,12 +107,15 @@ class StopScanner:
     def _search(
         self, pattern: regex.Pattern[str], partial: bool = False
     ) -> regex.Match[str] | None:
+        started, timeout = time.thread_time(), max(self._seconds_left, 0)
         try:
             return pattern.search(
-                self._text, self.safe, partial=partial, concurrent=False, timeout=SEARCH_SECONDS
+                self._text, self.safe, partial=partial, concurrent=False, timeout=timeout
             )
         except TimeoutError:
             raise ConstraintError(
                 f"A stop regex backtracked for more than {SEARCH_SECONDS:g} s on "
                 f"{self._text[-40:]!r}. Avoid repeats of overlapping parts, such as (a|aa)+."
             ) from None
+        finally:
+            self._seconds_left -= time.thread_time() - started

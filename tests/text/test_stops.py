@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import pytest
 import regex
 from hypothesis import given, settings
@@ -65,7 +68,7 @@ def test_flags_apply(pattern):
     assert scan(["x E", "N", "D y"], regexes=[pattern]) == (2, "END")
 
 
-@pytest.mark.parametrize("pattern", ["(", "", r"a\Kb", "(?r)a"])
+@pytest.mark.parametrize("pattern", ["(", "", r"a\Kb", "(?r)a", "(?au)a", "(?V0)(?V1)"])
 def test_a_stop_that_cannot_be_followed_is_refused(pattern):
     with pytest.raises(gg.ConstraintError, match="stop"):
         compile_stops((), (pattern,))
@@ -75,3 +78,24 @@ def test_endless_backtracking_meets_a_limit(monkeypatch):
     monkeypatch.setattr(stops, "SEARCH_SECONDS", 0.02)
     with pytest.raises(gg.ConstraintError, match="backtracked"):
         scan(["a" * 80 + "!"], regexes=[r"(a|aa)+\1b"])
+
+
+def test_searches_that_are_each_quick_enough_meet_the_limit_together(monkeypatch):
+    clock = itertools.count(step=0.1)
+    monkeypatch.setattr(stops, "time", SimpleNamespace(thread_time=lambda: next(clock)))
+    assert scan([*"abx"], regexes=["x"]) == (2, "x")
+    with pytest.raises(gg.ConstraintError, match="backtracked"):
+        scan([*"abcdefghx"], regexes=["x"])
+
+
+@pytest.mark.parametrize(
+    "patterns", [["a{30000}"], ["((a{40}){40}){40}"], ["a{15000}", "b{15000}"]]
+)
+def test_repeats_that_would_take_much_memory_are_refused_before_compiling(patterns):
+    with pytest.raises(gg.ConstraintError, match="20,000 parts"):
+        compile_stops((), tuple(patterns))
+
+
+@pytest.mark.parametrize("pattern", ["a{0,1000000}b", r"\n{1000}", "a{30000", r"a\{30000}"])
+def test_a_count_that_takes_no_memory_is_allowed(pattern):
+    assert scan(["xyz"], regexes=[pattern]) == (3, None)
