@@ -9,6 +9,7 @@ from guidegen.model import Model
 from guidegen.server import status
 from guidegen.server.errors import as_api_error
 from guidegen.server.gate import Gate
+from guidegen.server.programs import routes as programs
 from guidegen.server.service import Service
 from guidegen.server.settings import Settings
 
@@ -20,6 +21,7 @@ def create_app(model: Model, settings: Settings | None = None) -> FastAPI:
     app = FastAPI(title="guidegen", openapi_url=None)
     app.state.service = service
     app.include_router(status.router)
+    app.include_router(programs.router)
     for kind in (RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(Gate, service=service)

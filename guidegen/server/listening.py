@@ -54,3 +54,4 @@ class Server(uvicorn.Server):
         grace = self.service.settings.grace_seconds
         asyncio.get_running_loop().call_later(grace, self.service.cancel_all)
         await super().shutdown(sockets)
+        self.service.templates.close()

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from guidegen.model import Model
 from guidegen.server.errors import ApiError
 from guidegen.server.metrics import Metrics
+from guidegen.server.programs.host import Host
 from guidegen.server.settings import Settings
 
 
@@ -26,6 +27,7 @@ class Service:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
         self.settings = settings
+        self.templates = Host()
         self._places: set[asyncio.Timeout] = set()
         self.metrics = Metrics(lambda: len(self._places))
 

@@ -1,0 +1,35 @@
+"""Templates from requests, as programs that are safe to run on the server's model."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from guidegen.programs.program import Program
+from guidegen.programs.transcript import Transcript
+from guidegen.server.programs import limits
+from guidegen.server.programs.children import Children
+from guidegen.server.programs.replay import Replay, Vet, names_from
+
+
+class Host:
+    def __init__(self) -> None:
+        self._children = Children()
+        self._checking = asyncio.Semaphore(limits.CHECKING)  # on the server's event loop
+        self._running = asyncio.Semaphore(limits.RUNNING)  # on the model's
+
+    async def names(self, template: str) -> dict[str, list[str]]:
+        """The template's `inputs`, those of them that are `required`, and its `captures`."""
+        async with self._checking, self._children.start(template, None) as child:
+            return await names_from(child)
+
+    def program(self, template: str, inputs: Mapping[str, Any], vet: Vet) -> Program:
+        """Its child lives as long as its run, so cancelling the run ends both."""
+
+        async def hosted(p: Transcript) -> None:
+            async with self._running, self._children.start(template, inputs) as child:
+                await Replay(p, child, vet).run()
+
+        return Program(hosted)
+
+    def close(self) -> None:
+        self._children.close()

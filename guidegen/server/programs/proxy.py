@@ -1,0 +1,105 @@
+"""The transcript that a template has in a child. The server repeats each step on the real one."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from inspect import currentframe
+from pathlib import Path
+from traceback import walk_stack
+from typing import Any, BinaryIO, cast
+
+from guidegen.constraints.languages import prepare
+from guidegen.engine.engine import Engine
+from guidegen.programs.arguments import checked, checked_text, constraint_of, options_by_text
+from guidegen.programs.jinja.template import first_place
+from guidegen.programs.lists import ListLoop
+from guidegen.programs.run import Run
+from guidegen.programs.transcript import Raw, Transcript
+from guidegen.records.outputs import jsonable
+from guidegen.server.programs import limits, wire
+
+_BATCH = 100_000  # characters that are gathered before they are sent
+
+
+class Proxy(Transcript):
+    """A step is `[name, *arguments]`. Text travels with the step that follows it."""
+
+    def __init__(self, source: BinaryIO, sink: BinaryIO) -> None:
+        super().__init__(Run(cast(Engine, None), ThreadPoolExecutor(1), {}, None))
+        self._source, self._sink = source, sink
+        self._pieces: list[tuple[bool, list[str]]] = []  # whether it is Raw, and its parts
+        self._unsent = 0
+        self._as_received: dict[str, bytes] = {}
+        self._lists: dict[ListLoop, int] = {}
+
+    def write(self, text: object) -> None:
+        plain, is_raw = checked_text(str(text)), isinstance(text, Raw)
+        for start in range(0, len(plain), _BATCH):
+            if not self._pieces or self._pieces[-1][0] != is_raw:
+                self._pieces.append((is_raw, []))
+            self._pieces[-1][1].append(part := plain[start : start + _BATCH])
+            self._unsent += len(part)
+            if self._unsent >= _BATCH:
+                self._request("write")
+
+    def role(self, role: str, /, **extras: Any) -> Any:
+        return self._block("role", role, extras)
+
+    def hidden(self) -> Any:
+        return self._block("hidden")
+
+    def list_item(self, loop: ListLoop) -> Any:
+        return self._block("item", self._lists[loop])
+
+    async def gen(self, name: str | None = None, **arguments: Any) -> Any:
+        given = checked("gen", {"name": name, **arguments})
+        paths = {key: path.name for key, path in given.items() if isinstance(path, Path)}
+        given_as_data = {key: value for key, value in given.items() if key not in paths}
+        wire.encode(given_as_data)  # refuses a Python type
+        # A constraint that is ruinous to compile ends this process, and never reaches the server.
+        if constraint := constraint_of(given):
+            prepare(replace(constraint, quoted=None))
+        return self._request("gen", given_as_data, paths)
+
+    async def select(self, name: str | None, options: Iterable[Any], **arguments: Any) -> Any:
+        given = checked("select", {"name": name, **arguments})
+        return self._request("select", given, [*options_by_text(options).values()])
+
+    async def quote(self, name: str | None, source: str, **arguments: Any) -> Any:
+        return self._request(
+            "quote", checked("quote", {"name": name, "source": source, **arguments})
+        )
+
+    async def list_turns(self, loop: ListLoop) -> AsyncIterator[ListLoop]:
+        self._lists[loop] = self._request("list", loop.name, loop.opening, loop.arguments)
+        while self._request("turn", self._lists[loop]):
+            yield loop
+
+    def changed_captures(self) -> dict[str, Any]:
+        """Those that the template changed in place, as with `{% do names.sort() %}`."""
+        values = {name: jsonable(self[name]) for name in self._as_received}
+        return {n: v for n, v in values.items() if wire.encode(v) != self._as_received[n]}
+
+    def send(self, site: str | None, *step: Any) -> None:
+        pieces = [(is_raw, "".join(parts)) for is_raw, parts in self._pieces]
+        body = wire.encode([site, pieces, step])
+        limits.check(len(body), limits.MESSAGE_BYTES, "bytes for one call")
+        self._sink.write(wire.framed(body))
+        self._sink.flush()
+        self._pieces, self._unsent = [], 0
+
+    def _request(self, *step: Any) -> Any:
+        self.send(first_place(walk_stack(currentframe())), *step)
+        answer, captures = wire.read(self._source)
+        for name, value in captures.items():
+            self._captures.add(name, value, append=False)
+            self._as_received[name] = wire.encode(value)
+            answer = value if type(answer) is type(value) and answer == value else answer
+        return answer
+
+    @contextmanager
+    def _block(self, *step: Any) -> Iterator[None]:
+        self._request(*step)
+        yield
+        self._request("end")  # not after an error, which ends the whole run

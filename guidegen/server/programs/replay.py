@@ -1,0 +1,132 @@
+"""Repeats a child's steps on a real transcript, trusting none of them.
+
+A child can ask for no more than a Python program could do with JSON values, within the limits.
+"""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+from guidegen.errors import GuidegenError
+from guidegen.files import bundled
+from guidegen.programs.lists import ListLoop
+from guidegen.programs.transcript import Raw, Transcript
+from guidegen.server.programs import limits, wire
+from guidegen.server.programs.children import Child
+
+Vet = Callable[[Mapping[str, Any]], None]
+"""Raises for a call's arguments that the server would not take in a request."""
+
+
+async def names_from(child: Child) -> dict[str, list[str]]:
+    """The answer of a child that was given no inputs."""
+    site, _, step = await child.receive()
+    match step:
+        case ["names", list(inputs), list(required), list(captures)]:
+            names = {"inputs": inputs, "required": required, "captures": captures}
+            return {key: list(map(str, values)) for key, values in names.items()}
+        case ["failed", error]:
+            raise wire.error_from(error).inside(site)
+    raise wire.garbled()
+
+
+class Replay:
+    def __init__(self, p: Transcript, child: Child, vet: Vet) -> None:
+        self._p, self._child, self._vet = p, child, vet
+        self._tally = child.tally
+        self._blocks: list[tuple[ExitStack, str | None]] = []  # each with what its end captures
+        self._lists: list[tuple[ListLoop, AsyncIterator[ListLoop]]] = []
+
+    async def run(self) -> None:
+        while True:
+            site, pieces, step = await self._child.receive()
+            try:
+                self._write(pieces)
+                match step:
+                    case ["done", dict(changed)]:
+                        for name, value in changed.items():
+                            self._p[name] = value
+                        return
+                    case ["failed", error]:
+                        raise wire.error_from(error)
+                answer, captured = await self._take(step)
+                captures = {captured: self._p[captured]} if captured is not None else {}
+                await self._child.send([answer, captures])
+            except GuidegenError as error:
+                raise error.inside(site) from error.__cause__
+
+    def _write(self, pieces: list[Any]) -> None:
+        self._tally.add("pieces of text", len(pieces))
+        for piece in pieces:
+            match piece:
+                case [bool(is_raw), str(text)]:
+                    self._tally.add("characters of text", len(text))
+                    self._p.write(Raw(text) if is_raw else text)
+                case _:
+                    raise wire.garbled()
+
+    async def _take(self, step: list[Any]) -> tuple[Any, str | None]:
+        """The step's answer, and the name that it captured."""
+        match step:
+            case ["write"]:
+                pass
+            case ["gen", dict(arguments), dict(paths)]:
+                found = {key: bundled(name) for key, name in paths.items()}
+                return await self._call("gen", arguments | found)
+            case ["select", dict(arguments), list(options)]:
+                limits.check(len(options), limits.OPTIONS, "options")
+                return await self._call("select", arguments | {"options": options})
+            case ["quote", dict(arguments)]:
+                return await self._call("quote", {"source": None} | arguments)
+            case ["list", str(name), str(opening), dict(arguments)]:
+                return self._begin_list(ListLoop(name, opening, **arguments)), None
+            case ["turn", int(number)] if 0 <= number < len(self._lists):
+                return await self._turn(*self._lists[number])
+            case ["item", int(number)] if 0 <= number < len(self._lists):
+                loop = self._lists[number][0]
+                self._open(self._p.list_item(loop), loop.name)
+            case ["role", role, dict(extras)]:
+                self._tally.add("characters of a role block's other keys", len(str(extras)))
+                self._open(self._p.role(role, **extras))
+            case ["hidden"]:
+                self._open(self._p.hidden())
+            case ["end"] if self._blocks:
+                block, captured = self._blocks.pop()
+                block.close()
+                return None, captured
+            case _:
+                raise wire.garbled()
+        return None, None
+
+    async def _call(self, function: str, arguments: dict[str, Any]) -> tuple[Any, str | None]:
+        self._count_call()
+        self._vet(arguments)
+        name = arguments.pop("name", None)
+        async with self._child.waiting_for_model():
+            return await getattr(self._p, function)(name, **arguments), name
+
+    def _begin_list(self, loop: ListLoop) -> int:
+        self._tally.add("blocks")
+        limits.check(loop.sign(1).length, limits.LOOK_AHEAD, "characters between a list's items")
+        self._lists.append((loop, self._p.list_turns(loop)))
+        return len(self._lists) - 1
+
+    async def _turn(
+        self, loop: ListLoop, turns: AsyncIterator[ListLoop]
+    ) -> tuple[bool, str | None]:
+        self._count_call()
+        self._tally.add("characters of text", len(loop.join))
+        async with self._child.waiting_for_model():
+            goes_on = await anext(turns, None) is not None
+        return goes_on, None if loop.items else loop.name
+
+    def _open(self, block: AbstractContextManager[None], captures: str | None = None) -> None:
+        self._tally.add("blocks")
+        limits.check(len(self._blocks) + 1, limits.OPEN_BLOCKS, "blocks inside blocks")
+        stack = ExitStack()
+        stack.enter_context(block)
+        self._blocks.append((stack, captures))
+
+    def _count_call(self) -> None:
+        self._tally.add("calls and turns of geneach")
+        limits.check(self._p._run.usage().generated_tokens, limits.TOKENS, "generated tokens")

@@ -1,0 +1,145 @@
+"""Listing, checking and running templates, and extracting."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+from fastapi import APIRouter, Response
+
+from guidegen.errors import GuidegenError
+from guidegen.extraction.extractor import extractor
+from guidegen.files import TEMPLATES, read_text
+from guidegen.programs.program import Program
+from guidegen.records.outputs import Chunk, Usage, jsonable
+from guidegen.records.result import Result
+from guidegen.server.errors import ApiError, as_api_error
+from guidegen.server.events import EventStream
+from guidegen.server.programs.bodies import CheckBody, ExtractBody, RunBody, vet
+from guidegen.server.programs.progress import Progress
+from guidegen.server.service import Service, Serving
+
+router = APIRouter()
+
+Json = dict[str, Any]
+Records = AsyncGenerator[Chunk | Result, None]
+
+
+@router.get("/v1/templates")
+def templates() -> Json:
+    return {"object": "list", "data": [_describe(path) for path in sorted(TEMPLATES.glob("*.j2"))]}
+
+
+@router.post("/v1/programs/check")
+async def check(body: CheckBody, service: Serving) -> dict[str, list[str]]:
+    with _errors_with_lines():
+        return await service.templates.names(body.template)
+
+
+@router.post("/v1/programs/run")
+async def run(body: RunBody, service: Serving) -> Response:
+    settings = body.settings(service.settings)
+    program = service.templates.program(body.template, body.inputs, partial(vet, service.settings))
+    records = _records(service, program, {}, settings)
+    if body.stream:
+        return EventStream(_events(records, "chunk", _chunk, Result.to_dict))
+    return await _last(records, Result.to_dict)
+
+
+@router.post("/v1/extract")
+async def extract(body: ExtractBody, service: Serving) -> Response:
+    settings = body.settings(service.settings)
+    if settings.get("n", 1) > 1:
+        raise ApiError("An extraction has one answer. Leave n out.", param="n")
+    program = await asyncio.to_thread(
+        extractor,
+        body.schema_,
+        instructions=body.instructions,
+        examples=[(example.text, example.value) for example in body.examples or ()],
+        chunk_tokens=body.chunk_tokens,
+    )
+    records = _records(service, program, {"text": body.text}, settings)
+    if body.stream:
+        return EventStream(_events(records, "partial", Progress(body.text).event, _extraction))
+    return await _last(records, _extraction)
+
+
+async def _records(service: Service, program: Program, inputs: Json, settings: Json) -> Records:
+    """A run's chunks, and then its result. Closing it cancels the run."""
+    usage = Usage()
+    try:
+        with _errors_with_lines(), service.model.stream(program, inputs, **settings) as stream:
+            async for chunk in stream:
+                usage = chunk.usage
+                yield chunk
+            result = await stream
+            usage = result.usage
+            yield result
+    finally:
+        service.metrics.count_usage(usage)
+
+
+async def _events(
+    records: Records,
+    kind: str,
+    of_chunk: Callable[[Chunk], Json | None],
+    of_result: Callable[[Result], Json],
+) -> AsyncGenerator[Json, None]:
+    async with aclosing(records):
+        async for record in records:
+            if isinstance(record, Result):
+                yield {"type": "result", **of_result(record)}
+            elif event := of_chunk(record):
+                yield {"type": kind, **event}
+            await asyncio.sleep(0)  # A backlog of chunks gives other requests no turn by itself.
+
+
+async def _last(records: Records, of_result: Callable[[Result], Json]) -> Response:
+    [result] = [record async for record in records if isinstance(record, Result)]
+    body = pydantic_core.to_json(of_result(result), inf_nan_mode="null")
+    return Response(body, media_type="application/json")
+
+
+@contextmanager
+def _errors_with_lines() -> Iterator[None]:
+    """An error in the request's own template has its `line`."""
+    try:
+        yield
+    except GuidegenError as error:
+        site = re.fullmatch(r"<template>:(\d+)", error.site or "")
+        refusal = as_api_error(error)
+        refusal.fields["line"] = site and int(site[1])
+        raise refusal from error
+
+
+@cache
+def _describe(path: Path) -> Json:
+    """A bundled template opens with a comment, whose first line says what it does."""
+    source = read_text(path)
+    program = Program(source)
+    return {
+        "name": path.stem,
+        "description": source.partition("\n")[0].strip("{#} "),
+        "template": source,
+        "inputs": program.inputs,
+        "required": program.required,
+        "captures": program.captures,
+    }
+
+
+def _chunk(chunk: Chunk) -> Json:
+    return {"role": chunk.role, "generated": chunk.generated, **chunk.to_dict()}
+
+
+def _extraction(result: Result) -> Json:
+    [answer] = result.generations
+    return {
+        "value": jsonable(answer.value),
+        "finish_reason": answer.finish_reason,
+        "fields": jsonable(answer.fields),
+        "usage": result.usage.to_dict(),
+    }

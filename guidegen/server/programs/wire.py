@@ -1,0 +1,64 @@
+"""Messages between the server and a child: a length, then JSON. Nothing in one is ever code."""
+
+import json
+import struct
+from collections.abc import Iterable, Mapping
+from typing import Any, BinaryIO
+
+from jinja2 import Undefined
+
+from guidegen import errors
+from guidegen.errors import GuidegenError, TemplateError
+
+HEADER = struct.Struct("!I")
+
+_ERRORS = {
+    name: kind
+    for name, kind in vars(errors).items()
+    if isinstance(kind, type) and issubclass(kind, GuidegenError)
+}
+_LONGEST_ERROR = 2000  # characters
+
+
+def encode(value: Any) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
+    return text.encode(errors="surrogatepass")
+
+
+def framed(body: bytes) -> bytes:
+    return HEADER.pack(len(body)) + body
+
+
+def read(source: BinaryIO) -> Any:
+    """The child's way to read. It trusts the server, and ends when the server has gone."""
+    header = source.read(HEADER.size)
+    if len(header) < HEADER.size:
+        raise SystemExit
+    return json.loads(source.read(*HEADER.unpack(header)))
+
+
+def error_as_data(error: GuidegenError) -> list[str | None]:
+    kind = next(kind for kind in type(error).__mro__ if kind in _ERRORS.values())
+    message = Exception.__str__(error)[:_LONGEST_ERROR].encode(errors="backslashreplace")
+    return [kind.__name__, message.decode(), error.place]
+
+
+def error_from(data: Any) -> GuidegenError:
+    match data:
+        case [str(kind), str(message), str() | None as place] if kind in _ERRORS:
+            return _ERRORS[kind](message[:_LONGEST_ERROR]).at(place and place[:_LONGEST_ERROR])
+    return garbled()
+
+
+def garbled() -> TemplateError:
+    return TemplateError("The template's process sent something that makes no sense.")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Undefined):
+        str(value)  # raises, with the name
+    if isinstance(value, Iterable) and not isinstance(value, type | bytes):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    raise TemplateError(
+        f"On a server, a call's arguments must be JSON data, and {value!r:.60} is not."
+    )
