@@ -11,6 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from guidegen.backends.threads import dismiss_workers
 from guidegen.engine.engine import Engine
 from guidegen.errors import DeadlineError, InputError, ModelError, TemplateError
 from guidegen.programs.program import Program
@@ -49,6 +50,7 @@ class Runner:
             )
         if os.getpid() != self._process:
             raise ModelError("A model's threads do not survive a fork. Load it in each process.")
+        dismiss_workers()
         channel = Channel()
         run = Run(self._engine, self._pool, settings, channel.put if streamed else None)
         with self._lock:

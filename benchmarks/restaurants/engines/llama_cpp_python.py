@@ -5,7 +5,7 @@ from typing import Any
 from llama_cpp import Llama
 
 from benchmarks.restaurants.workload import MAX_TOKENS, Extract, Workload
-from guidegen.backends.llama.threads import thread_count
+from guidegen.backends.threads import thread_count
 
 
 def load(gguf: str | None, **settings: Any) -> Any:

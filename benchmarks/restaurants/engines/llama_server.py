@@ -15,7 +15,7 @@ from http.client import HTTPConnection
 from typing import Any
 
 from benchmarks.restaurants.workload import MAX_TOKENS, WARM_UP, Workload
-from guidegen.backends.llama.threads import thread_count
+from guidegen.backends.threads import thread_count
 
 SLOTS = 32  # From 32 tokens on, a build with BLAS uses it for a pass.
 HOST = "127.0.0.1"

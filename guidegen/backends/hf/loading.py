@@ -19,6 +19,7 @@ from guidegen.backends.hf.placement import choose_device, weight_arguments
 from guidegen.backends.hf.plain import PlainBackend
 from guidegen.backends.hf.quiet import quietly
 from guidegen.backends.hf.stepper import Stepper
+from guidegen.backends.hf.threads import limit_threads
 from guidegen.backends.hf.tokenizer import (
     cannot_load,
     load_tokenizer,
@@ -26,6 +27,7 @@ from guidegen.backends.hf.tokenizer import (
     read_vocabulary,
 )
 from guidegen.backends.options import LoadOptions
+from guidegen.backends.threads import dismiss_workers
 from guidegen.errors import GuidegenError, InputError, ModelError, describe
 
 T = TypeVar("T")
@@ -93,12 +95,9 @@ def _cannot_run(model: Any, error: Exception) -> ModelError:
 
 
 def _aside(work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
-    """Compute on a thread that then ends, and takes its OpenMP workers with it.
-
-    Idle workers of the caller's thread would count against the cores, and OpenMP would then put the
-    engine's own to sleep between operations, which makes every pass half as long again.
-    """
-    with ThreadPoolExecutor(1) as thread:
+    """Compute on a thread that then ends, and leave no idle workers to slow the engine's own."""
+    dismiss_workers()
+    with ThreadPoolExecutor(1, initializer=limit_threads) as thread:
         return thread.submit(work, *arguments, **keywords).result()
 
 

@@ -15,6 +15,7 @@ from guidegen.backends.hf.groups import Member
 from guidegen.backends.hf.pool import Pool
 from guidegen.backends.hf.rotary import Drift, Shifter
 from guidegen.backends.hf.rows import host_rows
+from guidegen.backends.hf.threads import limit_threads
 from guidegen.backends.logits import Floats
 from guidegen.backends.slots import Slots, SlotTable
 from guidegen.text.chat import ChatTemplate
@@ -134,6 +135,7 @@ class PackedBackend:
 
     def _inputs(self, feeds: Sequence[Feed]) -> dict[str, Any]:
         """Give the feeds' tokens their slots, and return the model's arguments for them."""
+        limit_threads()
         self._table.place(list(feeds))
         positions: list[int] = []
         for feed in feeds:

@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from guidegen.backends.hf.families import not_a_decoder, steady_length
+from guidegen.backends.hf.threads import limit_threads
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 _TRIAL = [11, 23, 5, 42, 17, 8, 31]
@@ -114,6 +115,7 @@ class Stepper:
         return end
 
     def _call(self, tokens: list[int], rows: int, **arguments: Any) -> Any:
+        limit_threads()
         if self._takes_rows:
             arguments["logits_to_keep"] = max(rows, 1)
         input_ids = torch.tensor([tokens], device=self._device)

@@ -13,11 +13,11 @@ from guidegen.backends.llama.backend import LlamaBackend, lanes_for
 from guidegen.backends.llama.batch import BRANCHES, Run
 from guidegen.backends.llama.context import Context, Growth
 from guidegen.backends.llama.sources import find_file
-from guidegen.backends.llama.threads import thread_count
 from guidegen.backends.llama.tokenizer import Tokenizer
 from guidegen.backends.llama.trial import find_crash
 from guidegen.backends.llama.weights import Weights, cannot_load, load_weights
 from guidegen.backends.options import LoadOptions
+from guidegen.backends.threads import dismiss_workers, thread_count
 from guidegen.errors import InputError, ModelError
 
 _CACHE_BYTES = 2 * 2**30
@@ -98,6 +98,7 @@ def _assemble(
     except BaseException:
         weights.close()
         raise
+    dismiss_workers()
     limits = Limits(length, cache_tokens, sequences, pass_tokens, branches > 0, branches)
     return LlamaBackend(weights, context, vocabulary, chat, limits)
 

@@ -1,0 +1,26 @@
+"""torch counts the machine's cores, and so overruns a container's quota."""
+
+import sys
+import threading
+
+import torch
+
+from guidegen.backends.threads import thread_count
+
+_thread = threading.local()
+_lock = threading.Lock()
+
+
+def limit_threads() -> None:
+    """Keep this thread's operations within the quota. Other threads keep their setting."""
+    if sys.platform != "linux" or hasattr(_thread, "is_limited"):
+        return
+    _thread.is_limited = True
+    with _lock:
+        usual, most = torch.get_num_threads(), thread_count()
+        if usual > most:
+            torch.set_num_threads(most)
+            # That also became the default for new threads. Only another thread can put it back.
+            other = threading.Thread(target=torch.set_num_threads, args=[usual])
+            other.start()
+            other.join()

@@ -1,0 +1,58 @@
+"""How many threads compute. They spin while they wait, so one too many costs a lot."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+_SOFT_PAUSE = 1
+_openmp: Any = None
+
+
+def thread_count() -> int:
+    """`$OMP_NUM_THREADS`, or the physical cores that this process may use within its quota."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    cores = os.cpu_count() or 1
+    if asked.isdecimal() and int(asked):
+        return min(int(asked), cores)
+    if not hasattr(os, "sched_getaffinity"):
+        return max(cores // 2, 1)
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    physical = len({_read(siblings.format(cpu)) or cpu for cpu in os.sched_getaffinity(0)})
+    return max(min([physical, *_quotas()]), 1)
+
+
+def dismiss_workers() -> None:
+    """End the calling thread's idle OpenMP workers. It gets new ones if it computes again.
+
+    GNU OpenMP counts every thread's workers against the cores. With too many, it puts the busy
+    ones to sleep between operations, which makes a small pass half as long again.
+    """
+    global _openmp
+    try:
+        _openmp = _openmp or ctypes.CDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
+        _openmp.omp_pause_resource(_SOFT_PAUSE, _openmp.omp_get_initial_device())
+    except (AttributeError, OSError):  # It is not loaded, or too old, or this is not Linux.
+        return
+
+
+def _quotas() -> Iterator[int]:
+    """The whole cores allowed by this process's control group, and by each one above it."""
+    paths = {"/"}
+    for line in _read("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            paths |= {path, *map(str, PurePosixPath(path).parents)}
+    for path in (path.rstrip("/") for path in paths):
+        version_1 = (f"/sys/fs/cgroup/cpu{path}/cpu.cfs_{name}_us" for name in ("quota", "period"))
+        match _read(f"/sys/fs/cgroup{path}/cpu.max").split() or [*map(_read, version_1)]:
+            case [quota, period] if quota.isdecimal() and period.isdecimal():
+                yield int(quota) // int(period)
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace").strip()
+    except OSError:
+        return ""
