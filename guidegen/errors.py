@@ -55,6 +55,14 @@ class ModelError(GuidegenError):
     """A model cannot be loaded, or failed while it ran."""
 
 
+class ServerError(ModelError):
+    """A server is out of reach, refused, or broke off. `status` is HTTP's, if it gave one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class InputError(GuidegenError):
     """An argument, an input value or an input file is wrong."""
 

@@ -2,21 +2,28 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from guidegen.backends.backend import Backend
 from guidegen.backends.llama.sources import is_gguf
 from guidegen.backends.options import LoadOptions
+from guidegen.engine.drafting.drafter import Drafter
+from guidegen.engine.drafting.lookup import Lookup
+from guidegen.engine.drafting.networks import HeadDrafter
+from guidegen.engine.drafting.sizing import Shape
+from guidegen.engine.drafting.small_model import SmallModel
+from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.local import LocalEngine
-from guidegen.errors import InputError
+from guidegen.errors import InputError, ModelError
 from guidegen.files import read_text
 from guidegen.model import Model
 from guidegen.programs.arguments import check_names
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
-_FOR_SERVERS = ("model", "api_key")
+_FOR_SERVERS = ("model", "api_key", "server", "concurrency", "retries", "read_timeout")
 _FOR_LOAD = ("device", "dtype", "quantize", "heads", *_FOR_SERVERS)
 
 
@@ -32,7 +39,8 @@ def load(
 
     The default is `$GUIDEGEN_MODEL`, or else a small model. A GGUF file is named by its path or as
     "owner/repo:*Q8_0.gguf". The other options are `draft`, `chat_template`, `overflow`,
-    `cache_bytes` and `heads`, and for a server `model` and `api_key`.
+    `cache_bytes` and `heads`. A server takes `model`, `api_key`, `server`, `concurrency`, `retries`
+    and `read_timeout`.
     """
     if not isinstance(source, str | os.PathLike | None):
         raise InputError(f"load() needs a model's name or path, not {type(source).__name__}.")
@@ -46,13 +54,7 @@ def load(
     for option in _FOR_SERVERS:
         if getattr(checked, option) is not None:
             raise InputError(f"{option} goes with a server's URL. Leave it out.")
-    if is_gguf(name):
-        from guidegen.backends.llama.loading import load_gguf
-
-        return _model(load_gguf(name, checked), checked)
-    from guidegen.backends.hf.loading import load_backend
-
-    return _model(load_backend(name, checked), checked)
+    return _model(_backend(name, checked), checked)
 
 
 def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
@@ -96,5 +98,56 @@ def _options(function: str, options: dict[str, Any], *not_taken: str) -> LoadOpt
     return LoadOptions(**options)
 
 
+def _backend(name: str, options: LoadOptions) -> Backend:
+    if is_gguf(name):
+        from guidegen.backends.llama.loading import load_gguf
+
+        return load_gguf(name, options)
+    from guidegen.backends.hf.loading import load_backend
+
+    return load_backend(name, options)
+
+
 def _model(backend: Backend, options: LoadOptions) -> Model:
-    return Model(LocalEngine(backend, options.overflow))
+    shape = Shape.of(options)
+    try:
+        drafters = _drafters(backend, options, shape.width)
+    except BaseException:
+        backend.close()
+        raise
+    return Model(LocalEngine(backend, options.overflow, Speculator(backend, drafters, shape)))
+
+
+def _drafters(backend: Backend, options: LoadOptions, width: int) -> list[Drafter]:
+    if options.draft is None:
+        return []
+    if options.draft == "lookup":
+        return [Lookup(backend.vocabulary)] if backend.limits.takes_trees else []
+    network = _network(backend, os.fspath(options.draft), options, width)
+    return [network, Lookup(backend.vocabulary)] if options.draft_lookup else [network]
+
+
+def _network(backend: Backend, name: str, options: LoadOptions, width: int) -> Drafter:
+    if not is_gguf(name):
+        from guidegen.backends.hf.eagle.loading import attach_head, is_head
+
+        if is_head(name):
+            return HeadDrafter(attach_head(backend, name), backend.limits, width)
+    if not backend.limits.takes_trees:
+        raise ModelError(
+            "This model cannot check drafts, since its cache cannot be cut back. Leave draft out."
+        )
+    own = LoadOptions(device=options.device, cache_bytes=options.cache_bytes)
+    if not is_gguf(name):
+        own = replace(own, dtype=options.dtype, quantize=options.quantize)
+    try:
+        small = _backend(name, own)
+    except ModelError as error:
+        raise ModelError(
+            f'draft must be "lookup", None, a small model or an EAGLE head. {error}'
+        ) from error
+    try:
+        return SmallModel(small, name, backend.vocabulary, width)
+    except ModelError:
+        small.close()
+        raise

@@ -12,6 +12,8 @@ _LOWEST = {
     "draft_depth": 1,
     "draft_width": 1,
     "draft_size": 1,
+    "concurrency": 1,
+    "retries": 0,
 }
 
 
@@ -36,6 +38,13 @@ class LoadOptions:
     model: str | None = None
     """Which of a server's models."""
     api_key: str | None = field(default=None, repr=False)
+    server: str | None = None
+    """A server's kind, where it cannot be told from its answers."""
+    concurrency: int | None = None
+    """The most requests in flight."""
+    retries: int | None = None
+    read_timeout: float | None = None
+    """How many seconds a server may stay silent."""
 
     def __post_init__(self) -> None:
         for name, lowest in _LOWEST.items():

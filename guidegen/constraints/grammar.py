@@ -61,6 +61,7 @@ class Grammar:
     """llguidance makes the masks. Our own recognizer, apart from it, closes and checks the text."""
 
     def __init__(self, rules: Rules) -> None:
+        self.rules = rules
         self._recognizer = Recognizer(rules)
         self._lark = to_lark(rules)
         self._separator = ShortestTexts(rules).of(*parts_of(rules[GAP])) if GAP in rules else None
@@ -88,7 +89,7 @@ class _Matcher:
         self._masks = masks
         self._recognizer = recognizer
         self._separator = separator
-        self._text = bytearray()
+        self._text = masks.text
         # The length of the text and the state after each character, as far as a closing needed.
         self._trail: list[tuple[int, State]] = [(0, recognizer.start)]
 
@@ -102,14 +103,10 @@ class _Matcher:
         return self._masks.can_end()
 
     def consume(self, data: bytes) -> bool:
-        if not self._masks.consume(data):
-            return False
-        self._text += data
-        return True
+        return self._masks.consume(data)
 
     def rollback(self, count: int) -> None:
         self._masks.rollback(count)
-        del self._text[len(self._text) - count :]
         while self._trail[-1][0] > len(self._text):
             self._trail.pop()
 

@@ -63,10 +63,10 @@ class PromptEncoder:
         *closed, last = turns
         if last.role is None and not closed:
             return self._disguise(last)
-        _check_roles(turns)
+        check_roles(turns)
         messages = [self._closed.get(turn) or self._close(turn) for turn in closed if turn.role]
         arguments = self._disguise_data(arguments)
-        if last.role == "assistant" and not _is_prefilled(last):
+        if last.role == "assistant" and not is_prefilled(last):
             return self._chat.render(messages, arguments, reply=True) + self._disguise(last)
 
         message = self._message(last)
@@ -81,7 +81,7 @@ class PromptEncoder:
 
     def _close(self, turn: Turn) -> Message:
         """A closed turn is the same for every later call, so its message is made once."""
-        message = self._closed[turn] = self._message(_without_thinking(turn))
+        message = self._closed[turn] = self._message(without_thinking(turn))
         return message
 
     def _message(self, turn: Turn) -> Message:
@@ -89,13 +89,7 @@ class PromptEncoder:
         return {**extras, "role": turn.role, "content": self._disguise(turn)}
 
     def _disguise(self, turn: Turn) -> str:
-        """Break each control token's spelling that is not wholly the template's own text."""
-        text = turn.text
-        if not (spans := self._vocabulary.find_control(text)):
-            return text
-        is_data = b"".join([bytes([s.origin != "template"]) * len(s.text) for s in turn.segments])
-        cuts = [start + 1 for start, end in spans if any(is_data[start:end])]
-        return BREAK.join(text[a:b] for a, b in pairwise([0, *cuts, len(text)]))
+        return broken(turn, self._vocabulary.find_control(turn.text), BREAK)
 
     def _disguise_data(self, data: Any) -> Any:
         if isinstance(data, str):
@@ -111,7 +105,17 @@ class PromptEncoder:
         return self._disguise(Turn(None, (Segment(text, "value"),)))
 
 
-def _check_roles(turns: Sequence[Turn]) -> None:
+def broken(turn: Turn, spans: Sequence[tuple[int, int]], mark: str) -> str:
+    """The turn's text, with `mark` inside each span that is not wholly the template's own text."""
+    text = turn.text
+    if not spans:
+        return text
+    is_data = b"".join([bytes([s.origin != "template"]) * len(s.text) for s in turn.segments])
+    cuts = [start + 1 for start, end in spans if any(is_data[start:end])]
+    return mark.join(text[a:b] for a, b in pairwise([0, *cuts, len(text)]))
+
+
+def check_roles(turns: Sequence[Turn]) -> None:
     if turns[-1].role is None:
         raise TemplateError(
             "This call is outside of any role block, but the program has role blocks. "
@@ -125,13 +129,13 @@ def _check_roles(turns: Sequence[Turn]) -> None:
             )
 
 
-def _is_prefilled(turn: Turn) -> bool:
+def is_prefilled(turn: Turn) -> bool:
     """Whether the program wrote the turn's start, which the model would otherwise choose."""
     first = turn.segments[0] if turn.segments else None
     return first is not None and first.origin != "generated" and not first.thinking
 
 
-def _without_thinking(turn: Turn) -> Turn:
+def without_thinking(turn: Turn) -> Turn:
     if turn.role != "assistant" or not any(segment.thinking for segment in turn.segments):
         return turn
     return Turn(turn.role, tuple(s for s in turn.segments if not s.thinking), turn.extras)
