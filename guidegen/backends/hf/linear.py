@@ -38,11 +38,11 @@ def speed_up_linears(model: Any, *, repack: bool) -> None:
     """
     if not _is_available():
         return
-    embedding = model.get_input_embeddings().weight
+    embeddings = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding)}
     for name in [name for name, module in model.named_modules() if _is_replaceable(module)]:
         layer = model.get_submodule(name)
         weight = layer.weight.detach().T if type(layer) is Conv1D else layer.weight.detach()
-        if repack and layer.weight is not embedding:
+        if repack and id(layer.weight) not in embeddings:
             weight = _pack(weight)
         if weight.is_mkldnn or weight.is_contiguous():
             bias = None if layer.bias is None else layer.bias.detach()
