@@ -1,0 +1,1 @@
+"""EAGLE draft heads: one small layer that guesses a model's next hidden states."""

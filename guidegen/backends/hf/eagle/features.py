@@ -1,0 +1,53 @@
+"""The token and the last hidden state, or feature, in each slot of a back end's cache."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guidegen.backends.backend import Feed
+from guidegen.backends.slots import Slots, SlotTable
+
+_FIRST_SLOTS = 1024
+
+
+class FeatureStore:
+    """A `Watcher`. Since it goes by slots, forks and the prefix cache share features as they do
+    keys."""
+
+    def __init__(self, table: SlotTable, budget: int) -> None:
+        self._table = table
+        self._budget = budget
+        self._features = torch.empty(0)
+        self.tokens = np.zeros(0, dtype=np.int64)
+        self.is_unread = np.zeros(0, dtype=bool)
+        """Set when a slot is written, for a reader to clear."""
+
+    def features(self, slots: Slots) -> Tensor:
+        return self._features.index_select(0, self._index(slots))
+
+    def computed(self, feeds: Sequence[Feed], features: Tensor) -> None:
+        slots = np.concatenate([self._table.slots(feed.cache)[feed.start :] for feed in feeds])
+        tokens = [token for feed in feeds for token in (*feed.tokens, *feed.tree.tokens)]
+        self._write(slots, np.array(tokens), features)
+
+    def moved(self, old: Slots, new: Slots) -> None:
+        self._write(new, self.tokens[old], self.features(old))
+
+    def _write(self, slots: Slots, tokens: Slots, features: Tensor) -> None:
+        held, size = len(self.tokens), self._table.size
+        if held < size:
+            capacity = min(2 * size, max(self._budget, size)) + _FIRST_SLOTS
+            grown = features.new_empty(capacity, features.shape[1])
+            if held:
+                grown[:held] = self._features
+            self._features = grown
+            self.tokens = np.pad(self.tokens, (0, capacity - held))
+            self.is_unread = np.pad(self.is_unread, (0, capacity - held))
+        self._features.index_copy_(0, self._index(slots), features)
+        self.tokens[slots] = tokens
+        self.is_unread[slots] = True
+
+    def _index(self, slots: Slots) -> Tensor:
+        return torch.from_numpy(slots).to(self._features.device)

@@ -1,0 +1,71 @@
+"""The head's weights, under their published names, and all of its arithmetic but attention."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRMSNorm, LlamaRotaryEmbedding
+
+
+class Head(nn.Module):
+    """Entry i joins feature i with the embedding of token i + 1, and predicts feature i + 1.
+
+    It has one layer, so an entry's key and value depend on no other entry. The context therefore
+    needs only `join` and `states`, and the rest is done where a prediction is wanted.
+    """
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        width, has_bias = config.hidden_size, bool(getattr(config, "qkv_bias", False))
+        queries = config.num_attention_heads * config.head_dim
+        keys = config.num_key_value_heads * config.head_dim
+        attention = {
+            "q_proj": nn.Linear(width, queries, has_bias),
+            "k_proj": nn.Linear(width, keys, has_bias),
+            "v_proj": nn.Linear(width, keys, has_bias),
+            "o_proj": nn.Linear(queries, width, bias=False),
+        }
+        layer = {
+            "self_attn": nn.ModuleDict(attention),
+            "post_attention_layernorm": LlamaRMSNorm(width, config.rms_norm_eps),
+            "mlp": LlamaMLP(config),
+        }
+        self.config = config
+        self.fc = nn.Linear(2 * width, width, bool(getattr(config, "bias", True)))
+        self.layers: Any = nn.ModuleList([nn.ModuleDict(layer)])
+        with torch.device("cpu"):  # also where the weights are only shapes, to be loaded
+            self.rotary = LlamaRotaryEmbedding(config)
+
+    def join(self, embeddings: Tensor, features: Tensor) -> Tensor:
+        """[entries, width]"""
+        entries: Tensor = self.fc(torch.cat([embeddings, features], dim=-1))
+        return entries
+
+    def rotation(self, positions: Tensor, like: Tensor) -> Tensor:
+        """[entries, 2, 1, head width]: cosines, then sines."""
+        return torch.stack(self.rotary(like, positions[None]), dim=2)[0, :, :, None]
+
+    def states(self, entries: Tensor, rotation: Tensor) -> Tensor:
+        """[entries, 2, key heads, head width]: keys, then values."""
+        keys = _turn(self._project("k_proj", entries), rotation)
+        return torch.stack([keys, self._project("v_proj", entries)], dim=1)
+
+    def queries(self, entries: Tensor, rotation: Tensor) -> Tensor:
+        """[entries, heads, head width]"""
+        return _turn(self._project("q_proj", entries), rotation)
+
+    def predict(self, entries: Tensor, attended: Tensor) -> Tensor:
+        """The next features. `attended` is [entries, heads, head width]."""
+        layer = self.layers[0]
+        hidden = entries + layer["self_attn"]["o_proj"](attended.flatten(1))
+        features: Tensor = hidden + layer["mlp"](layer["post_attention_layernorm"](hidden))
+        return features
+
+    def _project(self, name: str, entries: Tensor) -> Tensor:
+        projected = self.layers[0]["self_attn"][name](entries)
+        return torch.unflatten(projected, 1, (-1, self.config.head_dim))
+
+
+def _turn(vectors: Tensor, rotation: Tensor) -> Tensor:
+    first, second = vectors.chunk(2, dim=-1)
+    return vectors * rotation[:, 0] + torch.cat([-second, first], dim=-1) * rotation[:, 1]

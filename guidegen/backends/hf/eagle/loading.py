@@ -1,0 +1,150 @@
+"""Telling a head from a model, checking it against its model, and joining the two."""
+
+import os
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from guidegen.backends.backend import Backend, Predictor
+from guidegen.backends.hf.eagle import checkpoint
+from guidegen.backends.hf.eagle.head import Head
+from guidegen.backends.hf.eagle.predictor import HeadPredictor
+from guidegen.backends.hf.eagle.scoring import FullScorer, ListScorer
+from guidegen.backends.hf.linear import speed_up_linears
+from guidegen.backends.hf.loading import _aside, _loading, _token_bytes
+from guidegen.backends.hf.packed import PackedBackend
+from guidegen.errors import ModelError, describe
+
+NOTES = "guidegen"
+"""The config's key for what `train-draft` adds: `model`, `fingerprint` and `tokens`."""
+
+_EMBEDDING = "embed_tokens.weight"
+# A model has its layers under `model.` or the like, so these tell even a head with parts missing.
+_HEAD_PREFIXES = ("fc.", "midlayer.", "layers.0.")
+_MODEL_PREFIXES = ("layers.1.", "layers.0.input_layernorm.", "layers.0.ln")
+_ROUNDING = 0.01  # More than bfloat16 or int8 changes an embedding, relative to its length.
+
+
+def is_head(source: str | os.PathLike[str]) -> bool:
+    """A head's config calls it a Llama, so tensor names decide. What cannot be read is none."""
+    try:
+        names = checkpoint.tensor_names(os.fspath(source))
+    except Exception:
+        return False
+    return _any_starts(names, _HEAD_PREFIXES[:2]) or (
+        _any_starts(names, _HEAD_PREFIXES) and not _any_starts(names, _MODEL_PREFIXES)
+    )
+
+
+def attach_head(backend: Backend, source: str | os.PathLike[str]) -> Predictor:
+    """Call this before the first pass. It takes the head's share out of the cache's budget."""
+    name = os.fspath(source)
+    try:
+        with _loading(lambda error: ModelError(describe(error).partition("\n")[0])):
+            return _aside(_attach, with_features(backend), name)
+    except ModelError as error:
+        message = f'Cannot use "{name}" as an EAGLE head. {error}'
+        raise ModelError(message) from error.__cause__
+
+
+def with_features(backend: Backend) -> PackedBackend:
+    if not isinstance(backend, PackedBackend):
+        raise ModelError(
+            "A head needs the model's hidden states, which this back end does not give. Only "
+            "transformers models on the packed path do: not GGUF files, functions, or the families "
+            "on the plain path."
+        )
+    return backend
+
+
+@torch.no_grad()
+def fingerprint(model: Any) -> list[float]:
+    """A sample of the embeddings, which tells apart models of one shape."""
+    size = model.config.vocab_size
+    tokens = torch.linspace(size // 8, size // 2, 8, device=model.device).long()
+    sample = model.get_input_embeddings()(tokens)[:, :8].flatten().tolist()
+    return [float(f"{value:.5g}") for value in sample]
+
+
+def _attach(backend: PackedBackend, source: str) -> Predictor:
+    model, tensors = backend.model, checkpoint.read_tensors(source)
+    if _any_starts(tensors, ("midlayer.",)) or "d2t" in tensors:
+        raise ModelError("It is an EAGLE-3 head. Use the model's EAGLE or EAGLE-2 head.")
+    config = checkpoint.read_config(source)
+    notes = getattr(config, NOTES, {})
+    _check_model(config, notes, model)
+    with torch.device("meta"):
+        head = Head(config)
+    # Old checkpoints hold the rotary frequencies, which follow from the config.
+    tensors = {name: value for name, value in tensors.items() if not name.endswith(".inv_freq")}
+    _check_tensors(head, tensors, model.config.vocab_size)
+
+    embed = _embedder(model, tensors.pop(_EMBEDDING, None))
+    head.load_state_dict({name: t.to(model.dtype) for name, t in tensors.items()}, assign=True)
+    speed_up_linears(head.to(model.device).requires_grad_(False), repack=True)
+    tokens = [token for token in notes.get("tokens", ()) if 0 <= token < backend.vocabulary.size]
+    score = ListScorer(model, tokens) if tokens else FullScorer(model, backend.vocabulary)
+
+    added = config.hidden_size + 2 * config.num_key_value_heads * config.head_dim
+    share = _token_bytes(model) / (_token_bytes(model) + added * model.dtype.itemsize)
+    backend.limits = replace(backend.limits, cache_tokens=int(backend.limits.cache_tokens * share))
+    return HeadPredictor(backend, head, embed, score)
+
+
+def _check_model(config: Any, notes: dict[str, Any], model: Any) -> None:
+    remedy = "Use this model's own head, or make one with `guidegen train-draft`."
+    for key in ("hidden_size", "vocab_size"):
+        if (own := getattr(config, key)) != (needed := getattr(model.config, key)):
+            raise ModelError(
+                f"It is for another model: its {key} is {own}, and this model's is {needed}. "
+                f"{remedy}"
+            )
+    if "fingerprint" in notes and not _is_near(
+        torch.tensor(notes["fingerprint"]), torch.tensor(fingerprint(model))
+    ):
+        raise ModelError(
+            f'It is for another model, "{notes.get("model")}", whose embeddings differ. {remedy}'
+        )
+
+
+def _check_tensors(head: Head, tensors: dict[str, Tensor], vocabulary: int) -> None:
+    shapes = {name: list(tensor.shape) for name, tensor in head.state_dict().items()}
+    if _EMBEDDING in tensors:
+        shapes[_EMBEDDING] = [vocabulary, head.config.hidden_size]
+    if missing := shapes.keys() - tensors.keys():
+        raise ModelError(f"It lacks {_listed(missing)}, which its config calls for.")
+    if extra := tensors.keys() - shapes.keys():
+        raise ModelError(f"It has {_listed(extra)}, for which its config has no place.")
+    for name, shape in shapes.items():
+        if (found := list(tensors[name].shape)) != shape:
+            raise ModelError(f"Its {name} has the shape {found}, and its config calls for {shape}.")
+        if not tensors[name].is_floating_point() or not tensors[name].isfinite().all():
+            raise ModelError(f"Its {name} holds values that are not finite floats.")
+
+
+@torch.no_grad()
+def _embedder(model: Any, weight: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """A head's embeddings are a copy of the model's, as a rule, and then they are let go."""
+    shared: nn.Module = model.get_input_embeddings()
+    if weight is None:
+        return shared
+    tokens = torch.arange(0, len(weight), max(len(weight) // 256, 1))
+    if _is_near(weight[tokens].float(), shared(tokens.to(model.device)).float().cpu()):
+        return shared
+    return weight.to(model.device, model.dtype).__getitem__
+
+
+def _is_near(values: Tensor, others: Tensor) -> bool:
+    return bool(torch.dist(values, others) <= _ROUNDING * torch.linalg.vector_norm(others))
+
+
+def _any_starts(names: Collection[str], prefixes: tuple[str, ...]) -> bool:
+    return any(name.startswith(prefixes) for name in names)
+
+
+def _listed(names: Collection[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(sorted(names)[:3]) + more

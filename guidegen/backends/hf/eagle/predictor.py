@@ -1,0 +1,165 @@
+"""A head at work on its model's own caches.
+
+Entry i depends on token i + 1, so it lies in that token's slot, in a pool of the head's own. Then
+sequences that share a prefix share just the entries that they may. Entries are made from the true
+features when a draft first needs them. Those of guesses lie past the slots that the model uses.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guidegen.backends.backend import Cache, Feed, Prediction
+from guidegen.backends.hf.attention import PackedBatch
+from guidegen.backends.hf.eagle.features import FeatureStore
+from guidegen.backends.hf.eagle.head import Head
+from guidegen.backends.hf.groups import Member
+from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.pool import Pool
+from guidegen.backends.slots import Slots
+from guidegen.backends.tree import ROOT, Tree
+
+_CATCH_UP = 1024  # entries at a time, which bounds the working memory for a long prompt
+
+
+@dataclass(eq=False)
+class _Draft:
+    """One sequence's guesses. A node is one of a feed's tokens, or one of its tree after those."""
+
+    context: Slots
+    position: int
+    """Of the first node's entry."""
+    features: dict[int, Tensor]
+    """The true one for ROOT, and the predicted one of each node that has been computed."""
+    tokens: list[int] = field(default_factory=list)
+    parents: list[int] = field(default_factory=list)
+    depths: dict[int, int] = field(default_factory=lambda: {ROOT: -1})
+    slots: dict[int, int] = field(default_factory=dict)
+    """Of the computed nodes, in their order."""
+
+    def extend(self, feed: Feed) -> None:
+        pending = len(feed.tokens)
+        self.tokens = [*feed.tokens, *feed.tree.tokens]
+        self.parents = [*range(ROOT, pending - 1), *(pending + up for up in feed.tree.parents)]
+
+    def next_nodes(self, wanted: Sequence[int]) -> list[int]:
+        """On the way to each wanted node, the first that is not computed. It needs its parent."""
+        nodes = set()
+        for node in wanted:
+            if node not in self.features:
+                while self.parents[node] not in self.features:
+                    node = self.parents[node]
+                nodes.add(node)
+        return sorted(nodes)
+
+    def place(self, nodes: list[int], slots: range) -> Member:
+        self.slots.update(zip(nodes, slots, strict=True))
+        self.depths |= {node: self.depths[self.parents[node]] + 1 for node in nodes}
+        order = {ROOT: ROOT} | {node: index for index, node in enumerate(self.slots)}
+        parents = [order[self.parents[node]] for node in self.slots]
+        tree = Tree([self.tokens[node] for node in self.slots], parents)
+        return Member(np.concatenate([self.context, list(self.slots.values())]), len(nodes), tree)
+
+
+class HeadPredictor:
+    """A `Predictor` for the caches of `backend`, which it leaves as they are.
+
+    A feed with `rows` starts a draft. A later one for the same cache, whose tree has more nodes at
+    its end, goes on with it. The back end must have computed `start` tokens, at least one.
+    """
+
+    def __init__(
+        self,
+        backend: PackedBackend,
+        head: Head,
+        embed: Callable[[Tensor], Tensor],
+        score: Callable[[Tensor], Sequence[Prediction]],
+    ) -> None:
+        self._backend = backend
+        self._head = head
+        self._embed = embed
+        self._score = score
+        self._device = backend.model.device
+        self._store = FeatureStore(backend.table, backend.limits.cache_tokens)
+        self._pool = Pool(backend.limits.cache_tokens)
+        self._drafts: dict[Cache, _Draft] = {}
+        self._size = 0  # of the pool, with the guesses
+        backend.watch(self)
+
+    def fork(self, cache: Cache | None, length: int) -> Cache:
+        return self._backend.fork(cache, length)
+
+    def free(self, cache: Cache) -> None:
+        self._backend.free(cache)
+
+    def computed(self, feeds: Sequence[Feed], features: Tensor) -> None:
+        self._drafts.clear()  # The pass may have taken their slots.
+        self._store.computed(feeds, features)
+
+    def moved(self, old: Slots, new: Slots) -> None:
+        self._drafts.clear()
+        self._store.moved(old, new)
+
+    @torch.inference_mode()
+    def forward(self, feeds: Sequence[Feed]) -> list[list[Prediction]]:
+        if all(feed.rows for feed in feeds) or not self._drafts:
+            self._drafts.clear()
+            self._size = self._backend.table.size
+        wanted = {self._draft(feed): feed.all_rows for feed in feeds}
+        while step := {d: nodes for d, rows in wanted.items() if (nodes := d.next_nodes(rows))}:
+            self._compute(step)
+        features = [draft.features[node] for draft, rows in wanted.items() for node in rows]
+        predictions = iter(self._score(torch.stack(features)) if features else ())
+        return [list(islice(predictions, len(rows))) for rows in wanted.values()]
+
+    def _draft(self, feed: Feed) -> _Draft:
+        if feed.rows or feed.cache not in self._drafts:
+            slots = self._backend.table.slots(feed.cache)[: feed.start]
+            offset = self._backend.offset(feed.cache)
+            self._catch_up(slots, offset)
+            last = {ROOT: self._store.features(slots[-1:])[0]}
+            self._drafts[feed.cache] = _Draft(slots[1:], offset + feed.start - 1, last)
+        self._drafts[feed.cache].extend(feed)
+        return self._drafts[feed.cache]
+
+    def _catch_up(self, slots: Slots, offset: int) -> None:
+        """Make the entries of the tokens that the model has computed since the last draft."""
+        store = self._store
+        missing = np.flatnonzero(store.is_unread[slots[1:]])
+        for start in range(0, len(missing), _CATCH_UP):
+            places = missing[start : start + _CATCH_UP]
+            own, features = slots[places + 1], store.features(slots[places])
+            entries, rotation = self._entries(store.tokens[own], features, places + offset)
+            self._pool.write(0, self._tensor(own), self._head.states(entries, rotation), self._size)
+            store.is_unread[own] = False
+
+    def _compute(self, step: dict[_Draft, list[int]]) -> None:
+        """Predict the features of nodes whose parents have theirs, in one pass of the head."""
+        members = []
+        for draft, nodes in step.items():
+            members.append(draft.place(nodes, range(self._size, self._size + len(nodes))))
+            self._size += len(nodes)
+        pairs = [(draft, node) for draft, nodes in step.items() for node in nodes]
+        entries, rotation = self._entries(
+            [draft.tokens[node] for draft, node in pairs],
+            torch.stack([draft.features[draft.parents[node]] for draft, node in pairs]),
+            [draft.position + draft.depths[node] for draft, node in pairs],
+        )
+        head, batch = self._head, PackedBatch(self._pool, self._size, members, self._device)
+        queries, states = head.queries(entries, rotation), head.states(entries, rotation)
+        features = head.predict(entries, batch.attend(0, queries, states, None, None, None))
+        for (draft, node), feature in zip(pairs, features, strict=True):
+            draft.features[node] = feature
+
+    def _entries(
+        self, tokens: Slots | list[int], features: Tensor, positions: Slots | list[int]
+    ) -> tuple[Tensor, Tensor]:
+        entries = self._head.join(self._embed(self._tensor(tokens)), features)
+        return entries, self._head.rotation(self._tensor(positions), entries)
+
+    def _tensor(self, numbers: Slots | list[int]) -> Tensor:
+        return torch.as_tensor(numbers, dtype=torch.long, device=self._device)

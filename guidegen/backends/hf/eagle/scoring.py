@@ -1,0 +1,87 @@
+"""From a predicted feature to likely tokens.
+
+In a small model the output layer costs several times what the head does. So a head may list the
+tokens that it was trained on, and only those are scored. Guesses are verified, so that is exact.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from guidegen.backends.backend import Prediction
+from guidegen.backends.hf.linear import speed_up_linears
+from guidegen.backends.hf.rows import host_rows
+from guidegen.backends.logits import Floats
+from guidegen.backends.slots import Slots
+from guidegen.text.vocabulary import Mask, Vocabulary
+
+_FEW = 512  # A constraint that allows no more tokens has all of them scored, listed or not.
+_PROBES = 256
+
+
+class FullScorer:
+    def __init__(self, model: Any, vocabulary: Vocabulary) -> None:
+        self._layer = model.get_output_embeddings()
+        self._vocabulary = vocabulary
+
+    def __call__(self, features: Tensor) -> Sequence[Prediction]:
+        return host_rows(self._layer(features), self._vocabulary)
+
+
+class ListScorer:
+    def __init__(self, model: Any, tokens: Sequence[int]) -> None:
+        self._weight = output_weight(model)
+        self._tokens = np.array(tokens, dtype=np.int64)
+        layer = nn.Linear(1, 1, bias=False, device="meta")
+        layer.weight = nn.Parameter(self._weight[list(tokens)].to(model.dtype), requires_grad=False)
+        self._layer = nn.Sequential(layer)
+        speed_up_linears(self._layer, repack=True)
+
+    def __call__(self, features: Tensor) -> Sequence[Prediction]:
+        scores = self._layer(features).float().cpu().numpy()
+        rows = zip(scores, features, strict=True)
+        return [_Listed(self._tokens, *row, self._weight) for row in rows]
+
+
+@dataclass(frozen=True, slots=True)
+class _Listed:
+    tokens: Slots
+    scores: Floats
+    feature: Tensor
+    weight: Tensor
+
+    def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
+        if among is None:
+            return _top(self.tokens, self.scores, count)
+        if np.count_nonzero(among) > _FEW:
+            allowed = among[self.tokens]
+            return _top(self.tokens[allowed], self.scores[allowed], count)
+        tokens = np.flatnonzero(among)
+        rows = self.weight[torch.from_numpy(tokens).to(self.weight.device)]
+        return _top(tokens, (rows.float() @ self.feature.float()).cpu().numpy(), count)
+
+
+def _top(tokens: Slots, scores: Floats, count: int) -> list[tuple[int, float]]:
+    if not (count := min(count, len(tokens))):
+        return []
+    best = np.argpartition(-scores, count - 1)[:count]
+    best = best[np.argsort(-scores[best], kind="stable")]
+    scores = scores - scores[best[0]]
+    logprobs = scores[best] - np.log(np.exp(np.maximum(scores, -80)).sum())
+    pairs = zip(tokens[best].tolist(), logprobs.tolist(), strict=True)
+    return [(token, logprob) for token, logprob in pairs if np.isfinite(logprob)]
+
+
+@torch.no_grad()
+def output_weight(model: Any) -> Tensor:
+    """[vocabulary, width]. A layer whose weight is packed or quantised is asked for it."""
+    layer = model.get_output_embeddings()
+    if type(layer) is nn.Linear:
+        return layer.weight.detach()
+    units = torch.eye(model.config.hidden_size, dtype=model.dtype, device=model.device)
+    bias = layer(torch.zeros_like(units[:1]))
+    return torch.cat([(layer(part) - bias).T.bfloat16() for part in units.split(_PROBES)], dim=1)

@@ -1,0 +1,108 @@
+"""A head is told from a model, and one that does not fit says why."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+
+from guidegen.backends.function import function_backend
+from guidegen.backends.hf.eagle.loading import attach_head, fingerprint, is_head
+from guidegen.backends.options import LoadOptions
+from guidegen.errors import ModelError
+from tests.backends.hf.eagle.heads import CONFIG, random_tensors, save_head
+from tests.backends.hf.tiny import backend_for, tiny
+
+UP = "layers.0.mlp.up_proj.weight"
+
+
+def changed(changes):
+    return {name: t for name, t in (random_tensors() | changes).items() if t is not None}
+
+
+def test_a_head_is_told_from_a_model_by_its_tensors(tmp_path):
+    assert is_head(save_head(tmp_path / "head"))
+    assert is_head(save_head(tmp_path / "pickled", pickled=True))
+    assert is_head(save_head(tmp_path / "part", changed({"fc.weight": None, "fc.bias": None})))
+    assert is_head(save_head(tmp_path / "third", {"midlayer.mlp.up_proj.weight": torch.ones(1)}))
+    model = tiny("llama", num_hidden_layers=1)
+    model.save_pretrained(tmp_path / "model")
+    model.base_model.save_pretrained(tmp_path / "base")
+    for other in ("model", "base", "model/config.json", "missing", "."):
+        assert not is_head(tmp_path / other)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config", "message"),
+    [
+        ({}, {"hidden_size": 64}, "another model: its hidden_size is 64, and this model's is 32"),
+        ({}, {"vocab_size": 32000}, "another model: its vocab_size is 32000, and this model's is 360"),
+        ({UP: None}, {}, f"lacks {UP}"),
+        ({"fc.bias": None}, {}, "lacks fc.bias"),
+        ({}, {"qkv_bias": True}, "lacks layers.0.self_attn.k_proj.bias"),
+        ({}, {"bias": False}, "has fc.bias, for which its config has no place"),
+        ({"layers.1.mlp.up_proj.weight": torch.ones(1)}, {}, "has layers.1.mlp.up_proj.weight"),
+        ({UP: torch.ones(41, 32)}, {}, rf"{UP} has the shape \[41, 32\].* \[40, 32\]"),
+        ({"embed_tokens.weight": torch.ones(9, 32)}, {}, r"embed_tokens.weight has the shape \[9, 32\]"),
+        ({UP: torch.full((40, 32), torch.nan)}, {}, f"{UP} holds values that are not finite"),
+        ({"midlayer.mlp.up_proj.weight": torch.ones(1)}, {}, "EAGLE-3"),
+    ],
+)  # fmt: skip
+def test_a_mismatch_is_named(tmp_path, tensors, config, message):
+    save_head(tmp_path, changed(tensors), CONFIG | config)
+    with pytest.raises(ModelError, match=f"{tmp_path.name}.*{message}"):
+        attach_head(backend_for(tiny("llama")), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("config.json", None, "no config.json"),
+        ("config.json", "{", "JSONDecodeError"),
+        ("config.json", "{}", 'has no "hidden_size"'),
+        ("model.safetensors", None, "no model.safetensors or pytorch_model.bin"),
+        ("model.safetensors", "cut short", "SafetensorError"),
+    ],
+)
+def test_a_damaged_folder_is_a_model_error(tmp_path, name, content, message):
+    path = save_head(tmp_path) / name
+    path.write_text(content) if content else path.unlink()
+    with pytest.raises(ModelError, match=message):
+        attach_head(backend_for(tiny("llama")), tmp_path)
+
+
+def test_a_pickle_runs_no_code(tmp_path):
+    class Touches:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "touched",)
+
+    save_head(tmp_path, {"fc.weight": Touches()}, pickled=True)
+    assert not is_head(tmp_path)
+    with pytest.raises(ModelError) as raised:
+        attach_head(backend_for(tiny("llama")), tmp_path)
+    assert isinstance(raised.value.__cause__, pickle.UnpicklingError)
+    assert not (tmp_path / "touched").exists()
+
+
+def test_a_trained_head_knows_its_model_from_another_of_the_same_shape(tmp_path):
+    notes = {"model": "first", "fingerprint": fingerprint(tiny("llama"))}
+    save_head(tmp_path, config=CONFIG | {"guidegen": notes})
+    attach_head(backend_for(tiny("llama").bfloat16()), tmp_path)
+    other = tiny("llama")
+    other.get_input_embeddings().weight.data += 0.02
+    with pytest.raises(ModelError, match='another model, "first"'):
+        attach_head(backend_for(other), tmp_path)
+
+
+def test_a_back_end_without_hidden_states_is_refused(tmp_path):
+    function = function_backend(lambda _: [0.0] * 257, "bytes", LoadOptions(context=64))
+    for backend in (function, backend_for(tiny("bloom"))):
+        with pytest.raises(ModelError, match="hidden states"):
+            attach_head(backend, save_head(tmp_path))
+
+
+def test_the_head_takes_its_memory_out_of_the_cache_budget(tmp_path):
+    model_floats, head_floats = 2 * 2 * 2 * 8, 32 + 2 * 2 * 8
+    backend = backend_for(tiny("llama"), cache_bytes=1000 * 4 * (model_floats + head_floats))
+    attach_head(backend, save_head(tmp_path))
+    assert backend.limits.cache_tokens == 1000
