@@ -10,6 +10,7 @@ from guidegen.cli.bench import bench
 from guidegen.cli.check import check
 from guidegen.cli.extract import extract
 from guidegen.cli.run import run
+from guidegen.cli.serve import serve
 from guidegen.errors import GuidegenError
 
 app = typer.Typer(
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, extract, check, bench):
+for command in (run, extract, check, serve, bench):
     app.command()(command)
 
 

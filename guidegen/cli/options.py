@@ -69,13 +69,13 @@ def takes_model(*left_out: str) -> Callable[[Callable[..., None]], Callable[...,
     return decorate
 
 
-def load_model(choice: ModelChoice) -> "Model":
+def load_model(choice: ModelChoice, **further: Any) -> "Model":
     from guidegen.loading import load
 
     settings = choice._asdict()
     settings["model"] = settings.pop("remote_model")
     settings["draft"] = None if choice.draft == "none" else choice.draft
-    return load(settings.pop("name"), **settings)
+    return load(settings.pop("name"), **settings, **further)
 
 
 def path_or_bundled(name: str) -> Path:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import pydantic_core
 
+Origin = Literal["sampled", "forced", "drafted"]
 FinishReason = Literal["stop", "endoftext", "complete", "length", "cancelled"]
 
 # Strict JSON has no -Infinity. This is the stand-in that OpenAI's API uses.
@@ -16,7 +17,7 @@ def jsonable(value: Any) -> Any:
     return pydantic_core.to_jsonable_python(value, inf_nan_mode="null", fallback=str)
 
 
-def _finite(logprob: float | None) -> float | None:
+def finite(logprob: float | None) -> float | None:
     return None if logprob is None else max(logprob, _LOWEST_LOGPROB)
 
 
@@ -46,7 +47,8 @@ class Token:
     logprob: float | None = None
     constrained_logprob: float | None = None
     top_logprobs: list[TopLogprob] = field(default_factory=list)
-    origin: Literal["sampled", "forced", "drafted"] = "sampled"
+    origin: Origin = field(default="sampled", compare=False)
+    """Not compared: a token that one run had guessed ahead is the same token."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,8 +133,8 @@ class Choice:
                 "tokens": [token.text for token in self.tokens],
                 "ids": [token.id for token in self.tokens],
                 "origins": [token.origin for token in self.tokens],
-                "token_logprobs": [_finite(token.logprob) for token in self.tokens],
-                "constrained_logprobs": [_finite(t.constrained_logprob) for t in self.tokens],
+                "token_logprobs": [finite(token.logprob) for token in self.tokens],
+                "constrained_logprobs": [finite(t.constrained_logprob) for t in self.tokens],
                 "top_logprobs": [[top.to_dict() for top in t.top_logprobs] for t in self.tokens],
             },
         }

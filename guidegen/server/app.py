@@ -7,6 +7,7 @@ from starlette.exceptions import HTTPException
 
 from guidegen.model import Model
 from guidegen.server import status
+from guidegen.server.api import chat, completions, counting, embeddings
 from guidegen.server.errors import as_api_error
 from guidegen.server.gate import Gate
 from guidegen.server.programs import routes as programs
@@ -20,8 +21,8 @@ def create_app(model: Model, settings: Settings | None = None) -> FastAPI:
     # FastAPI's own documentation pages load scripts from another host.
     app = FastAPI(title="guidegen", openapi_url=None)
     app.state.service = service
-    app.include_router(status.router)
-    app.include_router(programs.router)
+    for routes in (status, chat, completions, embeddings, counting, programs):
+        app.include_router(routes.router)
     for kind in (RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(Gate, service=service)

@@ -9,7 +9,8 @@ from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from guidegen.errors import ContextError, DeadlineError, GuidegenError, ModelError
+from guidegen.errors import BudgetError, ContextError, DeadlineError, GuidegenError, ModelError
+from guidegen.server.limits import LimitError
 
 _log = logging.getLogger("guidegen.server")
 
@@ -40,7 +41,7 @@ class ApiError(Exception):
         return Response(body, self.status, self.headers, "application/json")
 
 
-def as_api_error(error: Exception) -> ApiError:
+def as_api_error(error: Exception, param: str | None = None) -> ApiError:
     """An error of ours has its class as `kind`. An unforeseen one is logged, and not shown."""
     if isinstance(error, ApiError):
         return error
@@ -51,11 +52,18 @@ def as_api_error(error: Exception) -> ApiError:
         refusal.headers |= error.headers or {}
         return refusal
     if isinstance(error, GuidegenError):
-        kind = type(error).__name__
-        code = "context_length_exceeded" if isinstance(error, ContextError) else kind
-        return ApiError(str(error), _status(error), code=code, kind=kind)
+        return _ours(error, param)
     _log.error("A request failed.", exc_info=error)
     return ApiError("The server failed on this request. Its log has the cause.", 500)
+
+
+def _ours(error: GuidegenError, param: str | None) -> ApiError:
+    kind = type(error).__name__
+    if isinstance(error, LimitError):
+        kind, param = "InputError", error.param
+    code = "context_length_exceeded" if isinstance(error, ContextError) else kind
+    details = {"partial_text": error.partial_text} if isinstance(error, BudgetError) else {}
+    return ApiError(str(error), _status(error), param=param, code=code, kind=kind, **details)
 
 
 def _status(error: GuidegenError) -> int:
@@ -65,8 +73,7 @@ def _status(error: GuidegenError) -> int:
 
 
 def _invalid_field(faults: Sequence[Mapping[str, Any]]) -> ApiError:
-    # A union has a fault for each of its forms. The deepest is of the form that was meant.
-    fault = max(faults, key=lambda fault: len(fault["loc"]))
+    fault = faults[0]
     steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"][1:]]
     param = "".join(steps).removeprefix(".") or None
     cause = fault["msg"].removeprefix("Value error, ").removesuffix(".")

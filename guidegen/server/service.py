@@ -14,6 +14,8 @@ from guidegen.server.metrics import Metrics
 from guidegen.server.programs.host import Host
 from guidegen.server.settings import Settings
 
+_ANY_MODEL = ("default", "guidegen")
+
 
 class Body(BaseModel):
     """A request's JSON. An unknown field, or a value of another type, is refused."""
@@ -52,9 +54,10 @@ class Service:
         for place in self._places:
             cancel(place)
 
-    def check_tokens(self, count: int | None, param: str = "max_tokens") -> None:
-        if count is not None and count > (most := self.settings.max_tokens):
-            raise ApiError(f"{param} is {count}, and this server's limit is {most}.", param=param)
+    def check_model(self, name: str | None) -> None:
+        if name and name not in (self.settings.name, *_ANY_MODEL):
+            message = f"This server has one model, {self.settings.name!r}, and not {name!r:.200}."
+            raise ApiError(message, 404, param="model", code="model_not_found")
 
 
 def cancel(place: asyncio.Timeout) -> None:

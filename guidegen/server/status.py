@@ -6,7 +6,6 @@ from typing import Any
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from guidegen.server.errors import ApiError
 from guidegen.server.service import Service, Serving
 
 router = APIRouter()
@@ -31,9 +30,7 @@ async def models(service: Serving) -> dict[str, Any]:
 
 @router.get("/v1/models/{name:path}")
 async def model(name: str, service: Serving) -> dict[str, Any]:
-    if name != service.settings.name:
-        message = f"This server has one model, {service.settings.name!r}, and not {name!r}."
-        raise ApiError(message, 404, param="model", code="model_not_found")
+    service.check_model(name)
     return _describe(service)
 
 

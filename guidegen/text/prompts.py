@@ -38,7 +38,7 @@ class PromptEncoder:
 
     def __init__(self, vocabulary: Vocabulary, chat: ChatTemplate) -> None:
         self._vocabulary = vocabulary
-        self._chat = chat
+        self.chat = chat
         self._closed: WeakKeyDictionary[Turn, Message] = WeakKeyDictionary()
 
     def encode(
@@ -67,11 +67,11 @@ class PromptEncoder:
         messages = [self._closed.get(turn) or self._close(turn) for turn in closed if turn.role]
         arguments = self._disguise_data(arguments)
         if last.role == "assistant" and not is_prefilled(last):
-            return self._chat.render(messages, arguments, reply=True) + self._disguise(last)
+            return self.chat.render(messages, arguments, reply=True) + self._disguise(last)
 
         message = self._message(last)
         message["content"] += _CURSOR
-        text = self._chat.render([*messages, message], arguments, reply=False)
+        text = self.chat.render([*messages, message], arguments, reply=False)
         if _CURSOR not in text:
             raise TemplateError(
                 f"The chat template rewrites the end of a {last.role} turn, so the model cannot go "

@@ -1,0 +1,132 @@
+"""`/v1/chat/completions`."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from guidegen.server import limits
+from guidegen.server.api.conversation import Conversation
+from guidegen.server.api.jobs import Delta, Job, ToolCallPart, joined, reader
+from guidegen.server.api.parameters import GenerationRequest
+from guidegen.server.api.responses import Json, ending_of, logprob_entries, respond
+from guidegen.server.errors import ApiError
+from guidegen.server.service import Service, Serving
+from guidegen.server.tools.calling import Calling
+from guidegen.server.tools.syntax import syntax_of
+
+router = APIRouter()
+
+_THINKING = {"none": 0, "minimal": 128, "low": 512, "medium": 2048, "high": 8192}
+_THINKING |= {"xhigh": 16_384, "max": 32_768}
+
+
+class ChatRequest(Conversation, GenerationRequest):
+    max_completion_tokens: int | None = Field(None, ge=1)
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=limits.TOP_LOGPROBS)
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
+    modalities: list[Literal["text"]] | None = None
+    verbosity: Literal["medium"] | None = None
+
+    # These change no answer.
+    metadata: Any = None
+    prediction: Any = None
+    prompt_cache_key: Any = None
+    prompt_cache_options: Any = None
+    prompt_cache_retention: Any = None
+    safety_identifier: Any = None
+    service_tier: Any = None
+    store: Any = None
+
+
+@router.post("/v1/chat/completions")
+async def chat(body: ChatRequest, service: Serving) -> Response:
+    prompt = await body.chat_prompt(service)
+    offer = prompt.offer
+    arguments = _arguments(body, service, is_structured=bool(offer or body.constraint_field))
+    settings = {"draft": body.draft, "chat_arguments": prompt.variables}
+
+    def job(index: int, own: dict[str, Any]) -> Job:
+        write, read = body.writer(own), reader(own.get("max_tokens"))
+        if offer:
+            constrained = write if body.constraint_field else None
+            calling = Calling(offer, syntax_of(service.model), own, constrained)
+            write, read = calling.write, calling.read
+        return Job(prompt.program(write), read, settings, index, repeats_prompt=index > 0)
+
+    each = body.for_each_run(arguments, apart=offer is not None)
+    return await respond(service, body, [job(*run) for run in enumerate(each)], _Form(body))
+
+
+def _arguments(body: ChatRequest, service: Service, is_structured: bool) -> dict[str, Any]:
+    if body.top_logprobs and not body.logprobs:
+        raise ApiError("top_logprobs needs logprobs to be true.", param="top_logprobs")
+    think = body.think
+    if think is None and body.reasoning_effort:
+        think = min(_THINKING[body.reasoning_effort], service.settings.max_tokens)
+    return body.arguments(
+        service,
+        is_structured=is_structured,
+        max_tokens=body.max_completion_tokens,
+        logprobs=body.top_logprobs if body.logprobs else None,
+        think=think,
+    )
+
+
+class _Form:
+    id_prefix = "chatcmpl"
+    object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def __init__(self, body: ChatRequest) -> None:
+        self._body = body
+        self._begun: set[int] = set()
+
+    def parts(self, delta: Delta) -> list[Json]:
+        """As in OpenAI's streams, the role and the finish reason have events of their own."""
+        choice, parts = delta.choice, []
+        empty = {"index": choice.index, "delta": {}, "logprobs": None, "finish_reason": None}
+        if choice.index not in self._begun:
+            self._begun.add(choice.index)
+            content = None if delta.tool_call else ""
+            parts.append(empty | {"delta": {"role": "assistant", "content": content}})
+        calls = delta.tool_call and [{"index": delta.tool_call.index} | _call(delta.tool_call)]
+        new = {"content": choice.text, "reasoning_content": choice.thinking, "tool_calls": calls}
+        if choice.tokens or any(new.values()):
+            shown = {name: value for name, value in new.items() if value}
+            parts.append(empty | {"delta": shown, "logprobs": self._logprobs(delta)})
+        return [*parts, empty | ending_of(delta)] if choice.finish_reason else parts
+
+    def whole(self, deltas: Sequence[Delta]) -> Json:
+        delta, calls = joined(deltas), dict[int, Json]()
+        for part in (each.tool_call for each in deltas if each.tool_call):
+            if part.index in calls:
+                calls[part.index]["function"]["arguments"] += part.arguments
+            else:
+                calls[part.index] = _call(part)
+        choice = delta.choice
+        content = choice.text or (None if calls else "")
+        further = {"reasoning_content": choice.thinking, "tool_calls": [*calls.values()]}
+        message = {"role": "assistant", "content": content, "refusal": None}
+        return {
+            "index": choice.index,
+            "message": message | {name: value for name, value in further.items() if value},
+            "logprobs": self._logprobs(delta),
+            **ending_of(delta),
+        }
+
+    def _logprobs(self, delta: Delta) -> Json | None:
+        if not self._body.logprobs:
+            return None
+        return {"content": logprob_entries(delta.choice.tokens), "refusal": None}
+
+
+def _call(part: ToolCallPart) -> Json:
+    if part.id is None:
+        return {"function": {"arguments": part.arguments}}
+    function = {"name": part.name, "arguments": part.arguments}
+    return {"id": part.id, "type": "function", "function": function}

@@ -1,0 +1,112 @@
+"""`/v1/completions`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from guidegen.programs.shortcuts import one_call
+from guidegen.programs.transcript import Raw
+from guidegen.server import limits
+from guidegen.server.api.jobs import Delta, Job, joined, reader
+from guidegen.server.api.parameters import GenerationRequest, Prompts
+from guidegen.server.api.responses import Json, ending_of, logprob_entries, respond
+from guidegen.server.errors import ApiError
+from guidegen.server.service import Serving
+
+router = APIRouter()
+
+_MAX_TOKENS = 16  # OpenAI's default. A constraint ends its own text.
+
+
+class CompletionRequest(GenerationRequest):
+    prompt: Prompts = Field(min_length=1)
+    logprobs: int | None = Field(None, ge=0, le=limits.TOP_LOGPROBS)
+    echo: bool = False
+    best_of: int = 1
+    suffix: str = ""
+    raw: bool = False
+    """Whether the spellings of control tokens in the prompt count as those."""
+
+
+@router.post("/v1/completions")
+async def complete(body: CompletionRequest, service: Serving) -> Response:
+    _check_support(body)
+    if (count := len(body.prompt) * body.n) > service.settings.max_n:
+        param = "n" if body.n > service.settings.max_n else "prompt"
+        raise limits.LimitError(param, count, service.settings.max_n, "choices in all")
+    is_structured = body.constraint_field is not None
+    arguments = body.arguments(service, is_structured=is_structured, logprobs=body.logprobs)
+    if not (is_structured or body.max_tokens):
+        most = min(_MAX_TOKENS, service.settings.max_tokens)
+        arguments["max_tokens"] = max(most, body.min_tokens)
+    jobs = [
+        Job(
+            one_call(Raw(prompt) if body.raw else prompt, body.writer(own)),
+            reader(arguments.get("max_tokens")),
+            {"draft": body.draft},
+            first=number * body.n + index,
+            repeats_prompt=index > 0,
+        )
+        for number, prompt in enumerate(body.prompt)
+        for index, own in enumerate(body.for_each_run(arguments))
+    ]
+    return await respond(service, body, jobs, _Form(body))
+
+
+def _check_support(body: CompletionRequest) -> None:
+    refusals = {
+        "suffix": (body.suffix, "write before a given text"),
+        "best_of": (body.best_of not in (1, body.n), "rank choices"),
+        "echo": (body.echo and body.logprobs is not None, "give the logprobs of a prompt"),
+    }
+    for name, (is_asked, what) in refusals.items():
+        if is_asked:
+            raise ApiError(f"{name}: This server cannot {what}. Leave it out.", param=name)
+
+
+class _Form:
+    id_prefix = "cmpl"
+    object = chunk_object = "text_completion"
+
+    def __init__(self, body: CompletionRequest) -> None:
+        self._body = body
+        self._begun: set[int] = set()
+        self._characters: Counter[int] = Counter()  # in the tokens that each answer has had
+
+    def parts(self, delta: Delta) -> list[Json]:
+        choice, body = delta.choice, self._body
+        prompt = body.prompt[choice.index // body.n]
+        echo = prompt if body.echo and choice.index not in self._begun else ""
+        self._begun.add(choice.index)
+        logprobs = None if body.logprobs is None else self._logprobs(delta, len(prompt))
+        part = {"index": choice.index, "text": echo + choice.text, "logprobs": logprobs}
+        thinking = {"reasoning_content": choice.thinking} if choice.thinking else {}
+        return [part | thinking | ending_of(delta)]
+
+    def whole(self, deltas: Sequence[Delta]) -> Json:
+        return self.parts(joined(deltas))[0]
+
+    def _logprobs(self, delta: Delta, start: int) -> dict[str, list[Any]]:
+        index, entries = delta.choice.index, logprob_entries(delta.choice.tokens)
+        lengths = [len(entry["token"]) for entry in entries]
+        *offsets, _ = accumulate(lengths, initial=start + self._characters[index])
+        self._characters[index] += sum(lengths)
+        return {
+            "tokens": [entry["token"] for entry in entries],
+            "token_logprobs": [entry["logprob"] for entry in entries],
+            "top_logprobs": [_by_text(entry) for entry in entries],
+            "text_offset": offsets,
+            "content": entries,
+        }
+
+
+def _by_text(entry: Json) -> dict[str, float]:
+    """The likeliest tokens, and the chosen one. Of those with one text, the likeliest stands."""
+    found: dict[str, float] = {}
+    for token in (*entry["top_logprobs"], entry):
+        found.setdefault(token["token"], token["logprob"])
+    return found

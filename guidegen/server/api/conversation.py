@@ -1,0 +1,65 @@
+"""The fields that make a chat's prompt."""
+
+import asyncio
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import Field
+
+from guidegen.programs.program import Program
+from guidegen.programs.transcript import Transcript
+from guidegen.server import limits
+from guidegen.server.api.messages import Message
+from guidegen.server.api.parameters import ModelRequest, Write
+from guidegen.server.errors import ApiError
+from guidegen.server.service import Service
+from guidegen.server.tools.offers import Offer, Tool, ToolChoice, offer_of
+from guidegen.server.tools.prompts import tell_of_tools
+from guidegen.server.tools.syntax import syntax_of
+
+
+@dataclass(frozen=True, slots=True)
+class ChatPrompt:
+    messages: list[dict[str, Any]]
+    """The model goes on with the last, whatever its role."""
+    variables: dict[str, Any]
+    """For the chat template."""
+    offer: Offer | None
+
+    def program(self, write: Write) -> Program:
+        further = dict(self.messages[-1])
+        role, content = further.pop("role"), further.pop("content")
+
+        async def answer(p: Transcript) -> None:
+            p.chat(self.messages[:-1])
+            with p.role(role, **further):
+                p.write(content)
+                await write(p)
+
+        return Program(answer)
+
+
+class Conversation(ModelRequest):
+    messages: list[Message] = Field(min_length=1, max_length=limits.MESSAGES)
+    tools: list[Tool] = Field(default_factory=list, max_length=limits.TOOLS)
+    tool_choice: ToolChoice = ToolChoice.model_validate("auto")
+    parallel_tool_calls: bool = True
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
+    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+
+    async def chat_prompt(self, service: Service) -> ChatPrompt:
+        if not service.model.can_chat:
+            message = "This model has no chat template. Use /v1/completions, or --chat-template."
+            raise ApiError(message, param="messages")
+        if self.add_generation_prompt == self.continue_final_message:
+            message = "add_generation_prompt must be the opposite of continue_final_message."
+            raise ApiError(message, param="add_generation_prompt")
+        check = partial(offer_of, self.tools, self.tool_choice, self.parallel_tool_calls)
+        # Compiling the tools' schemas takes too long for the server's own thread.
+        offer = await asyncio.to_thread(check) if self.tools else check()
+        messages, variables = tell_of_tools(self.messages, offer, syntax_of(service.model))
+        if not self.continue_final_message:
+            messages.append({"role": "assistant", "content": ""})
+        return ChatPrompt(messages, self.chat_template_kwargs | variables, offer)

@@ -1,0 +1,41 @@
+"""`/tokenize`, as vLLM has it, for clients that cut a long text to fit. It gives no ids."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from guidegen.programs.apart import prompt_tokens
+from guidegen.programs.shortcuts import one_call
+from guidegen.programs.transcript import Raw, Transcript
+from guidegen.server import limits
+from guidegen.server.api.conversation import Conversation
+from guidegen.server.api.messages import Message
+from guidegen.server.errors import ApiError
+from guidegen.server.service import Serving
+
+router = APIRouter()
+
+
+class CountRequest(Conversation):
+    messages: list[Message] = Field(default_factory=list, max_length=limits.MESSAGES)
+    prompt: str | None = None
+    raw: bool = False
+
+
+@router.post("/tokenize")
+async def tokenize(body: CountRequest, service: Serving) -> dict[str, Any]:
+    service.check_model(body.model)
+    if (body.prompt is None) == (not body.messages):
+        raise ApiError("Give either prompt or messages.", param="prompt")
+
+    async def count(p: Transcript) -> None:
+        p["count"] = await prompt_tokens(p)
+
+    if body.prompt is None:
+        prompt = await body.chat_prompt(service)
+        program, variables = prompt.program(count), prompt.variables
+    else:
+        program, variables = one_call(Raw(body.prompt) if body.raw else body.prompt, count), {}
+    result = await service.model.stream(program, chat_arguments=variables)
+    return {"count": result["count"], "max_model_len": service.model.context}

@@ -1,0 +1,61 @@
+"""`/v1/embeddings`."""
+
+import base64
+from typing import Any, Literal
+
+import numpy as np
+from fastapi import APIRouter, Response
+from numpy.typing import NDArray
+from pydantic import Field
+
+from guidegen.programs.transcript import Transcript
+from guidegen.records.calls import Call, Segment, Turn
+from guidegen.records.outputs import Usage
+from guidegen.server import limits
+from guidegen.server.api.parameters import ModelRequest, Prompts
+from guidegen.server.api.responses import json_response
+from guidegen.server.errors import ApiError
+from guidegen.server.service import Serving
+
+router = APIRouter()
+
+
+class EmbeddingRequest(ModelRequest):
+    input: Prompts = Field(min_length=1, max_length=limits.EMBEDDINGS)
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: int | None = None
+    normalize: bool = True
+
+
+@router.post("/v1/embeddings")
+async def embeddings(body: EmbeddingRequest, service: Serving) -> Response:
+    service.check_model(body.model)
+
+    async def embed(p: Transcript) -> tuple[NDArray[np.float32], int]:
+        """`lm.embed` could not be cancelled, and counts no tokens."""
+        engine = p._run.engine
+        vectors = await engine.embed(body.input)
+        calls = [Call((Turn(None, (Segment(text, "value"),)),)) for text in body.input]
+        return vectors, sum([await engine.measure(call) for call in calls])
+
+    vectors, tokens = (await service.model.stream(embed)).returned
+    service.metrics.count_usage(Usage(prompt_tokens=tokens))
+    if body.dimensions not in (None, width := vectors.shape[1]):
+        message = f"This model's vectors have {width} dimensions, and lose their meaning if cut."
+        raise ApiError(message, param="dimensions")
+    if body.normalize:
+        vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-30)
+    data = [
+        {"object": "embedding", "index": index, "embedding": _encoded(vector, body.encoding_format)}
+        for index, vector in enumerate(vectors)
+    ]
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return json_response(
+        {"object": "list", "data": data, "model": service.settings.name, "usage": usage}
+    )
+
+
+def _encoded(vector: NDArray[np.float32], encoding: str) -> Any:
+    if encoding == "float":
+        return vector.tolist()
+    return base64.b64encode(vector.astype("<f4").tobytes()).decode()

@@ -1,0 +1,62 @@
+"""A chat's messages as OpenAI's API has them."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, model_validator
+
+from guidegen.server.service import Body
+
+# What an answer has that a client may send back, and that is no part of the chat.
+_NOT_SHOWN = {"annotations", "parsed", "refusal"}
+
+
+class _Open(Body):
+    """Clients send back what they were given, and add keys of their own."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class CalledFunction(_Open):
+    name: str
+    arguments: str
+
+
+class ToolCall(_Open):
+    id: str
+    type: Literal["function"] = "function"
+    function: CalledFunction
+
+
+def _text(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    for part in content:
+        if not (isinstance(part, dict) and isinstance(part.get("text"), str)):
+            raise ValueError('This model reads only text. Each part must have the type "text"')
+    return "".join(part["text"] for part in content)
+
+
+class Message(_Open):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[str | None, BeforeValidator(_text)] = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+    audio: None = None
+    function_call: None = None
+
+    @model_validator(mode="after")
+    def _fits_its_role(self) -> Self:
+        if self.content is None and self.role != "assistant":
+            raise ValueError(f"A {self.role} message needs content")
+        if self.tool_calls and self.role != "assistant":
+            raise ValueError("Only the assistant's messages have tool_calls")
+        return self
+
+    def plain(self) -> dict[str, Any]:
+        """The message for a chat template, but for what concerns tools."""
+        further = (self.model_extra or {}).items()
+        return {
+            **{key: value for key, value in further if value is not None and key not in _NOT_SHOWN},
+            "role": "system" if self.role == "developer" else self.role,
+            "content": self.content or "",
+        }

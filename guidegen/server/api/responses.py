@@ -1,0 +1,126 @@
+"""A request's deltas as an event stream or as one body, and the parts that both routes share."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Any, Protocol
+
+import pydantic_core
+from fastapi import Response
+
+from guidegen.errors import ConstraintError
+from guidegen.records.outputs import Token, TopLogprob, Usage, finite
+from guidegen.server.api.jobs import Delta, Job, Work
+from guidegen.server.api.parameters import GenerationRequest
+from guidegen.server.errors import as_api_error
+from guidegen.server.events import EventStream
+from guidegen.server.service import Service
+
+Json = dict[str, Any]
+
+
+class Form(Protocol):
+    """How a route spells its answers."""
+
+    id_prefix: str
+    object: str
+    chunk_object: str
+
+    def parts(self, delta: Delta) -> list[Json]:
+        """The choice of each event that a delta makes."""
+
+    def whole(self, deltas: Sequence[Delta]) -> Json:
+        """The choice that all of an answer's deltas make."""
+
+
+async def respond(
+    service: Service, body: GenerationRequest, jobs: Sequence[Job], form: Form
+) -> Response:
+    work = Work(service, jobs)
+    head = {
+        "id": f"{form.id_prefix}-{secrets.token_hex(12)}",
+        "object": form.chunk_object if body.stream else form.object,
+        "created": int(time.time()),
+        "model": service.settings.name,
+    }
+    if body.stream:
+        return EventStream(_events(body, work, head, form))
+    answers: dict[int, list[Delta]] = defaultdict(list)
+    async for delta in _deltas(body, work):
+        answers[delta.choice.index].append(delta)
+    choices = [form.whole(answers[index]) for index in sorted(answers)]
+    return json_response(head | {"choices": choices, "usage": usage_of(work.usage)})
+
+
+async def _events(
+    body: GenerationRequest, work: Work, head: Json, form: Form
+) -> AsyncGenerator[Json, None]:
+    options = body.stream_options
+    async with aclosing(_deltas(body, work)) as deltas:
+        async for delta in deltas:
+            usage = usage_of(work.usage) if options.continuous_usage_stats else None
+            for part in form.parts(delta):
+                yield head | {"choices": [part], "usage": usage}
+    if options.include_usage:
+        yield head | {"choices": [], "usage": usage_of(work.usage)}
+
+
+async def _deltas(body: GenerationRequest, work: Work) -> AsyncGenerator[Delta, None]:
+    try:
+        async with aclosing(work.deltas()) as deltas:
+            async for delta in deltas:
+                yield delta
+    except ConstraintError as error:
+        stops = [name for name in ("stop_regex", "stop") if getattr(body, name)]
+        param = body.constraint_field or next(iter(stops), None)
+        raise as_api_error(error, param) from error
+
+
+def json_response(value: Json) -> Response:
+    return Response(
+        pydantic_core.to_json(value, inf_nan_mode="null"), media_type="application/json"
+    )
+
+
+def usage_of(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.generated_tokens,
+        "total_tokens": usage.prompt_tokens + usage.generated_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "forward_passes": usage.forward_passes,
+        "seconds": usage.seconds,
+    }
+
+
+def ending_of(delta: Delta) -> Json:
+    choice = delta.choice
+    if choice.finish_reason is None:
+        return {"finish_reason": None}
+    reason = "tool_calls" if delta.has_called else "stop"
+    further = {"probabilities": choice.probabilities, "span": choice.span}
+    return {
+        "finish_reason": "length" if choice.finish_reason == "length" else reason,
+        "native_finish_reason": choice.finish_reason,
+        "stop_reason": choice.stop_text,
+        **{name: value for name, value in further.items() if value is not None},
+    }
+
+
+def logprob_entries(tokens: Sequence[Token]) -> list[Json]:
+    return [
+        {
+            **_entry(token),
+            "top_logprobs": [_entry(top) for top in token.top_logprobs],
+            "constrained_logprob": finite(token.constrained_logprob),
+            "origin": token.origin,
+        }
+        for token in tokens
+    ]
+
+
+def _entry(token: Token | TopLogprob) -> Json:
+    logprob = finite(token.logprob)
+    return {"token": token.text, "bytes": [*token.bytes], "logprob": logprob, "id": token.id}

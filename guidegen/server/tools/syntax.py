@@ -1,0 +1,141 @@
+"""How a model spells a tool call, learnt by having its chat template write some."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from guidegen.engine.local import LocalEngine
+from guidegen.errors import TemplateError
+from guidegen.model import Model
+from guidegen.text.chat import ChatTemplate
+
+_MARKER = r"<[^<>\s]{2,40}>|\[[A-Z_/]{3,40}\]"
+_PIECE = re.compile(rf"(?s){_MARKER}|\w+|.")
+_GAP = r"\s{0,16}"
+
+_ARGUMENTS = {"probe_key": "probe value"}
+_ARGUMENTS_WRITTEN = re.compile(r'\{\s*"probe_key":\s*"probe value"\s*\}')
+_KEY = {"type": "string", "description": "A key."}
+_PARAMETERS = {"type": "object", "properties": {"probe_key": _KEY}, "required": ["probe_key"]}
+_FUNCTION = {"name": "probe_listed", "description": "A tool.", "parameters": _PARAMETERS}
+
+
+@dataclass(frozen=True, slots=True)
+class Syntax:
+    """Calls read `opener NAME middle ARGUMENTS closer again NAME middle ARGUMENTS ...`."""
+
+    opener: str
+    middle: str
+    closer: str
+    again: str | None
+    """None if a turn has one call at most."""
+    is_native: bool = True
+    """Whether the chat template lists the tools, and writes earlier calls and their results."""
+    takes_text: bool = False
+    """Whether it wants the arguments of those calls as JSON text, and not as a dict."""
+
+    @property
+    def trigger(self) -> str:
+        """A regex for the start of a call. One without a marker counts only at the answer's start.
+
+        Models such as Llama 3 put a marker there that their template does not write.
+        """
+        if re.match(_MARKER, self.opener.lstrip()):
+            return sign_of(self.opener)
+        return rf"\A(?:{_GAP}<[^<>\s]{{2,40}}>)?{sign_of(self.opener)}"
+
+
+def sign_of(text: str) -> str:
+    """A regex for `text` in any spacing, as far as its first marker."""
+    pattern = ""
+    for piece in _PIECE.findall(text):
+        pattern += "" if piece.isspace() else _GAP + re.escape(piece)
+        if re.fullmatch(_MARKER, piece):
+            break
+    return pattern
+
+
+OWN = Syntax(
+    '<tool_call>{"name": "',
+    '", "arguments": ',
+    "}</tool_call>",
+    '\n<tool_call>{"name": "',
+    is_native=False,
+)
+"""For a model whose template knows no tools, or writes their arguments as something but JSON."""
+
+_learnt: WeakKeyDictionary[Model, Syntax] = WeakKeyDictionary()
+
+
+def syntax_of(model: Model) -> Syntax:
+    if model not in _learnt:
+        engine = model._engine
+        _learnt[model] = learn(engine.prompts.chat) if isinstance(engine, LocalEngine) else OWN
+    return _learnt[model]
+
+
+def learn(chat: ChatTemplate) -> Syntax:
+    return _probe(chat, takes_text=False) or _probe(chat, takes_text=True) or OWN
+
+
+def call_id(number: int) -> str:
+    """Mistral's templates refuse an id that is not nine letters and digits."""
+    return f"call{number:05}"
+
+
+def _probe(chat: ChatTemplate, takes_text: bool) -> Syntax | None:
+    def calling(*names: str) -> dict[str, Any]:
+        arguments = json.dumps(_ARGUMENTS) if takes_text else _ARGUMENTS
+        calls = [
+            {
+                "id": call_id(n),
+                "type": "function",
+                "function": {"name": name, "arguments": arguments},
+            }
+            for n, name in enumerate(names)
+        ]
+        return {"role": "assistant", "content": "", "tool_calls": calls}
+
+    result = {
+        "role": "tool",
+        "content": "probe_result",
+        "tool_call_id": call_id(0),
+        "name": "probe_one",
+    }
+    plain = _render(chat, {"role": "assistant", "content": "probe_text"}).partition("probe_text")[0]
+    before, _, after = _render(chat, calling("probe_one")).rpartition("probe_one")
+    is_known = "probe_listed" in before and "probe_result" in _render(
+        chat, calling("probe_one"), result
+    )
+    if not (is_known and (written := _ARGUMENTS_WRITTEN.search(after))):
+        return None
+    opener = before.removeprefix(_shared_start(plain, before))
+    if not opener.strip():  # Nothing would tell a call from text.
+        return None
+    middle, end = after[: written.start()], after[written.end() :]
+    start, second, _ = _render(chat, calling("probe_one", "probe_two")).rpartition("probe_two")
+    between = _ARGUMENTS_WRITTEN.split(start)[-1]
+    closer = _shared_start(end, between).rstrip()
+    again = between.removeprefix(closer) if second else ""
+    return Syntax(opener, middle, closer, again if again.strip() else None, takes_text=takes_text)
+
+
+def _render(chat: ChatTemplate, *messages: dict[str, Any]) -> str:
+    """Nothing if the template refuses them."""
+    tools: Sequence[Any] = [{"type": "function", "function": _FUNCTION}]
+    try:
+        return chat.render(
+            [{"role": "user", "content": "Hi."}, *messages], {"tools": tools}, reply=False
+        )
+    except TemplateError:
+        return ""
+
+
+def _shared_start(first: str, second: str) -> str:
+    """It ends inside no marker or word."""
+    pairs = zip(_PIECE.findall(first), _PIECE.findall(second), strict=False)
+    return "".join(piece for piece, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
