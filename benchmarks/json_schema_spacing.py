@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--no-examples", action="store_true", help="give the instructions alone")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    workload = Workload.read(options.data, options.rows, options.model, None)
+    workload = Workload.read(options.data, options.rows, model=options.model)
     workload = replace(workload, examples=[]) if options.no_examples else workload
     with gg.load(options.model) as lm:
         for whitespace in LAYOUTS:

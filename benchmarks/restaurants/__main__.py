@@ -6,21 +6,26 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.figures import write_panels
 from benchmarks.restaurants.engines import ENGINES
 from benchmarks.restaurants.environments import interpreter
-from benchmarks.restaurants.table import table
+from benchmarks.restaurants.table import panels, table
 from benchmarks.restaurants.worker import ROOT, Measurement, measure_with
 from benchmarks.restaurants.workload import Workload
 
 
 def main() -> None:
     options = _parse_options()
+    model = {name: getattr(options, name) for name in ("model", "gguf", "dtype", "quantize")}
     try:
-        workload = Workload.read(options.data, options.rows, options.model, options.gguf)
+        workload = Workload.read(options.data, options.rows, **model)
     except (OSError, ValueError, KeyError) as error:
         sys.exit(f"{options.data} is not laid out like examples/venues: {error!r}")
     measurements = _measure_all(options.engines, workload, options.peer_rows)
-    print(table(measurements, workload))
+    if measurements:
+        print(table(measurements, workload))
+    if options.json:
+        write_panels(options.json, panels(measurements, workload))
     if failed := [name for name in options.engines if name not in measurements]:
         sys.exit(f"Failed, with the errors above: {', '.join(failed)}")
 
@@ -30,13 +35,14 @@ def _measure_all(names: list[str], workload: Workload, peer_rows: int) -> dict[s
     measurements = {}
     for name in names:
         engine = ENGINES[name]
-        share = workload.first(peer_rows) if engine.role == "peer" else workload
+        takes_all = engine.batches and engine.role != "peer"
+        share = workload if takes_all else workload.first(peer_rows)
         print(f"Running {name} on {len(share.texts)} rows", file=sys.stderr)
         try:
             measurements[name] = measure_with(interpreter(engine.requirements), name, share)
         except subprocess.CalledProcessError:
             continue
-        if engine.role == "ours":
+        if takes_all and engine.role == "ours":
             workload = replace(workload, answers=measurements[name].answers)
     return measurements
 
@@ -50,10 +56,13 @@ def _parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--data", type=Path, default=ROOT / "examples" / "venues", help="the rows and their task")
     add("--rows", type=_count, default=128, help="the most rows for guidegen and the floor")
-    add("--peer-rows", type=_count, default=16, help="how many of those rows the peers run")
+    add("--peer-rows", type=_count, default=16, help="for peers, and for one request at a time")
     add("--engines", type=_engines, help="separated by commas; or else all for --model or --gguf")
     add("--model", type=_source, default="HuggingFaceTB/SmolLM2-360M-Instruct", help="id or folder")
     add("--gguf", type=_source, help="the same model as a GGUF file, for engines that read one")
+    add("--dtype", default="float32", help="of guidegen and the floors, but not of the peers")
+    add("--quantize", help="of guidegen and its own floor")
+    add("--json", type=Path, help="write the figures here, for benchmarks.chart")
     options = parser.parse_args()
     if options.engines is None:
         options.engines = [n for n in ENGINES if ENGINES[n].reads_gguf == bool(options.gguf)]

@@ -5,21 +5,12 @@ from statistics import mean
 
 import jsonschema_rs
 
+from benchmarks.figures import Bar, Panel, Role, markdown
 from benchmarks.restaurants.engines import ENGINES
 from benchmarks.restaurants.worker import Measurement
 from benchmarks.restaurants.workload import Workload
 
-HEADER = [
-    "Engine",
-    "Rows",
-    "s a row",
-    "Rows a second",
-    "Field accuracy",
-    "Ours, same rows",
-    "Valid",
-    "Peak MB",
-    "Our speed",
-]
+Measurements = dict[str, Measurement]
 
 
 def field_accuracy(answers: list[str], gold: list[str]) -> float:
@@ -44,31 +35,55 @@ def valid_share(answers: list[str], workload: Workload) -> float:
     return mean(map(is_valid, answers))
 
 
-def table(measurements: dict[str, Measurement], workload: Workload) -> str:
-    """Each line is compared with the last of our engines at or above it."""
-    lines = [HEADER]
-    ours = None
-    for name, measurement in measurements.items():
-        if ENGINES[name].role == "ours":
-            ours = measurement
-        lines.append([name, *_cells(measurement, ours, workload)])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+def table(measurements: Measurements, workload: Workload) -> str:
+    """A peer is compared with guidegen as it is driven itself: in batches, or a row at a time."""
+    return markdown([_row(name, measurements, workload) for name in measurements])
 
 
-def _cells(run: Measurement, ours: Measurement | None, workload: Workload) -> list[str]:
-    gold = workload.answers[: run.rows]
-    return [
-        str(run.rows),
-        f"{run.seconds / run.rows:.3f}",
-        f"{run.rows_per_second:.2f}",
-        f"{field_accuracy(run.answers, gold):.3f}" if run.answers else "",
-        f"{field_accuracy(ours.answers, gold):.3f}" if run.answers and ours else "",
-        f"{valid_share(run.answers, workload):.1%}" if run.answers else "",
-        f"{run.peak_bytes / 1e6:.0f}",
-        f"{ours.rows_per_second / run.rows_per_second:.2f}x" if ours else "",
-    ]
+def panels(measurements: Measurements, workload: Workload) -> list[Panel]:
+    """One for the engines that take batches, and one for the others."""
+    kind = "GGUF" if workload.gguf else workload.quantize or workload.dtype
+    bars: dict[bool, list[Bar]] = {}
+    for name, run in measurements.items():
+        engine = ENGINES[name]
+        accuracy = _accuracy(run, run.rows, workload)
+        note = f"{run.rows} rows, field accuracy {accuracy}" if accuracy else ""
+        bar = Bar(engine.label, engine.role, run.rows_per_second, note)
+        bars.setdefault(engine.batches, []).append(bar)
+    titles = {True: "Extraction in batches", False: "Extraction, one request at a time"}
+    return [Panel(f"{titles[key]}, {kind}", "rows a second", bars[key]) for key in bars]
+
+
+def _row(name: str, measurements: Measurements, workload: Workload) -> dict[str, str]:
+    engine, run = ENGINES[name], measurements[name]
+
+    def fastest(role: Role) -> Measurement | None:
+        like = (role, engine.reads_gguf, engine.batches)
+        runs = (
+            other
+            for key, other in measurements.items()
+            if (ENGINES[key].role, ENGINES[key].reads_gguf, ENGINES[key].batches) == like
+        )
+        return max(runs, key=lambda other: other.rows_per_second, default=None)
+
+    ours = fastest("ours") if engine.role == "peer" else None
+    floor = fastest("floor") if engine.role == "ours" else None
+    return {
+        "Engine": engine.label,
+        "Rows": str(run.rows),
+        "s a row": f"{run.seconds / run.rows:.3f}",
+        "Over the floor": f"{floor.rows_per_second / run.rows_per_second:.2f}x" if floor else "",
+        "Our speed": f"{ours.rows_per_second / run.rows_per_second:.2f}x" if ours else "",
+        "Tokens a pass": f"{run.tokens_per_pass:.1f}" if run.tokens_per_pass else "",
+        "Field accuracy": _accuracy(run, run.rows, workload),
+        "Ours, same rows": _accuracy(ours, run.rows, workload) if ours else "",
+        "Valid": f"{valid_share(run.answers, workload):.1%}" if run.answers else "",
+        "Peak MB": f"{run.peak_bytes / 1e6:.0f}",
+    }
+
+
+def _accuracy(run: Measurement, rows: int, workload: Workload) -> str:
+    return f"{field_accuracy(run.answers, workload.answers[:rows]):.3f}" if run.answers else ""
 
 
 def _fields(answer: str) -> dict[str, object]:

@@ -22,6 +22,7 @@ class Measurement:
     seconds: float
     peak_bytes: int  # resident memory of the largest process, loading included
     answers: list[str]  # none from a floor
+    tokens_per_pass: float | None  # output tokens of a row, for each pass that it took part in
 
     @property
     def rows_per_second(self) -> float:
@@ -48,7 +49,8 @@ def _measure(engine: str, workload: Workload) -> Measurement:
     unit = 1 if sys.platform == "darwin" else 1024
     processes = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
     peak_bytes = max(resource.getrusage(who).ru_maxrss for who in processes) * unit
-    return Measurement(len(workload.texts), seconds, peak_bytes, answers)
+    tokens_per_pass = getattr(extract, "tokens_per_pass", None)
+    return Measurement(len(workload.texts), seconds, peak_bytes, answers, tokens_per_pass)
 
 
 if __name__ == "__main__":

@@ -23,22 +23,26 @@ Extract = Callable[[list[str]], list[str]]
 @dataclass(frozen=True)
 class Workload:
     model: str
-    gguf: str | None
     instructions: str
     schema: dict[str, Any]
     examples: list[dict[str, str]]  # each has a `text`, and its `value` as JSON text
     texts: list[str]
     answers: list[str]  # JSON text for each row: the gold value, or what an engine wrote
+    gguf: str | None = None
+    dtype: str = "float32"  # for guidegen and the floors. The peers always run in float32.
+    quantize: str | None = None
 
     @classmethod
-    def read(cls, folder: Path, rows: int, model: str, gguf: str | None) -> "Workload":
+    def read(cls, folder: Path, rows: int, **model: Any) -> "Workload":
         examples = _read_lines(folder / "examples.jsonl")
-        records = _read_lines(folder / "rows.jsonl")[:rows]
+        # A text that came twice would be served by a cache, or guessed whole.
+        records = [*{row["text"]: row for row in _read_lines(folder / "rows.jsonl")}.values()][
+            :rows
+        ]
         if not records:
             raise ValueError("rows.jsonl has no rows")
         return cls(
-            model=model,
-            gguf=gguf,
+            **model,
             instructions=(folder / "instructions.txt").read_text("utf-8").strip(),
             schema=json.loads((folder / "schema.json").read_text("utf-8")),
             examples=[{"text": e["text"], "value": json.dumps(e["value"])} for e in examples],
@@ -70,6 +74,17 @@ class Workload:
             distinct += tokens[max(common_length(tokens, other) for other in seen) :]
             seen.append(tokens)
         return distinct
+
+    def floor(self, distinct: list[int], prefill: Callable[[list[int]], object]) -> Extract:
+        """An engine that only has `prefill` compute the tokens, a pass at a time."""
+
+        def run(texts: list[str]) -> list[str]:
+            tokens = distinct[:PASS_TOKENS] if texts == WARM_UP else distinct
+            for start in range(0, len(tokens), PASS_TOKENS):
+                prefill(tokens[start : start + PASS_TOKENS])
+            return []
+
+        return run
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -1,28 +1,39 @@
 """The engines. Each is a module here with `prepare(workload) -> Extract`, which is not timed.
 
-An Extract that runs another process has a `close` method to end it.
+An Extract that runs another process has a `close` method to end it. One that counts its passes has
+`tokens_per_pass`, for its latest call.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+
+from benchmarks.figures import Role
 
 
 @dataclass(frozen=True)
 class Engine:
-    role: Literal["ours", "peer", "floor"]
+    label: str
+    role: Role
     requirements: str | None = None  # a file in requirements/; None runs in this environment
     reads_gguf: bool = False
+    batches: bool = True  # or it gets one request at a time
 
 
-# Keyed by module name, in running order: a floor counts the tokens that ours wrote before it.
+# Keyed by module name, in running order: a floor counts the tokens that ours wrote before it, and
+# engines that are compared run close together.
 ENGINES = {
-    "guidegen": Engine("ours"),
-    "outlines": Engine("peer", "outlines.txt"),
-    "outlines_cached": Engine("peer", "outlines.txt"),
-    "guidance": Engine("peer", "guidance.txt"),
-    "floor": Engine("floor"),
-    "guidegen_gguf": Engine("ours", reads_gguf=True),
-    "llama_cpp_python": Engine("peer", reads_gguf=True),
-    "llama_server": Engine("peer", reads_gguf=True),
-    "floor_gguf": Engine("floor", reads_gguf=True),
+    "guidegen": Engine("guidegen", "ours"),
+    "floor_ours": Engine("Prefill alone, by our back end", "floor"),
+    "floor": Engine("Prefill alone, by transformers", "floor"),
+    "outlines": Engine("outlines", "peer", "outlines.txt"),
+    "outlines_cached": Engine("outlines, given a prefilled cache", "peer", "outlines.txt"),
+    "guidegen_single": Engine("guidegen, one at a time", "ours", batches=False),
+    "guidance": Engine("guidance", "peer", "guidance.txt", batches=False),
+    "guidegen_gguf": Engine("guidegen", "ours", reads_gguf=True),
+    "floor_ours_gguf": Engine("Prefill alone, by our back end", "floor", reads_gguf=True),
+    "floor_gguf": Engine("Prefill alone, by llama-cpp-python", "floor", reads_gguf=True),
+    "llama_server": Engine("llama-server", "peer", reads_gguf=True),
+    "guidegen_single_gguf": Engine(
+        "guidegen, one at a time", "ours", reads_gguf=True, batches=False
+    ),
+    "llama_cpp_python": Engine("llama-cpp-python", "peer", reads_gguf=True, batches=False),
 }

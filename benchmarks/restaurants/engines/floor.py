@@ -7,12 +7,21 @@ starts from an empty cache and gives logits for one token only.
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.restaurants.workload import PASS_TOKENS, Extract, Workload
+from benchmarks.restaurants.workload import Extract, Workload
 
 
 def prepare(workload: Workload) -> Extract:
+    network = AutoModelForCausalLM.from_pretrained(workload.model, dtype=workload.dtype)
+
+    @torch.inference_mode()
+    def prefill(tokens: list[int]) -> None:
+        network(torch.tensor([tokens]), logits_to_keep=1)
+
+    return workload.floor(distinct_tokens(workload), prefill)
+
+
+def distinct_tokens(workload: Workload) -> list[int]:
     tokenizer = AutoTokenizer.from_pretrained(workload.model)
-    network = AutoModelForCausalLM.from_pretrained(workload.model, dtype=torch.float32)
 
     def encode(text: str, answer: str) -> list[int]:
         prompt = tokenizer.apply_chat_template(
@@ -20,13 +29,4 @@ def prepare(workload: Workload) -> Extract:
         )
         return tokenizer.encode(prompt + answer, add_special_tokens=False)
 
-    tokens = torch.tensor([workload.distinct_tokens(encode)])
-
-    @torch.inference_mode()
-    def prefill(texts: list[str]) -> list[str]:
-        share = tokens.numel() * len(texts) // len(workload.texts)  # the warm-up's is small
-        for chunk in tokens[:, :share].split(PASS_TOKENS, dim=1):
-            network(chunk, logits_to_keep=1)
-        return []
-
-    return prefill
+    return workload.distinct_tokens(encode)

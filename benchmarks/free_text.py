@@ -1,0 +1,186 @@
+"""Free text from one sequence: guidegen with and without drafts, beside the stock library.
+
+The stock library is transformers' `generate()` in float32, or llama-cpp-python for a GGUF file.
+Each engine has a process of its own, and they take turns at each prompt, so that a drift in the
+machine's speed falls on all alike. No prompt comes twice, and the warm-up uses no drafts. Times
+include the prompt. Sampling at a high temperature gives the text that drafts cannot guess.
+"""
+
+import argparse
+import multiprocessing
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean, median
+
+import guidegen as gg
+from benchmarks.figures import Bar, Panel, markdown, write_panels
+from guidegen.backends.llama.sources import is_gguf
+
+PROMPTS = [
+    "The lighthouse keeper had not spoken to anyone for a month when",
+    "Bread rises because",
+    "Dear Ms Okafor, thank you for your letter about the",
+    "The main causes of the fall of the Western Roman Empire were",
+    "To change a bicycle tyre, first",
+    "In the year 2140, the first colony on Titan",
+    "A hash table is a data structure that",
+    "My grandmother's garden was full of",
+    "The match went to extra time after",
+    "Economists disagree about inflation because",
+    "When you arrive in Lisbon, it is worth",
+    "The committee met on Tuesday to discuss",
+]
+WARM_UP = "Zebras and quinces have little in common, except that"
+STOCK, PLAIN, LOOKUP = "stock", "guidegen, draft=None", 'guidegen, draft="lookup"'
+# A temperature, and who takes part. The first is the one that the others are compared with.
+CASES = {
+    "Free text, greedy": (0.0, [STOCK, PLAIN, LOOKUP]),
+    "Text that drafts cannot guess": (1.5, [PLAIN, LOOKUP]),
+}
+
+Write = Callable[[str, int, float], tuple[str, int, int]]
+"""From a prompt, a length and a temperature to the text, its tokens and the passes that it took."""
+
+_write: Write  # of this worker process
+
+
+@dataclass(frozen=True)
+class Turn:
+    text: str
+    tokens: int
+    passes: int
+    seconds: float
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.free_text", description=__doc__)
+    add = parser.add_argument
+    add("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="id, folder or GGUF file")
+    add("--tokens", type=int, default=64, help="for each prompt")
+    add("--prompts", type=int, default=6, choices=range(1, len(PROMPTS) // len(CASES) + 1))
+    add("--json", type=Path, help="write the figures here, for benchmarks.chart")
+    options = parser.parse_args()
+    stock = "llama-cpp-python" if is_gguf(options.model) else "transformers generate()"
+    kind = "GGUF" if is_gguf(options.model) else "float32"
+
+    panels = []
+    for title, turns in _measure(options.model, options.prompts, options.tokens).items():
+        named = {stock if name == STOCK else name: own for name, own in turns.items()}
+        print(f"{title}\n\n{_table(named)}\n")
+        bars = [
+            Bar(name, "peer" if name == stock else "ours", _rate(*own))
+            for name, own in named.items()
+        ]
+        panels.append(Panel(f"{title}, {kind}", "tokens a second", bars))
+    if options.json:
+        write_panels(options.json, panels)
+
+
+def _measure(model: str, prompts: int, tokens: int) -> dict[str, dict[str, list[Turn]]]:
+    spawn, unseen = multiprocessing.get_context("spawn"), iter(PROMPTS)
+    with ExitStack() as stack:
+        workers = {}
+        for name in (STOCK, PLAIN, LOOKUP):
+            workers[name] = stack.enter_context(ProcessPoolExecutor(1, spawn))
+            workers[name].submit(_prepare, name, model).result()
+        results: dict[str, dict[str, list[Turn]]] = {}
+        for title, (temperature, names) in CASES.items():
+            turns = results[title] = {name: [] for name in names}
+            for number in range(prompts):
+                prompt = next(unseen)
+                for name in names[:: -1 if number % 2 else 1]:
+                    turn = workers[name].submit(_take_turn, prompt, tokens, temperature)
+                    turns[name].append(turn.result())
+    return results
+
+
+def _table(turns: dict[str, list[Turn]]) -> str:
+    first, *_ = turns.values()
+    rows = []
+    for name, own in turns.items():
+        pairs = list(zip(own, first, strict=True))
+        ratios = [_rate(ours) / _rate(theirs) for ours, theirs in pairs]
+        tokens, passes = sum(turn.tokens for turn in own), sum(turn.passes for turn in own)
+        rows.append(
+            {
+                "Engine": name,
+                "Tokens a second": f"{_rate(*own):.1f}",
+                "Speed": f"{_rate(*own) / _rate(*first):.2f}x",
+                "By prompt: least, median, most": ", ".join(
+                    f"{pick(ratios):.2f}" for pick in (min, median, max)
+                ),
+                "Tokens a pass": f"{tokens / passes:.2f}",
+                "Same text": f"{mean(ours.text == theirs.text for ours, theirs in pairs):.0%}",
+            }
+        )
+    return markdown(rows)
+
+
+def _rate(*turns: Turn) -> float:
+    return sum(turn.tokens for turn in turns) / sum(turn.seconds for turn in turns)
+
+
+def _prepare(name: str, model: str) -> None:
+    global _write
+    if name == STOCK:
+        _write = _llama_cpp(model) if is_gguf(model) else _transformers(model)
+    else:
+        _write = _guidegen(model, "lookup" if name == LOOKUP else None)
+    _write(WARM_UP, 8, 0.0)
+
+
+def _take_turn(prompt: str, tokens: int, temperature: float) -> Turn:
+    start = time.perf_counter()
+    return Turn(*_write(prompt, tokens, temperature), time.perf_counter() - start)
+
+
+def _guidegen(model: str, draft: str | None) -> Write:
+    lm = gg.load(model, device="cpu", dtype="auto" if is_gguf(model) else "float32", draft=draft)
+
+    def write(prompt: str, tokens: int, temperature: float) -> tuple[str, int, int]:
+        settings = {"token_healing": False, "seed": 0, "draft": prompt != WARM_UP}
+        made = lm.generate(
+            prompt, min_tokens=tokens, max_tokens=tokens, temperature=temperature, **settings
+        )
+        return made.text, made.usage.generated_tokens, made.usage.forward_passes
+
+    return write
+
+
+def _transformers(model: str) -> Write:
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    network = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+
+    @torch.inference_mode()
+    def write(prompt: str, tokens: int, _: float) -> tuple[str, int, int]:
+        given = tokenizer(prompt, return_tensors="pt")
+        lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
+        made = network.generate(**given, **lengths, do_sample=False)[0, given.input_ids.shape[1] :]
+        return tokenizer.decode(made), len(made), len(made)
+
+    return write
+
+
+def _llama_cpp(model: str) -> Write:
+    from benchmarks.restaurants.engines.llama_cpp_python import load
+
+    llama = load(model)
+
+    def write(prompt: str, tokens: int, _: float) -> tuple[str, int, int]:
+        # It has no least length, and a bias against the end token would slow it.
+        reply = llama.create_completion(prompt, max_tokens=tokens, temperature=0)
+        count = reply["usage"]["completion_tokens"]
+        return reply["choices"][0]["text"], count, count
+
+    return write
+
+
+if __name__ == "__main__":
+    main()
