@@ -1,0 +1,85 @@
+// The card that shows a token's alternatives, and the ways to reach it: pointer, touch and keys.
+
+import { byId, element, meter, percent, placeAfter } from "./dom.js";
+import { levelOf, tokenOf } from "./tokens.js";
+
+const GAP = 8; // pixels between the card and its token, or the window's edge
+const ORIGINS = {
+  sampled: "chosen by the model",
+  forced: "left no choice by the constraint",
+  drafted: "guessed ahead, then confirmed",
+};
+
+const card = byId("alternatives");
+let shown = null;
+
+/** `box` is one stop for Tab, and the arrow keys walk the tokens in it. */
+export function inspectTokensIn(box, label) {
+  Object.assign(box, { tabIndex: 0, role: "group", ariaLabel: `${label}. Arrow keys walk its tokens.` });
+  const focused = () => (box.contains(document.activeElement) ? document.activeElement : null);
+  box.addEventListener("pointerover", ({ target }) => show(tokenOf.has(target) ? target : focused()));
+  box.addEventListener("pointerleave", () => show(focused()));
+  box.addEventListener("focusin", ({ target }) => show(target));
+  box.addEventListener("focusout", () => show(null));
+  box.addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && shown) {
+      event.stopPropagation(); // It would stop the run too.
+      return show(null);
+    }
+    const tokens = [...box.querySelectorAll(".token")];
+    const place = placeAfter(event.key, tokens.indexOf(event.target), tokens.length);
+    if (place === undefined || event.altKey) return;
+    event.preventDefault();
+    (place < -1 ? tokens.at(-1) : tokens[place])?.focus();
+  });
+  new MutationObserver(follow).observe(box, { childList: true });
+}
+
+addEventListener("scroll", follow, { capture: true });
+addEventListener("resize", follow);
+
+function show(node) {
+  shown?.removeAttribute("aria-describedby");
+  shown = tokenOf.has(node) ? node : null;
+  card.hidden = !shown;
+  if (!shown) return;
+  shown.setAttribute("aria-describedby", card.id);
+  card.replaceChildren(...describe(tokenOf.get(shown)));
+  follow();
+}
+
+/** Put the card under its token, or above it where there is no room. */
+function follow() {
+  if (!shown) return;
+  const [token] = shown.getClientRects();
+  if (!token) return show(null);
+  const { clientWidth, clientHeight } = document.documentElement;
+  const fitsBelow = token.bottom + card.offsetHeight + 2 * GAP < clientHeight;
+  card.style.top = `${fitsBelow ? token.bottom + GAP : token.top - GAP - card.offsetHeight}px`;
+  card.style.left = `${Math.max(GAP, Math.min(token.left, clientWidth - card.offsetWidth - GAP))}px`;
+}
+
+function describe(token) {
+  const { id, origin, logprob, constrainedLogprob, alternatives } = token;
+  const isListed = logprob === null || alternatives.some((other) => other.id === id);
+  const rows = isListed ? alternatives : [...alternatives, token];
+  const parts = [
+    element("p", "origin", element("b", origin, origin), ` ${ORIGINS[origin]}`),
+    element("ol", "", ...rows.map((other) => row(other, other.id === id))),
+  ];
+  const [own, allowed] = [logprob, constrainedLogprob ?? logprob].map((p) => percent(Math.exp(p)));
+  if (allowed !== own) parts.push(element("p", "note", `${allowed} among the allowed tokens`));
+  return parts;
+}
+
+function row({ text, logprob }, isChosen) {
+  const share = Math.exp(logprob);
+  const spelled = text.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "→");
+  return element(
+    "li",
+    isChosen ? `chosen ${levelOf(share)}` : "",
+    element("code", "", spelled || "(no text)"),
+    meter(share),
+    element("span", "share", percent(share)),
+  );
+}

@@ -1,0 +1,55 @@
+// Requests to the server. Paths are relative, so the page works under a proxy's prefix too.
+
+import { parse } from "./json.js";
+import { askForKey, authorization } from "./key.js";
+
+/** A failure that is worded for the reader. `line` is the template's line at fault. */
+export class Problem extends Error {
+  constructor({ message, line = null }) {
+    super(line ? message.replace(/^<template>:\d+: /, "") : message);
+    this.line = line;
+  }
+}
+
+const lost = () => new Problem({ message: "The server does not answer. Is it still running?" });
+
+/** A GET, or with a body, a POST. */
+export async function request(path, body, signal) {
+  return parse(await (await send(path, body, signal)).text());
+}
+
+/** The events of a streamed answer. */
+export async function* stream(path, body, signal) {
+  const response = await send(path, { ...body, stream: true }, signal);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const { value, done } = await reader.read().catch(() => ({ done: true }));
+    if (done) throw lost();
+    const events = (unfinished + value).split("\n\n");
+    unfinished = events.pop();
+    for (const data of events.map((event) => event.slice("data: ".length))) {
+      signal.throwIfAborted();
+      if (data === "[DONE]") return;
+      const event = parse(data);
+      if (event.error) throw new Problem(event.error);
+      yield event;
+    }
+  }
+}
+
+async function send(path, body, signal) {
+  for (;;) {
+    const response = await fetch(path, {
+      method: body ? "POST" : "GET",
+      headers: { "Content-Type": "application/json", ...authorization() },
+      body: JSON.stringify(body),
+      signal,
+    }).catch(() => Promise.reject(lost()));
+    if (response.ok) return response;
+    if (response.status !== 401 || !(await askForKey())) {
+      const { error } = await response.json().catch(() => ({}));
+      throw new Problem(error ?? { message: `The server answered with status ${response.status}.` });
+    }
+  }
+}

@@ -1,0 +1,67 @@
+// The one request that a view has under way, with its buttons, its status and its usage.
+
+import { byId } from "./dom.js";
+import { showUsage } from "./usage.js";
+
+export class Job {
+  #controller = null;
+
+  /** The view has the elements `NAME-run`, `-stop`, `-status`, `-error` and `-usage`. */
+  constructor(view, onRun) {
+    this.part = (name) => byId(`${view}-${name}`);
+    this.part("run").addEventListener("click", onRun);
+    this.part("stop").addEventListener("click", () => this.stop());
+    byId(view).addEventListener("keydown", (event) => {
+      if (event.key === "Escape") this.stop();
+      if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+        event.preventDefault();
+        onRun();
+      }
+    });
+  }
+
+  get isRunning() {
+    return this.#controller !== null;
+  }
+
+  /** Takes the place of any job under way. `work(signal)` may return a remark on how it ended. */
+  async run(work) {
+    this.reset();
+    const controller = (this.#controller = new AbortController());
+    this.#show("Running");
+    try {
+      const remark = await work(controller.signal);
+      if (controller === this.#controller) this.#end(remark ?? "Done");
+    } catch (error) {
+      if (controller !== this.#controller) return;
+      this.#end("Failed");
+      this.part("error").textContent = (error.line ? `Line ${error.line}: ` : "") + error.message;
+    }
+  }
+
+  stop() {
+    if (this.isRunning) this.#end("Stopped");
+  }
+
+  reset() {
+    this.#end("");
+    this.part("error").textContent = "";
+    this.count(null);
+  }
+
+  count(usage) {
+    showUsage(this.part("usage"), usage);
+  }
+
+  #end(status) {
+    this.#controller?.abort();
+    this.#controller = null;
+    if (document.activeElement === this.part("stop")) this.part("run").focus();
+    this.#show(status);
+  }
+
+  #show(status) {
+    this.part("status").textContent = this.part("status").dataset.status = status;
+    this.part("stop").disabled = !this.isRunning;
+  }
+}

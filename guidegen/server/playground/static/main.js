@@ -1,0 +1,27 @@
+// Starts the page, once the server has said what it has.
+
+import { request } from "./api.js";
+import { startChat } from "./chat.js";
+import { byId, element } from "./dom.js";
+import { startExtract } from "./extract.js";
+import { startProgram } from "./program.js";
+import { startTabs } from "./tabs.js";
+
+async function start() {
+  byId("failure").replaceChildren();
+  try {
+    const answers = await Promise.all([request("v1/models"), request("v1/templates")]);
+    const [[model], templates] = answers.map(({ data }) => data);
+    byId("model").textContent = byId("model").title = model.id;
+    startProgram(templates);
+    startChat(model);
+    startExtract();
+    startTabs();
+  } catch (error) {
+    const again = element("button", "plain", "Try again");
+    again.addEventListener("click", start);
+    byId("failure").replaceChildren(error.message, " ", again);
+  }
+}
+
+start();

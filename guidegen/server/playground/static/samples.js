@@ -1,0 +1,65 @@
+// What the editors and boxes hold at first.
+
+const plain = (text) => ({ text, isJson: false });
+const json = (text) => ({ text, isJson: true });
+
+export const STARTER = {
+  name: "triage (example)",
+  description: "Sorts a support ticket, with a call of each kind.",
+  inputs: ["ticket"],
+  required: ["ticket"],
+  template: String.raw`{# Each call is a hole that the model fills. Edit freely. #}
+{% system %}You sort support tickets.{% endsystem %}
+{% user %}{{ ticket }}{% enduser %}
+{% assistant %}
+Kind of problem: {{ select("kind", ["bug", "billing", "other"]) }}
+{% if kind == "billing" %}
+Amount to refund: {{ gen("amount", regex="[0-9]+\\.[0-9]{2} EUR") }}
+{% endif %}
+The customer wrote: "{{ quote("evidence", ticket, max_tokens=24) }}"
+Reply: Dear customer, {{ gen("reply", stop="\n", max_tokens=60) }}
+{%- endassistant %}
+`,
+};
+
+const SCHEMA = `{
+  "type": "object",
+  "properties": {
+    "name": {"type": "string", "x-quote": true, "maxLength": 40},
+    "kind": {"enum": ["coffee shop", "pub", "restaurant"]},
+    "near": {"type": "string", "x-quote": true, "maxLength": 40},
+    "opened": {"type": "integer", "description": "The year"},
+    "dishes": {
+      "type": "array",
+      "items": {"type": "string", "x-quote": true, "maxLength": 30},
+      "uniqueItems": true,
+      "maxItems": 4
+    },
+    "family_friendly": {"type": "boolean"}
+  },
+  "required": [
+    "name", "kind", "near", "opened", "dishes", "family_friendly"
+  ]
+}
+`;
+
+const VENUE =
+  "The Copper Heron is a riverside pub near Tanner's Wharf. It opened in 1987, and is known " +
+  "for its fish pie, onion soup and apple crumble. Children are welcome until nine.";
+
+export const EXTRACTION = { schema: SCHEMA, text: VENUE };
+
+/** By template. */
+export const INPUTS = {
+  [STARTER.name]: {
+    ticket: plain("You billed my card twice for the March invoice. Please refund the extra 49.90 EUR."),
+  },
+  agent: { question: plain("What is 1234 * 17?"), tools: json("") },
+  classify: {
+    text: plain("The battery died after two days, and nobody answers my emails."),
+    labels: plain("positive, negative, neutral"),
+  },
+  extract: { text: plain(VENUE), schema: json('{"type": "object", "properties": {"name": {"type": "string"}, "opened": {"type": "integer"}}, "required": ["name", "opened"], "additionalProperties": false}') },
+  qa: { question: plain("What is the pub known for?"), context: plain(VENUE) },
+  reason: { question: plain("Is a whale a fish or a mammal?"), options: json('["fish", "mammal"]') },
+};

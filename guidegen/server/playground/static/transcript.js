@@ -1,0 +1,40 @@
+// A program's output as it arrives: its turns, their fixed text, and the model's tokens.
+
+import { element, following } from "./dom.js";
+import { Answer, programTokens } from "./tokens.js";
+
+export class Transcript {
+  #root;
+  #turn = null;
+  #answer = null;
+
+  constructor(root) {
+    this.#root = root;
+    root.replaceChildren();
+  }
+
+  /** Of several choices, only the first continues the transcript. */
+  add({ role, generated, choices: [choice] }) {
+    if (choice.index !== 0) return;
+    following(this.#root, () => {
+      if (generated) this.#addGenerated(role, choice);
+      else if (role || choice.text.trim() || this.#turn?.role === null) this.#body(role).append(choice.text);
+      else this.#turn = null; // Blank lines between role blocks are only layout.
+    });
+  }
+
+  #addGenerated(role, choice) {
+    if (!this.#answer) this.#body(role).append((this.#answer = new Answer()).node);
+    this.#answer.add({ ...choice, tokens: programTokens(choice.logprobs) });
+    if (choice.finish_reason) this.#answer = null;
+  }
+
+  #body(role) {
+    if (this.#turn?.role !== role) {
+      this.#turn = { role, body: element("p", "text") };
+      const heading = role ? [element("h3", "", role)] : [];
+      this.#root.append(element("div", "turn", ...heading, this.#turn.body));
+    }
+    return this.#turn.body;
+  }
+}
