@@ -74,12 +74,14 @@ class GrammarMatcher:
         self._lark = lark
         self._alphabet, self._tokenizer = _tokenizer_for(vocabulary or _bytes())
         self._matcher = self._compile({"lark_grammar": lark})
+        self.text = bytearray()
+        """All that is consumed."""
         self._after_lead: dict[bytes, Mask] = {}  # Copies share it.
 
     def copy(self) -> "GrammarMatcher":
         """An independent matcher at the same place. Far cheaper than compiling again."""
         twin = object.__new__(GrammarMatcher)
-        twin.__dict__.update(self.__dict__, _matcher=self._matcher.deep_copy())
+        twin.__dict__.update(self.__dict__, _matcher=self._matcher.deep_copy(), text=self.text[:])
         return twin
 
     def allowed(self, lead: bytes = b"") -> Mask:
@@ -94,7 +96,7 @@ class GrammarMatcher:
 
     def forced(self) -> bytes:
         forced = self._matcher.compute_ff_bytes()
-        _check(self._matcher)
+        self._check(self._matcher)
         return forced
 
     def can_end(self) -> bool:
@@ -103,19 +105,21 @@ class GrammarMatcher:
     def accepts(self, data: bytes) -> int:
         """How many of these bytes could be consumed. The matcher stays in place."""
         count = self._matcher.validate_tokens(self._byte_tokens(data))
-        _check(self._matcher)
+        self._check(self._matcher)
         return count
 
     def consume(self, data: bytes) -> bool:
         if self.accepts(data) < len(data):
             return False
         self._matcher.consume_tokens(self._byte_tokens(data))
-        _check(self._matcher)
+        self._check(self._matcher)
+        self.text += data
         return True
 
     def rollback(self, count: int) -> None:
         self._matcher.rollback(count)
-        _check(self._matcher)
+        self._check(self._matcher)
+        del self.text[len(self.text) - count :]
 
     def _byte_tokens(self, data: bytes) -> list[int]:
         first = self._alphabet.size
@@ -124,12 +128,13 @@ class GrammarMatcher:
     def _compile(self, *grammars: dict[str, str]) -> LLMatcher:
         source = json.dumps({"grammars": grammars})
         matcher = LLMatcher(self._tokenizer, source, log_level=0, limits=_LIMITS)
-        _check(matcher)
+        if matcher.is_error():
+            raise _failure(matcher)
         return matcher
 
     def _mask(self, matcher: LLMatcher) -> Mask:
         bits = np.frombuffer(matcher.compute_bitmask(), dtype=np.uint8)
-        _check(matcher)
+        self._check(matcher)
         flags: Mask = np.unpackbits(bits, count=self._alphabet.size, bitorder="little").view(bool)
         return flags & self._alphabet.is_text
 
@@ -139,8 +144,16 @@ class GrammarMatcher:
         body = {"name": "body", "lark_grammar": self._lark}
         return self._mask(self._compile({"lark_grammar": healed}, body))
 
+    def _check(self, matcher: LLMatcher) -> None:
+        """Nothing clears the flag, so a new matcher is brought to where the failed one was."""
+        if not matcher.is_error():
+            return
+        if matcher is self._matcher:
+            self._matcher = self._compile({"lark_grammar": self._lark})
+            self._matcher.consume_tokens(self._byte_tokens(bytes(self.text)))
+        raise _failure(matcher)
 
-def _check(matcher: LLMatcher) -> None:
-    if matcher.is_error():
-        cause = matcher.get_error().replace("<non-verbose/>", "").strip()
-        raise ConstraintError(f"llguidance cannot follow this constraint: {cause[:500]}")
+
+def _failure(matcher: LLMatcher) -> ConstraintError:
+    cause = matcher.get_error().replace("<non-verbose/>", "").strip()
+    return ConstraintError(f"llguidance cannot follow this constraint: {cause[:500]}")

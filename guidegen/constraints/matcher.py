@@ -9,7 +9,8 @@ from guidegen.text.vocabulary import Mask, Vocabulary
 class Matcher(Protocol):
     """Follows one output through a constraint, in bytes, however they are cut into tokens.
 
-    Every method raises ConstraintError if the constraint proves too complex to follow.
+    Every method raises ConstraintError if the constraint proves too complex to follow. The matcher
+    then stays in place.
     """
 
     def allowed(self, lead: bytes = b"") -> Mask:

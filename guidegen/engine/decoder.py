@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from guidegen.engine.sequence import Meter, Sequence, top_logprobs
 from guidegen.engine.vetoes import narrow
 from guidegen.errors import BudgetError, ConstraintError
 from guidegen.records.calls import Call
-from guidegen.records.outputs import Choice, FinishReason, Token, TopLogprob
+from guidegen.records.outputs import Choice, FinishReason, Origin, Token, TopLogprob
 from guidegen.text.stops import compile_stops
 from guidegen.text.vocabulary import Mask, Vocabulary
 
@@ -39,13 +39,16 @@ class Decoder(Sequence):
     ) -> None:
         """Commits what is forced from the start, which may be everything."""
         super().__init__(prompt, meter)
-        self._call = call
+        self.call = call
         self._index = index
         self._budget = budget
-        self._guide = guide
+        self.guide = guide
         self._vocabulary = vocabulary
         self._emit = emit
-        self._allowed: Mask | None = None
+        self.allowed: Mask | None = None
+        """The text tokens that the model may choose next. None stands for all."""
+        self.last_choice = 0
+        """Where in `tokens` the model last chose."""
         self._seen: Counter[int] = Counter()
         self._count = 0  # of output tokens, also those that a stop cut off
         self._closable = 0  # the last such count at which a closing was seen to fit
@@ -69,11 +72,17 @@ class Decoder(Sequence):
         """Where the output starts in `tokens`."""
         return len(self.tokens) - self._count
 
-    def read(self, position: int, logits: Logits) -> None:
+    @property
+    def room(self) -> int:
+        """How many more tokens the output may have."""
+        return self._budget - self._count
+
+    def read(self, position: int, logits: Logits, guessed: Container[int] = ()) -> None:
         if position < len(self.tokens) - 1:
             self._score_forced(position, logits)
         elif self.finish_reason is None:
-            self._sample(logits)
+            self.last_choice = position + 1
+            self._sample(logits, guessed)
             self._advance()
             if self._emit and self.finish_reason is None:
                 self._stream(self._emit)
@@ -105,21 +114,21 @@ class Decoder(Sequence):
     def _advance(self) -> None:
         """Commit every token that needs no pass, and work out the mask for the one after."""
         while self.finish_reason is None:
-            if forced := self._guide.forced():
+            if forced := self.guide.forced():
                 self._force(forced)
                 continue
-            self._allowed = self._guide.allowed()
-            if self._allowed is not None and (banned := self._detours.banned(self._count)):
-                self._allowed[banned] = False
-            options = 2 if self._allowed is None else np.count_nonzero(self._allowed)
-            can_end = self._guide.can_end()
+            self.allowed = self.guide.allowed()
+            if self.allowed is not None and (banned := self._detours.banned(self._count)):
+                self.allowed[banned] = False
+            options = 2 if self.allowed is None else np.count_nonzero(self.allowed)
+            can_end = self.guide.can_end()
             if options == 0 and can_end:
                 self._finish("complete")
             elif options == 0:
                 self._back_up()
-            elif options == 1 and not can_end and self._allowed is not None:
-                self._force([int(np.argmax(self._allowed))])
-            elif self._is_full and not (can_end and self._call.on_limit == "error"):
+            elif options == 1 and not can_end and self.allowed is not None:
+                self._force([int(np.argmax(self.allowed))])
+            elif self._is_full and not (can_end and self.call.on_limit == "error"):
                 self._meet_limit()
             else:  # With on_limit="error", a full output gets one pass in which to end.
                 return
@@ -133,8 +142,8 @@ class Decoder(Sequence):
                 self._back_up()
                 return
 
-    def _sample(self, logits: Logits) -> None:
-        call, allowed, mask = self._call, self._allowed, self._mask()
+    def _sample(self, logits: Logits, guessed: Container[int]) -> None:
+        call, allowed, mask = self.call, self.allowed, self._mask()
         repeated = list(+self._seen) if call.sampling.repetition_penalty != 1 else ()
         for attempt in itertools.count():
             noise = repr((call.noise, self._index, len(self.tokens) - self.fixed, attempt)).encode()
@@ -145,20 +154,21 @@ class Decoder(Sequence):
             if self._is_full:
                 self._meet_limit()
                 return
+            top = top_logprobs(logits, call.logprobs, self._vocabulary)
             if self._commit(
-                draw.token, draw, top_logprobs(logits, call.logprobs, self._vocabulary)
+                draw.token, draw, top, "drafted" if draw.token in guessed else "sampled"
             ):
                 return
             assert mask is not None  # Only a matcher vetoes, and it always has a mask.
-            narrow(mask, draw.token, attempt, self._guide, self._vocabulary)
+            narrow(mask, draw.token, attempt, self.guide, self._vocabulary)
             if not mask.any():
                 break
         self._back_up()
 
     def _mask(self) -> Mask | None:
-        may_end = self._guide.can_end() and self._count >= self._call.min_tokens
-        if self._allowed is not None:
-            return self._guide.with_endings(self._allowed) if may_end else self._allowed
+        may_end = self.guide.can_end() and self._count >= self.call.min_tokens
+        if self.allowed is not None:
+            return self.guide.with_endings(self.allowed) if may_end else self.allowed
         if may_end:
             return None
         mask = np.ones(self._vocabulary.size, dtype=bool)
@@ -169,11 +179,11 @@ class Decoder(Sequence):
         """Leave a dead end: ban the last choice that the model made where a closing was known."""
         error = self._dead_end()
         self._detours.dead_ends += 1
-        while self._guide.matcher and self._detours.dead_ends <= MOST_DEAD_ENDS:
+        while self.guide.matcher and self._detours.dead_ends <= MOST_DEAD_ENDS:
             if self._count <= self.output.released:
                 break
             token = self._take_back()
-            if token.origin != "forced" and self._guide.closes_within(math.inf):
+            if token.origin != "forced" and self.guide.closes_within(math.inf):
                 self._detours.ban(self._count, token)
                 return
         raise error
@@ -187,26 +197,27 @@ class Decoder(Sequence):
 
     @property
     def _is_full(self) -> bool:
-        return self._count >= self._budget
+        return self.room <= 0
 
     def _commit(
-        self, token: int, draw: Draw | None = None, top: list[TopLogprob] | None = None
+        self,
+        token: int,
+        draw: Draw | None = None,
+        top: list[TopLogprob] | None = None,
+        origin: Origin = "forced",
     ) -> bool:
         """Append a sampled token, or with no `draw`, a forced one. False is a veto."""
-        data = self._guide.consume(token)
+        data = self.guide.consume(token)
         if data is None:
             return False
         self.tokens.append(token)
-        if draw or not data or self._call.logprobs is None:
+        if draw or not data or self.call.logprobs is None:
             self.first_row = len(self.tokens) - 1
         if not data:
             return True
         text = self.output.append(data.removeprefix(b" ") if self._drops_space else data)
-        self.output.tokens.append(
-            Token(token, text, data, draw.logprob, draw.constrained_logprob, top or [])
-            if draw
-            else Token(token, text, data, None, 0.0, [], "forced")
-        )
+        logprob, constrained = (draw.logprob, draw.constrained_logprob) if draw else (None, 0.0)
+        self.output.tokens.append(Token(token, text, data, logprob, constrained, top or [], origin))
         self._drops_space = False
         self._count += 1
         self._seen[token] += 1
@@ -218,16 +229,16 @@ class Decoder(Sequence):
         tokens, at = self.output.tokens, position + 1 - self.output_start
         self.first_row = position + 1
         if at >= 0 and tokens[at].logprob is None:
-            top = top_logprobs(logits, self._call.logprobs, self._vocabulary)
+            top = top_logprobs(logits, self.call.logprobs, self._vocabulary)
             (logprob,) = logits.logprobs([tokens[at].id])
             tokens[at] = replace(tokens[at], logprob=logprob, top_logprobs=top)
 
     def _stream(self, emit: Callable[[Choice], None]) -> None:
         """Tokens are final once they are scored, and a closing after them fits the budget."""
         scored = self.first_row + 1 - self.output_start
-        if self._guide.matcher:
-            room = self._budget - self._count if self._call.on_limit == "close" else math.inf
-            if self._guide.closes_within(room):
+        if self.guide.matcher:
+            room = self.room if self.call.on_limit == "close" else math.inf
+            if self.guide.closes_within(room):
                 self._closable = self._count
             scored = min(scored, self._closable)
         text, tokens = self.output.release(max(scored, 0))
@@ -241,7 +252,7 @@ class Decoder(Sequence):
         self.finish_reason = reason if self.output.stop_text is None else "stop"
 
     def _check_budget(self) -> None:
-        closing = self._guide.closing()
+        closing = self.guide.closing()
         if closing is not None and len(closing) > self._budget:
             raise BudgetError(
                 f"The shortest valid value found takes {len(closing)} tokens, but only "
@@ -250,19 +261,19 @@ class Decoder(Sequence):
 
     def _meet_limit(self) -> None:
         """End at the budget: go back to the last place from which a valid end fits, and add it."""
-        if not self._guide.matcher:
+        if not self.guide.matcher:
             self._finish("length")
         text = self.output.text
-        if self._call.on_limit == "error" and self.finish_reason != "stop":
+        if self.call.on_limit == "error" and self.finish_reason != "stop":
             raise self._over_budget(text, "")
         if self.finish_reason:
             return
-        self.was_closed = not self._guide.can_end()
-        while not self._guide.closes_within(self._budget - self._count):
+        self.was_closed = not self.guide.can_end()
+        while not self.guide.closes_within(self.room):
             if self._count <= self.output.released:
                 raise self._over_budget(text, " No way to close it validly was found.")
             self._take_back()
-        for token in (*self._vocabulary.encode(self._guide.lead), *(self._guide.closing() or ())):
+        for token in (*self._vocabulary.encode(self.guide.lead), *(self.guide.closing() or ())):
             if not self._commit(token):
                 raise self._dead_end()
         self._finish("length")
@@ -272,7 +283,7 @@ class Decoder(Sequence):
         self._count -= 1
         self._closable = min(self._closable, self._count)
         self._seen[token.id] -= 1
-        self._guide.rollback(token.bytes, is_first=self._count == 0)
+        self.guide.rollback(token.bytes, is_first=self._count == 0)
         self.truncate(len(self.tokens) - 1)
         return token
 

@@ -32,6 +32,11 @@ class Guide:
         starts = {text.encode()[:1] for text in followed_by if text and matcher}
         self._followers = [vocabulary.prefixes.starting_with(start) for start in starts]
 
+    @property
+    def open(self) -> bytes:
+        """What must come next but was left to the model, as of the last `forced`."""
+        return self._vocabulary.spell(self._open)
+
     def forced(self) -> list[int]:
         """The tokens that come next whatever the model says."""
         text = self.lead + (self.matcher.forced() if self.matcher else b"")
@@ -52,7 +57,7 @@ class Guide:
             return None
         if self._open:
             # A model likes " a" better than " apple", but must not start " apple" that way.
-            mask[list(prefixes.prefixes_of(self._vocabulary.spell(self._open)))] = False
+            mask[list(prefixes.prefixes_of(self.open))] = False
             mask[self._open[0]] = not (mask.any() and self._is_needless_space())
         return mask
 
@@ -62,7 +67,7 @@ class Guide:
         A model picks a bare space for the digit that it wants next. Given letters instead, it
         goes on as if in the middle of a word.
         """
-        if not self.matcher or self._vocabulary.spell(self._open) != b" ":
+        if not self.matcher or self.open != b" ":
             return False
         space = b"" if self.lead else b" "
         if space and not self.matcher.consume(space):

@@ -17,6 +17,8 @@ from guidegen.backends.backend import Backend
 from guidegen.constraints.languages import prepare
 from guidegen.constraints.matcher import Language, Rejection, Validating
 from guidegen.engine.decoder import Decoder
+from guidegen.engine.drafting.sizing import Shape
+from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.embedding import batches_of
 from guidegen.engine.engine import OnChoice, OnProgress, Reply
 from guidegen.engine.guide import Guide
@@ -40,7 +42,9 @@ DEFAULT_MAX_TOKENS = 4096
 
 
 class LocalEngine:
-    def __init__(self, backend: Backend, overflow: str = "error") -> None:
+    def __init__(
+        self, backend: Backend, overflow: str = "error", speculator: Speculator | None = None
+    ) -> None:
         self.vocabulary = backend.vocabulary.with_control(backend.chat.markers)
         self.limits = backend.limits
         self.context = backend.limits.context
@@ -51,7 +55,7 @@ class LocalEngine:
         window = Window.of(overflow, self.limits.context, len(self.vocabulary.start))
         self.longest = sys.maxsize if window else self.limits.context
         """The most tokens of prompt and output."""
-        self.loop = Loop(backend, window)
+        self.loop = Loop(backend, window, speculator or Speculator(backend, (), Shape()))
         # More threads than rows in flight, so that rows which wait for one slow compile leave some.
         self._pool = ThreadPoolExecutor(self.concurrency + 8, thread_name_prefix="guidegen-prepare")
 

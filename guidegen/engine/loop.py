@@ -4,6 +4,7 @@ import asyncio
 import copy
 import sys
 import threading
+import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -13,6 +14,8 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from guidegen.backends.backend import Backend, Feed, Logits
+from guidegen.engine.drafting.speculator import Speculator
+from guidegen.engine.drafting.verification import read_rows
 from guidegen.engine.overflow import Window
 from guidegen.engine.scheduler import Scheduler
 from guidegen.engine.sequence import Sequence
@@ -32,8 +35,9 @@ class _Job:
 class Loop:
     """Other threads reach the scheduler and the back end only through the inbox."""
 
-    def __init__(self, backend: Backend, window: Window | None) -> None:
+    def __init__(self, backend: Backend, window: Window | None, speculator: Speculator) -> None:
         self._backend = backend
+        self._speculator = speculator
         self._scheduler = Scheduler(backend, window)
         self._jobs: dict[Sequence, _Job] = {}
         self._passes = 0
@@ -79,6 +83,7 @@ class Loop:
             except BaseException as error:  # Whatever it was, no reader may be left waiting.
                 self._fail(list(self._jobs), error)
         self._fail(list(self._jobs), ModelError("The model was closed."))
+        self._speculator.close()
         self._backend.close()
 
     def _read_inbox(self) -> bool:
@@ -94,8 +99,13 @@ class Loop:
         batch = self._scheduler.next_batch()
         self._passes += 1
         try:
+            drafted = self._speculator.extend(batch)
+            if drafted is not batch and self._scheduler.has_room_for(drafted):
+                batch = drafted
+            started = time.perf_counter()
             rows = self._backend.forward(list(batch.values()))
         except Exception as error:
+            self._speculator.drop_drafts()
             self._fail(batch, error)
             return
         for (sequence, feed), logits in zip(batch.items(), rows, strict=True):
@@ -103,6 +113,7 @@ class Loop:
                 self._commit(sequence, feed, logits)
             except Exception as error:
                 self._fail([sequence], error)
+        self._speculator.review(batch, time.perf_counter() - started)
 
     def _commit(self, sequence: Sequence, feed: Feed, rows: list[Logits]) -> None:
         if (job := self._jobs.get(sequence)) is None:  # Another of its job failed in this pass.
@@ -110,13 +121,19 @@ class Loop:
         sequence.computed = feed.start + len(feed.tokens)
         end = sequence.computed + sequence.dropped
         sequence.meter.count_pass(self._passes, sys.maxsize if rows else end)
-        for position in range(end - len(rows), end):
-            sequence.read(position, rows.pop(0))  # Each row's working memory goes once it is read.
+        path = read_rows(sequence, feed, rows)
+        if feed.tree:
+            self._backend.keep(feed, path)
         if sequence.is_done:
-            self._scheduler.remove(sequence, keep=sequence.is_worth_keeping)
-            del self._jobs[sequence], job.unfinished[sequence]
+            self._remove(sequence, keep=sequence.is_worth_keeping)
+            del job.unfinished[sequence]
             if not job.unfinished:
                 self._end(job)
+
+    def _remove(self, sequence: Sequence, *, keep: bool) -> None:
+        self._scheduler.remove(sequence, keep=keep)
+        self._speculator.forget(sequence)
+        del self._jobs[sequence]
 
     def _start(self, job: _Job) -> None:
         for sequence in job.unfinished:
@@ -125,8 +142,7 @@ class Loop:
 
     def _end(self, job: _Job, error: GuidegenError | None = None) -> None:
         for sequence in job.unfinished:
-            self._scheduler.remove(sequence, keep=False)
-            del self._jobs[sequence]
+            self._remove(sequence, keep=False)
         job.unfinished.clear()
         with suppress(InvalidStateError):  # It was cancelled.
             if error:

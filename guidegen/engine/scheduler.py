@@ -75,6 +75,11 @@ class Scheduler:
         self._waiting.extendleft(reversed(deferred))
         return batch
 
+    def has_room_for(self, batch: Batch) -> bool:
+        """Whether the memory holds a batch that has grown. Finished sequences' caches make way."""
+        tokens = sum(feed.size for feed in batch.values())
+        return self._evict_for(tokens) or len(self._running) == 1
+
     def _schedule(self, sequence: Sequence, batch: Batch, most: int) -> int:
         """Put the sequence's next tokens in the batch, and return how many."""
         self._move_window(sequence)

@@ -3,7 +3,7 @@
 import heapq
 import math
 import random
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Container
 from itertools import chain, repeat, takewhile
 
 import numpy as np
@@ -39,7 +39,7 @@ class _Probe(Sequence):
     def is_done(self) -> bool:
         return self.first_row >= len(self.tokens)
 
-    def read(self, position: int, logits: Logits) -> None:
+    def read(self, position: int, logits: Logits, guessed: Container[int] = ()) -> None:
         self._read(self.nodes[position - self._start], logits)
         self.first_row = position + 1
 

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from guidegen.backends.backend import Cache, Logits
 from guidegen.engine.engine import OnProgress
@@ -66,8 +66,11 @@ class Sequence(ABC):
     def is_done(self) -> bool: ...
 
     @abstractmethod
-    def read(self, position: int, logits: Logits) -> None:
-        """Take the model's prediction for the token after `position`, and move `first_row` on."""
+    def read(self, position: int, logits: Logits, guessed: Container[int] = ()) -> None:
+        """Take the model's prediction for the token after `position`, and move `first_row` on.
+
+        `guessed` has the tokens that the same pass computed in that place.
+        """
 
     @property
     def length(self) -> int:

@@ -41,7 +41,7 @@ def test_a_string_that_never_ends_is_closed_with_a_warning():
         result = always("x").generate("", schema=STORY, max_tokens=32)
     assert result.value == {"story": "xxxxx", "year": 1000}
     assert result.finish_reason == "length"
-    assert "".join(token.text for token in result.tokens if token.origin == "sampled") == "xxxxx"
+    assert "".join(token.text for token in result.tokens if token.origin != "forced") == "xxxxx"
 
 
 def test_the_context_is_a_budget_too():

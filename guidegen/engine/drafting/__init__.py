@@ -1,0 +1,1 @@
+"""Speculation: a pass carries a tree of guesses, and the model's own draws walk down it."""

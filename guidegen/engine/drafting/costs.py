@@ -1,0 +1,53 @@
+"""How long a pass takes for its size, as measured on the latest passes."""
+
+from collections import defaultdict, deque
+
+import numpy as np
+
+from guidegen.backends.backend import Limits
+
+_USUAL_PASS_COST = 16.0  # in tokens. It shapes the curve where nothing is measured.
+_TOKEN_SECONDS = 1e-3  # until something is
+_SAMPLES = 5  # for each range of sizes
+_LIFETIME = (
+    256  # passes. Contexts grow and loads change, and a size that looked bad gets a new try.
+)
+_REFIT_EVERY = 4  # passes
+
+
+class Costs:
+    def __init__(self, limits: Limits) -> None:
+        self.is_measured = limits.pass_cost is None
+        self._shape = np.arange(limits.pass_tokens + 1) + (limits.pass_cost or _USUAL_PASS_COST)
+        self._samples: dict[int, deque[tuple[float, int, int]]] = defaultdict(
+            lambda: deque(maxlen=_SAMPLES)
+        )
+        self._passes = 0
+        self._curve: list[float] = (self._shape * _TOKEN_SECONDS).tolist()
+        self.floor = self._curve[-1] / limits.pass_tokens
+        """The seconds for each token in the pass that is cheapest for its size."""
+
+    def of(self, tokens: int) -> float:
+        """The seconds for a pass."""
+        return self._curve[min(tokens, len(self._curve) - 1)]
+
+    def record(self, tokens: int, seconds: float) -> None:
+        if not self.is_measured:
+            return
+        self._passes += 1
+        samples = self._samples[(tokens**2).bit_length()]  # two ranges for each doubling
+        samples.append((seconds / self._shape[tokens], tokens, self._passes))
+        if len(samples) < _SAMPLES or self._passes % _REFIT_EVERY == 0:
+            self._fit()
+
+    def _fit(self) -> None:
+        points = []
+        for _, samples in sorted(self._samples.items()):
+            if fresh := sorted(s for s in samples if s[2] > self._passes - _LIFETIME):
+                points.append(fresh[(len(fresh) - 1) // 2])
+        scales, sizes, _ = zip(*points, strict=True)
+        curve = self._shape * np.interp(np.arange(len(self._shape)), sizes, scales)
+        # Noise only adds time, so where a larger pass was faster, believe that one.
+        curve = np.minimum.accumulate(curve[::-1])[::-1]
+        self._curve = curve.tolist()
+        self.floor = float((curve[1:] / np.arange(1, len(curve))).min())

@@ -1,0 +1,141 @@
+"""The drafter that needs no model: text tends to go on as it did before."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from guidegen.engine.decoder import Decoder
+from guidegen.engine.drafting.corpus import END, LENGTHS, Corpus
+from guidegen.engine.drafting.draft import Node
+from guidegen.engine.drafting.drafter import TOPICS, Guess, topic_of
+from guidegen.text.vocabulary import Vocabulary
+
+_OWN_BYTES = 2**17
+_HISTORY_BYTES = 2**16  # for each topic
+_REQUEST_CHARACTERS = 4096
+_OWN_MATCHES = 6
+_HISTORY_MATCHES = 24
+_FEW = 48  # allowed tokens
+_TAIL = LENGTHS[-1]
+
+# Where odds start from, before any outcome is known.
+_ODDS_BY_LENGTH = dict(zip(LENGTHS, (0.08, 0.12, 0.2, 0.4, 0.9, 1.5, 2.5, 5.0), strict=True))
+_ODDS_OF_ALTERNATIVES = 2.0
+_MENTIONED = 6.0
+
+_PHRASE = re.compile(rb"[\w\x80-\xfe][\w\x80-\xfe '-]{2,15}")
+
+
+@dataclass(slots=True)
+class _Own:
+    """A decoder's prompt and output so far."""
+
+    corpus: Corpus
+    tokens: int
+    last: int
+    request: bytes
+    """The end of what it was last told, in lower case. Extracted values come from there."""
+
+
+class Lookup:
+    """Guesses come from the call's own text, from earlier outputs, and from a narrow constraint."""
+
+    is_slow = False
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._spellings = list(vocabulary.tokens)
+        for token in vocabulary.control:
+            self._spellings[token] = END
+        self._own: dict[Decoder, _Own] = {}
+        self._history_of = lru_cache(TOPICS)(lambda topic: Corpus(_HISTORY_BYTES))
+        self._encode = lru_cache(4096)(vocabulary.encode)
+
+    def guess(self, nodes: Sequence[Node]) -> list[list[Guess]]:
+        return [self._guess(node) for node in nodes]
+
+    def forget(self, decoder: Decoder) -> None:
+        self._own.pop(decoder, None)
+        if decoder.call.draft and decoder.finish_reason:
+            output = self._spell(decoder.tokens[max(decoder.fixed - 4, 0) :])
+            self._history_of(topic_of(decoder)).add(output + END)
+
+    def close(self) -> None:
+        self._history_of.cache_clear()
+
+    def _guess(self, node: Node) -> list[Guess]:
+        decoder = node.decoder
+        own, history = self._read(decoder), self._history_of(topic_of(decoder))
+        tail = self._spell([*decoder.tokens[-_TAIL:], *node.ahead][-_TAIL:]) + node.guide.open
+        return [
+            *self._continuations(node, "own", own.corpus.sequels(tail, _OWN_MATCHES), own),
+            *self._continuations(node, "earlier", history.sequels(tail, _HISTORY_MATCHES), own),
+            *self._alternatives(node, own),
+        ]
+
+    def _continuations(
+        self, node: Node, source: str, sequels: Iterator[tuple[int, bytes]], own: _Own
+    ) -> Iterator[Guess]:
+        found: dict[int, list[tuple[int, bool]]] = defaultdict(list)
+        known: dict[bytes, tuple[int | None, bool]] = {}
+        for length, sequel in sequels:
+            if sequel not in known:
+                known[sequel] = self._first_token(node, sequel), _mentions(own.request, sequel)
+            token, is_mentioned = known[sequel]
+            if token is not None:
+                found[token].append((length, is_mentioned))
+        for token, matches in found.items():
+            odds = sum([_ODDS_BY_LENGTH[n] * (_MENTIONED if m else 1) for n, m in matches])
+            is_mentioned = any(m for _, m in matches)
+            clues = (source, matches[0][0]), (source, len(found) == 1, is_mentioned)
+            yield Guess(token, odds / len(found), clues)
+
+    def _first_token(self, node: Node, sequel: bytes) -> int | None:
+        """The allowed token that starts this text, by choice as the tokenizer would cut it."""
+        if not sequel:
+            return self._vocabulary.end[0] if node.guide.can_end() else None
+        text = node.guide.open + sequel
+        if node.allows(token := self._encode(text)[0]):
+            return token
+        if not node.guide.open:
+            return None
+        longer = [t for t in self._vocabulary.prefixes.prefixes_of(text) if node.allows(t)]
+        return longer[-1] if longer else None
+
+    def _alternatives(self, node: Node, own: _Own) -> Iterator[Guess]:
+        """Of a few allowed tokens, those that no other goes on from. Models prefer whole words."""
+        if node.allowed is None or np.count_nonzero(node.allowed) > _FEW:
+            return
+        spelled = sorted((self._spellings[t], t) for t in np.flatnonzero(node.allowed).tolist())
+        after = [text for text, _ in spelled[1:]] + [b""]
+        whole = [
+            (text, token)
+            for (text, token), other in zip(spelled, after, strict=False)
+            if text.strip() and not other.startswith(text)
+        ]
+        for text, token in whole:
+            is_mentioned = _mentions(own.request, text)
+            odds = _ODDS_OF_ALTERNATIVES * (_MENTIONED if is_mentioned else 1) / len(whole)
+            yield Guess(token, odds, (("allowed", len(whole) == 1, is_mentioned),))
+
+    def _read(self, decoder: Decoder) -> _Own:
+        own, tokens = self._own.get(decoder), decoder.tokens
+        if own is None or tokens[own.tokens - 1 : own.tokens] != [own.last]:  # Some were undone.
+            told = [turn.text for turn in decoder.call.turns if turn.role != "assistant"]
+            request = "".join(told[-1:])[-_REQUEST_CHARACTERS:].encode(errors="ignore").lower()
+            own = self._own[decoder] = _Own(Corpus(_OWN_BYTES), 0, 0, request)
+        own.corpus.add(self._spell(tokens[own.tokens :]))
+        own.tokens, own.last = len(tokens), tokens[-1]
+        return own
+
+    def _spell(self, tokens: Sequence[int]) -> bytes:
+        return b"".join([self._spellings[token] for token in tokens])
+
+
+def _mentions(request: bytes, text: bytes) -> bool:
+    phrase = _PHRASE.match(text.lstrip(b' "'))
+    return phrase is not None and phrase[0].lower() in request
