@@ -1,0 +1,1 @@
+"""Runs calls on somebody's server: the local engine's sibling."""

@@ -1,0 +1,78 @@
+"""Where a server is, and the key that is meant for it."""
+
+import ipaddress
+import os
+import re
+from dataclasses import dataclass, field
+
+import httpx2
+
+from guidegen.errors import InputError
+
+OPENAI = "https://api.openai.com/v1"
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    api: str
+    """What `/models` and `/chat/completions` follow."""
+    root: str
+    """`api` without its `/v1`, for a server's own routes."""
+    key: str | None = field(repr=False)
+
+    @property
+    def may_use_proxy(self) -> bool:
+        """Not for this machine, and not where the proxy could read the key."""
+        url = httpx2.URL(self.api)
+        return not _is_loopback(url.host) and (url.scheme == "https" or not self.key)
+
+    def redacted(self, text: str) -> str:
+        """Somebody else's text without the key. Servers do repeat a key that they refuse."""
+        if not self.key:
+            return text
+        # A placeholder such as "x" would otherwise be found in every other word.
+        edge = r"\b" * (len(self.key) < 8 and self.key.isalnum())
+        return re.sub(edge + re.escape(self.key) + edge, "[key]", text)
+
+
+def address_of(source: str, api_key: object) -> Address:
+    """No message here repeats the URL, which may hold a secret."""
+    try:
+        url = httpx2.URL(source.strip())
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
+    if url.userinfo or url.query or url.fragment:
+        raise InputError(
+            "A server's URL cannot hold a user, a password, a query or a fragment. "
+            "Pass its key as api_key=, or set GUIDEGEN_API_KEY."
+        )
+    if not url.host or not 0 <= (url.port or 0) < 2**16:
+        raise InputError("The server's URL is not valid. One looks like http://localhost:8000/v1.")
+    api = re.sub(r"(/chat)?/completions$", "", str(url).rstrip("/"))
+    api += "" if httpx2.URL(api).path.strip("/") else "/v1"
+    return Address(api, api.removesuffix("/v1"), _key(api, api_key))
+
+
+def _key(api: str, given: object) -> str | None:
+    if given is None:
+        is_openais = _origin(api) == _origin(os.environ.get("OPENAI_BASE_URL") or OPENAI)
+        openais = os.environ.get("OPENAI_API_KEY") if is_openais else None
+        given = os.environ.get("GUIDEGEN_API_KEY") or openais or ""
+    if not isinstance(given, str) or not re.fullmatch("[!-~]*", given.strip()):
+        raise InputError("The API key must be a string of ASCII characters, with no spaces in it.")
+    return given.strip() or None
+
+
+def _origin(source: str) -> tuple[str, str, int | None] | None:
+    try:
+        url = httpx2.URL(source)
+    except httpx2.InvalidURL:
+        return None
+    return url.scheme, url.host, url.port
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

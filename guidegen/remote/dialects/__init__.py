@@ -1,0 +1,1 @@
+"""What each kind of server is sent, and how its answers are read."""

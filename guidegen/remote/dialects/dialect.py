@@ -1,0 +1,118 @@
+"""What the engine needs of a kind of server."""
+
+import re
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from pydantic import BaseModel
+
+from guidegen.errors import InputError, ServerError
+from guidegen.records.calls import Call
+from guidegen.remote.connection import Connection, Json, Shape
+from guidegen.remote.dialects.wire import Card, Event
+from guidegen.remote.prompts import Prompt, looks_like_control
+from guidegen.remote.request import Post, Request
+
+IN_OTHER_TURNS = "a call in a turn other than the assistant's"
+MID_TURN = "a call in the middle of a turn"
+
+# About a token each. It errs on the high side, so that a chunk of a long text fits.
+_PIECE = re.compile(rb"[A-Za-z]{1,4}|[\x80-\xff]{1,2}|[^ ]| {2,16}| (?=[0-9])")
+_TEMPLATE_TOKENS = 64
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    lacks: ClassVar[frozenset[str]]
+    """Those of `_asked_of` that it cannot do."""
+    event: ClassVar[type[Event]]
+    is_guidegen: ClassVar[bool] = False
+    """Whether the server heals a prompt, and fits the output to the context, as ours would."""
+    thinking_markers: tuple[str, str] | None = None
+    """If it has them, thinking is plain text, and is led from here as for a local model."""
+    concurrency = 32
+
+    def __init__(self, connection: Connection, card: Card) -> None:
+        self.connection = connection
+        self.api, self.root = connection.address.api, connection.address.root
+        self.model = card.id
+        self.context: int | None = card.context or None
+        self.can_chat = card.can_chat
+
+    async def discover(self, context: int | None) -> None:  # noqa: B027
+        """Learn what the list of models did not say. `context` is what the caller asked for."""
+
+    def check(self, call: Call) -> None:
+        """Refuse by name what would otherwise be dropped."""
+        for what, is_asked in _asked_of(call).items():
+            if is_asked and what in self.lacks:
+                raise InputError(
+                    f"{self.name} cannot do {what}. Leave that out, or use a local model or "
+                    "`guidegen serve`."
+                )
+
+    def reads_control_tokens(self, call: Call) -> bool:
+        """Whether the server looks for control tokens in this call's text, whoever wrote it."""
+        return True
+
+    async def is_control(self, marker: str) -> bool:
+        """Whether the server may read this text as a control token."""
+        return looks_like_control(marker)
+
+    async def rendered(self, prompt: Prompt) -> Prompt:
+        """The prompt in the form in which it is sent."""
+        return prompt
+
+    async def count(self, prompt: Prompt) -> int | None:
+        """How many tokens a rendered prompt has, if the server tells."""
+        return None
+
+    @abstractmethod
+    def post(self, request: Request) -> Post: ...
+
+    async def embed(self, texts: list[str]) -> list[list[float]]:
+        reply = await self.connection.fetch(
+            _Embeddings, f"{self.api}/embeddings", self.embedding_body(texts)
+        )
+        return [each.embedding for each in sorted(reply.data, key=lambda each: each.index)]
+
+    def embedding_body(self, texts: list[str]) -> Json:
+        return {"model": self.model, "input": texts}
+
+    async def optional(self, shape: type[Shape], url: str, body: Json | None) -> Shape | None:
+        """From a route that a gateway or an older version may lack."""
+        try:
+            return await self.connection.fetch(shape, url, body)
+        except ServerError as error:
+            if error.status not in (404, 405, 501):
+                raise
+        return None
+
+
+def estimate(prompt: Prompt) -> int:
+    text = prompt.text if prompt.role is None else str([prompt.messages, prompt.arguments])
+    return len(_PIECE.findall(text.encode(errors="replace"))) + _TEMPLATE_TOKENS
+
+
+def _asked_of(call: Call) -> dict[str, bool]:
+    sampling, last = call.sampling, call.turns[-1]
+    return {
+        "probabilities": call.probabilities,
+        "min_tokens": call.min_tokens > 0,
+        "think": bool(call.think),
+        "top_k": sampling.top_k > 0,
+        "min_p": sampling.min_p > 0,
+        "repetition_penalty": sampling.repetition_penalty != 1,
+        "chat_arguments": bool(call.chat_arguments),
+        IN_OTHER_TURNS: last.role not in (None, "assistant"),
+        MID_TURN: last.role == "assistant" and bool(last.text),
+    }
+
+
+class _Embedding(BaseModel):
+    index: int = 0
+    embedding: list[float]
+
+
+class _Embeddings(BaseModel):
+    data: list[_Embedding]

@@ -1,0 +1,153 @@
+"""vLLM, SGLang and `guidegen serve`, which add to OpenAI's API in much the same way."""
+
+import re
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from guidegen.errors import InputError
+from guidegen.files import read_text
+from guidegen.records.calls import Call, Constraint
+from guidegen.remote.connection import Json
+from guidegen.remote.dialects.dialect import IN_OTHER_TURNS
+from guidegen.remote.dialects.openai import OpenAI, response_format
+from guidegen.remote.gbnf import to_gbnf
+from guidegen.remote.prompts import MARKER, Prompt, looks_like_control
+from guidegen.remote.request import Post, Request
+
+_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
+
+
+class _Tokenized(BaseModel):
+    count: int
+
+
+class _Extended(OpenAI):
+    concurrency = 32
+
+    async def is_control(self, marker: str) -> bool:
+        """Only a token added to the vocabulary spells a whole marker. A space may come first."""
+        body = {"model": self.model, "prompt": marker, "add_special_tokens": False}
+        found = await self.optional(_Tokenized, f"{self.root}/tokenize", body)
+        if found is None or found.count == 2:
+            return looks_like_control(marker)
+        return found.count == 1
+
+    async def count(self, prompt: Prompt) -> int | None:
+        shown = {"prompt": prompt.text} if prompt.role is None else {"messages": prompt.messages}
+        body = {"model": self.model, **shown, **_for_template(prompt, prompt.arguments)}
+        found = await self.optional(_Tokenized, f"{self.root}/tokenize", body)
+        return found.count if found else None
+
+    def basics(self, request: Request) -> Json:
+        call, arguments = request.call, request.prompt.arguments
+        if (
+            call.think == 0 and not self.is_guidegen
+        ):  # Templates differ in which of these they read.
+            arguments = {"enable_thinking": False, "thinking": False} | arguments
+        return super().basics(request) | {
+            # So that a stream which is left at a stop has told its usage.
+            "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+            "top_k": call.sampling.top_k or -1,
+            "min_p": call.sampling.min_p,
+            "repetition_penalty": call.sampling.repetition_penalty,
+            "min_tokens": min(call.min_tokens, request.max_tokens),
+            **_for_template(request.prompt, arguments),
+        }
+
+
+class Vllm(_Extended):
+    name = "vLLM"
+    lacks = frozenset(["probabilities"])
+
+    def post(self, request: Request) -> Post:
+        body = self.basics(request)
+        if request.call.think:
+            # Its limit covers the thinking too.
+            body["max_tokens"] = min(request.max_tokens + request.call.think, request.room)
+            body["thinking_token_budget"] = request.call.think
+        if request.schema is not None:
+            body["structured_outputs"] = {"json": request.schema}
+        elif request.rules:
+            body["structured_outputs"] = {"grammar": to_gbnf(request.rules)}
+        return self.to_route(request, body)
+
+
+class Sglang(_Extended):
+    name = "SGLang"
+    lacks = frozenset(["probabilities", "think", IN_OTHER_TURNS])
+
+    def post(self, request: Request) -> Post:
+        body = self.basics(request)
+        if request.schema is not None:
+            body |= response_format(request.schema)
+        elif request.rules:
+            body["ebnf"] = to_gbnf(request.rules)
+        return self.to_route(request, body)
+
+
+class Guidegen(_Extended):
+    """It takes `gen`'s own arguments, and treats all text as data unless a plain prompt is raw."""
+
+    name = "guidegen serve"
+    lacks = frozenset()
+    is_guidegen = True
+
+    def check(self, call: Call) -> None:
+        if call.turns[-1].role and (marker := _own_marker(call, "|")):
+            raise InputError(
+                f"guidegen serve cannot do a control token, {marker}, inside a role block. "
+                "Write it as a value if it is text, or use a local model."
+            )
+
+    async def is_control(self, marker: str) -> bool:
+        return True
+
+    def reads_control_tokens(self, call: Call) -> bool:
+        return call.turns[-1].role is None and _own_marker(call) is not None
+
+    def post(self, request: Request) -> Post:
+        call, body = request.call, self.basics(request)
+        body |= {"token_healing": call.token_healing, "draft": call.draft, "think": call.think}
+        body |= {"raw": True} if self.reads_control_tokens(call) else {}
+        if call.options is not None:
+            body |= {"choices": call.options, "probabilities": call.probabilities}
+        else:
+            body |= {"followed_by": call.followed_by, "on_limit": call.on_limit}
+        match call.constraint and call.constraint.kind, call.constraint:
+            case "regex", Constraint(source=source):
+                body["regex"] = _with_flags(source)
+            case "grammar", Constraint(source=source):
+                body["grammar"] = read_text(source) if isinstance(source, Path) else source
+            case "quote", Constraint(source=source):
+                body["source"] = source
+            case "schema", Constraint(whitespace=whitespace, quoted=quoted):
+                body |= {"schema": request.schema, "whitespace": whitespace, "source": quoted}
+                # The confidence of each field, and whether it was filled in, come from its tokens.
+                body.setdefault("logprobs", 0 if request.prompt.role is None else True)
+        return self.to_route(request, body, "guidegen")
+
+    def embedding_body(self, texts: list[str]) -> Json:
+        return super().embedding_body(texts) | {"normalize": False}
+
+
+def _for_template(prompt: Prompt, arguments: Json) -> Json:
+    if prompt.role is None:
+        return {}
+    opening = {"continue_final_message": True, "add_generation_prompt": False}
+    further = {"chat_template_kwargs": arguments} if arguments else {}
+    return further | opening if prompt.is_mid_turn else further
+
+
+def _own_marker(call: Call, holding: str = "") -> str | None:
+    """What may be a control token in the template's own text."""
+    texts = (s.text for turn in call.turns for s in turn.segments if s.origin == "template")
+    markers = (marker for text in texts for marker in MARKER.findall(text))
+    return next((m for m in markers if holding in m and looks_like_control(m)), None)
+
+
+def _with_flags(regex: str | re.Pattern[str]) -> str:
+    if isinstance(regex, str):
+        return regex
+    letters = "".join(letter for flag, letter in _FLAGS.items() if regex.flags & flag)
+    return f"(?{letters}){regex.pattern}" if letters else regex.pattern

@@ -1,0 +1,138 @@
+"""Ollama's own API. Its OpenAI routes cut a long prompt without a word, and take no raw one."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from guidegen.errors import InputError
+from guidegen.records.outputs import Usage
+from guidegen.remote.connection import Json
+from guidegen.remote.dialects.dialect import MID_TURN, Dialect
+from guidegen.remote.dialects.llama import sampling_of
+from guidegen.remote.dialects.wire import Count, Event, Items, Logprob, Text, finish_of, tokens_of
+from guidegen.remote.prompts import Prompt, looks_like_control
+from guidegen.remote.request import Delta, Post, Request
+from guidegen.text.chat import Message
+
+_CONTROL = (2, 3)  # GGUF's token types "unknown" and "control"
+
+
+class _Vocabulary(BaseModel):
+    tokens: Items[str] = Field(default=[], validation_alias="tokenizer.ggml.tokens")
+    types: Items[int] = Field(default=[], validation_alias="tokenizer.ggml.token_type")
+
+
+class _Shown(BaseModel):
+    model_info: _Vocabulary | None = None
+
+
+class _Running(BaseModel):
+    name: str
+    context_length: Count = 0
+
+
+class _Processes(BaseModel):
+    models: Items[_Running] = []
+
+
+class _Debug(BaseModel):
+    rendered_template: str
+
+
+class _Rendered(BaseModel):
+    debug: _Debug | None = Field(default=None, validation_alias="_debug_info")
+
+
+class _Message(BaseModel):
+    content: Text = ""
+    thinking: Text = ""
+
+
+class _Completion(Event):
+    done: bool
+    done_reason: Text = ""
+    response: Text = ""
+    message: _Message = _Message()
+    logprobs: Items[Logprob] = Field(default=[])
+    prompt_eval_count: Count = 0
+    eval_count: Count = 0
+
+    def delta(self) -> Delta:
+        text = self.response or self.message.content
+        return Delta(
+            tokens_of(text, self.logprobs) if text else [],
+            self.message.thinking,
+            finish_of(self.done_reason or "stop") if self.done else None,
+            Usage(self.prompt_eval_count, 0, self.eval_count) if self.done else None,
+        )
+
+
+class _Embeddings(BaseModel):
+    embeddings: list[list[float]]
+
+
+class Ollama(Dialect):
+    name = "Ollama"
+    event = _Completion
+    lacks = frozenset(["probabilities", "min_tokens", "think", "chat_arguments"])
+    concurrency = 4
+
+    async def discover(self, context: int | None) -> None:
+        """Only a loaded model tells its context, which is mostly far less than it could hold."""
+        self._options = {"num_ctx": context} if context else {}
+        fetch, own = self.connection.fetch, f"{self.root}/api"
+        shown = await fetch(_Shown, f"{own}/show", {"model": self.model, "verbose": True})
+        vocabulary = shown.model_info or _Vocabulary()
+        typed = zip(vocabulary.tokens, vocabulary.types, strict=False)
+        self._control = {token for token, kind in typed if kind in _CONTROL}
+        await fetch(_Rendered, f"{own}/generate", self._body(stream=False))
+        running = (await fetch(_Processes, f"{own}/ps")).models
+        self.context = next(
+            (m.context_length or None for m in running if m.name == self.model), None
+        )
+
+    async def is_control(self, marker: str) -> bool:
+        return marker in self._control if self._control else looks_like_control(marker)
+
+    async def rendered(self, prompt: Prompt) -> Prompt:
+        """Many of its templates close a last assistant turn, and open another without a word."""
+
+        async def render(messages: list[Message]) -> str:
+            options = {"num_predict": 1}  # In case this version generates all the same.
+            body = self._body(options, messages=messages, stream=False, think=False)
+            body["_debug_render_only"] = True
+            reply = await self.connection.fetch(_Rendered, f"{self.root}/api/chat", body)
+            if reply.debug is None:
+                raise InputError(
+                    f"This Ollama cannot do {MID_TURN}. Upgrade it, or start the assistant's "
+                    "block with the call."
+                )
+            return reply.debug.rendered_template
+
+        return await prompt.as_text(render) if prompt.is_mid_turn else prompt
+
+    def post(self, request: Request) -> Post:
+        call, prompt = request.call, request.prompt
+        body = self._body({"num_predict": request.max_tokens, **sampling_of(request)}, stream=True)
+        if call.logprobs is not None:
+            body |= {"logprobs": True, "top_logprobs": call.logprobs}
+        if prompt.role is None:
+            if not prompt.text:
+                raise InputError("Ollama cannot do an empty prompt. Write some text first.")
+            url, body = "generate", body | {"prompt": prompt.text, "raw": True}
+        else:
+            url, body = "chat", body | {"messages": prompt.messages, "think": False}
+        url = f"{self.root}/api/{url}"
+        if request.schema is not None:
+            return Post(url, body | {"format": request.schema})
+        if request.string_schema:
+            return Post(url, body | {"format": request.string_schema}, "string")
+        return Post(url, body, "nobody")
+
+    async def embed(self, texts: list[str]) -> list[list[float]]:
+        url, body = f"{self.root}/api/embed", self._body(input=texts)
+        return (await self.connection.fetch(_Embeddings, url, body)).embeddings
+
+    def _body(self, options: Json | None = None, **fields: Any) -> Json:
+        whole = {"model": self.model, "truncate": False, "shift": False}
+        return whole | {"options": self._options | (options or {}), **fields}

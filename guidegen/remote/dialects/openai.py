@@ -1,0 +1,146 @@
+"""OpenAI's API, which any server that is not known better is taken to speak."""
+
+from itertools import zip_longest
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from guidegen.records.outputs import FinishReason, Usage
+from guidegen.remote.address import OPENAI
+from guidegen.remote.connection import Json
+from guidegen.remote.dialects.dialect import IN_OTHER_TURNS, MID_TURN, Dialect
+from guidegen.remote.dialects.wire import (
+    Candidate,
+    Count,
+    Event,
+    Items,
+    Logprob,
+    Text,
+    finish_of,
+    tokens_of,
+)
+from guidegen.remote.request import Delta, HeldBy, Post, Request
+
+
+class _Logprobs(BaseModel):
+    """A chat has `content`, and a plain completion the three lists."""
+
+    content: Items[Logprob] = []
+    tokens: Items[str] = []
+    token_logprobs: Items[float | None] = []
+    top_logprobs: Items[dict[str, float] | None] = []
+
+    def entries(self) -> list[Logprob]:
+        rows = zip_longest(self.tokens, self.token_logprobs, self.top_logprobs)
+        return self.content or [
+            Logprob(token=token or "", logprob=logprob, top_logprobs=_best_first(top or {}))
+            for token, logprob, top in rows
+        ]
+
+
+class _Message(BaseModel):
+    content: Text = ""
+    reasoning: Text = ""
+    reasoning_content: Text = ""
+
+
+class _Choice(BaseModel):
+    text: Text = ""
+    reasoning_content: Text = ""
+    message: _Message | None = Field(
+        default=None, validation_alias=AliasChoices("delta", "message")
+    )
+    logprobs: _Logprobs | None = None
+    finish_reason: Text = ""
+    native_finish_reason: object = None
+    probabilities: dict[str, float] | None = None
+
+
+class _Cached(BaseModel):
+    cached_tokens: Count = 0
+
+
+class _Usage(BaseModel):
+    prompt_tokens: Count = 0
+    completion_tokens: Count = 0
+    prompt_tokens_details: _Cached | None = None
+    forward_passes: Count = 0
+
+    def record(self) -> Usage:
+        cached = (self.prompt_tokens_details or _Cached()).cached_tokens
+        return Usage(self.prompt_tokens, cached, self.completion_tokens, self.forward_passes)
+
+
+class Completion(Event):
+    choices: Items[_Choice] = Field(default=[])
+    usage: _Usage | None = None
+
+    def delta(self) -> Delta:
+        choice = self.choices[0] if self.choices else _Choice()
+        message = choice.message or _Message()
+        entries = choice.logprobs.entries() if choice.logprobs else []
+        thinking = message.reasoning_content or message.reasoning or choice.reasoning_content
+        text = choice.text or message.content
+        reason: FinishReason | None = finish_of(choice.finish_reason)
+        return Delta(
+            [] if thinking and not text else tokens_of(text, entries),
+            thinking,
+            "complete" if choice.native_finish_reason == "complete" else reason,
+            self.usage.record() if self.usage else None,
+            probabilities=choice.probabilities,
+        )
+
+
+class OpenAI(Dialect):
+    name = "A plain OpenAI-compatible server"
+    event = Completion
+    concurrency = 8
+    lacks = frozenset(
+        ["probabilities", "min_tokens", "think", "top_k", "min_p", "repetition_penalty"]
+    ) | {"chat_arguments", IN_OTHER_TURNS, MID_TURN}
+
+    def post(self, request: Request) -> Post:
+        body, is_chat = self.basics(request), request.prompt.role is not None
+        if is_chat:
+            limit = body.pop("max_tokens")  # The context is only a guess, so none is made up.
+            name = "max_completion_tokens" if self.api == OPENAI else "max_tokens"
+            body |= {name: limit} if request.call.max_tokens else {}
+            body |= {"reasoning_effort": "none"} if request.call.think == 0 else {}
+        if request.schema is not None:
+            return self.to_route(request, body | response_format(request.schema))
+        if is_chat and request.string_schema:  # OpenAI takes only objects.
+            wrapper: Json = {"type": "object", "properties": {"value": request.string_schema}}
+            wrapper |= {"required": ["value"], "additionalProperties": False}
+            return self.to_route(request, body | response_format(wrapper), "string")
+        return self.to_route(request, body, "nobody")
+
+    def basics(self, request: Request) -> Json:
+        """Sampling is always stated, since servers' defaults differ from ours."""
+        call, prompt = request.call, request.prompt
+        body: Json = {
+            "model": self.model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "max_tokens": request.max_tokens,
+            "temperature": call.sampling.temperature,
+            "top_p": call.sampling.top_p or 1e-6,  # Zero is refused, and means the same.
+        }
+        body |= {"seed": request.seed} if call.sampling.temperature else {}
+        if prompt.role is None:
+            scores = {} if call.logprobs is None else {"logprobs": call.logprobs}
+            return body | {"prompt": prompt.text} | scores
+        scores = {} if call.logprobs is None else {"logprobs": True, "top_logprobs": call.logprobs}
+        return body | {"messages": prompt.messages} | scores
+
+    def to_route(self, request: Request, body: Json, held_by: HeldBy = "server") -> Post:
+        route = "completions" if request.prompt.role is None else "chat/completions"
+        return Post(f"{self.api}/{route}", body, held_by)
+
+
+def response_format(schema: Json) -> Json:
+    named = {"name": "value", "schema": schema}
+    return {"response_format": {"type": "json_schema", "json_schema": named}}
+
+
+def _best_first(top: dict[str, float]) -> list[Candidate]:
+    ranked = sorted(top.items(), key=lambda entry: -entry[1])
+    return [Candidate(token=token, logprob=logprob) for token, logprob in ranked]

@@ -1,0 +1,86 @@
+"""The parts of replies that several kinds of server share. Unknown fields are passed over."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
+
+from guidegen.errors import ServerError
+from guidegen.records.outputs import FinishReason, Origin, Token, TopLogprob
+from guidegen.remote.request import NO_ID, Delta
+
+T = TypeVar("T")
+
+Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+Count = Annotated[int, BeforeValidator(lambda value: 0 if value is None else value)]
+Items = Annotated[list[T], BeforeValidator(lambda value: [] if value is None else value)]
+"""These three take null for empty."""
+
+_ENDINGS = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "word"}
+
+
+class Card(BaseModel):
+    """A model, as `/v1/models` lists it."""
+
+    id: str
+    owned_by: Any = None
+    context: Count = Field(
+        default=0,
+        validation_alias=AliasChoices("max_model_len", "context_length", "context_window"),
+    )
+    can_chat: bool = True
+
+
+class Event(BaseModel):
+    """One document of a streamed reply."""
+
+    @abstractmethod
+    def delta(self) -> Delta: ...
+
+
+class Candidate(BaseModel):
+    id: int = NO_ID
+    token: Text = ""
+    data: Items[Annotated[int, Field(ge=0, le=255)]] = Field(default=[], validation_alias="bytes")
+    logprob: float | None = None
+
+    @property
+    def spelling(self) -> bytes:
+        return bytes(self.data) or self.token.encode()
+
+
+class Logprob(Candidate):
+    top_logprobs: Items[Candidate] = []
+    constrained_logprob: float | None = None
+    origin: Origin = "sampled"
+
+    def record(self) -> Token:
+        top = [
+            TopLogprob(each.id, each.token, each.spelling, each.logprob)
+            for each in self.top_logprobs
+            if each.logprob is not None
+        ]
+        scores = self.logprob, self.constrained_logprob
+        return Token(self.id, self.token, self.spelling, *scores, top, self.origin)
+
+
+def tokens_of(text: str, entries: Sequence[Logprob]) -> list[Token]:
+    """Records whose texts join to `text`, which is all that a server gives without logprobs."""
+    tokens = [entry.record() for entry in entries]
+    if not tokens:
+        return [Token(NO_ID, text, text.encode())] if text else []
+    for count in (len(tokens), len(tokens) - 1):  # The last may be the end token.
+        if "".join([token.text for token in tokens[:count]]) == text:
+            return tokens[:count] if text else [t for t in tokens[:count] if t.bytes]
+    # Tokens that hold parts of characters have no text of their own.
+    return [*(replace(token, text="") for token in tokens[:-1]), replace(tokens[-1], text=text)]
+
+
+def finish_of(reason: str) -> FinishReason | None:
+    if reason in ("length", "limit"):
+        return "length"
+    if reason and reason not in _ENDINGS:
+        raise ServerError(f"The server ended the answer early, for the reason {reason[:40]!r}.")
+    return "endoftext" if reason else None

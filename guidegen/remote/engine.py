@@ -1,0 +1,216 @@
+"""The engine for a model on a server: it turns each choice of a call into a streamed request."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guidegen.constraints.matcher import Language
+from guidegen.engine.engine import OnChoice, OnProgress, Reply
+from guidegen.engine.local import DEFAULT_MAX_TOKENS
+from guidegen.engine.thinking import think
+from guidegen.errors import ContextError, ServerError, TemplateError
+from guidegen.records.calls import Call, Segment, Turn
+from guidegen.records.outputs import Choice, Usage
+from guidegen.remote.dialects.dialect import Dialect, estimate
+from guidegen.remote.prompts import Prompt, prompt_for
+from guidegen.remote.reading import Reading
+from guidegen.remote.request import Request, language_of
+from guidegen.text import prompts as local
+
+T = TypeVar("T")
+Emit = Callable[[Choice], None]
+
+ASSUMED_CONTEXT = 8192
+_EMBEDDED_AT_ONCE = 32
+_MOST_MARKERS = 10_000
+
+
+class RemoteEngine:
+    def __init__(self, dialect: Dialect, context: int | None, concurrency: int | None) -> None:
+        self.dialect = dialect
+        self.context = context or dialect.context or ASSUMED_CONTEXT
+        self.concurrency = concurrency or dialect.concurrency
+        self.can_chat = dialect.can_chat
+        self._markers: dict[str, bool] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+        dialect.connection.open(self.concurrency)
+
+    async def run(
+        self, call: Call, on_choice: OnChoice | None = None, on_progress: OnProgress | None = None
+    ) -> Reply:
+        self.dialect.check(call)
+        return await _Answer(self, on_choice, on_progress).reply(call)
+
+    async def measure(self, call: Call) -> int:
+        prompt = await self.dialect.rendered(await self.prompt(call))
+        return await self.dialect.count(prompt) or estimate(prompt)
+
+    async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        calls = [Call((Turn(None, (Segment(text, "value"),)),)) for text in texts]
+        safe = [(await self.prompt(call)).text for call in calls]
+        starts = range(0, len(safe), _EMBEDDED_AT_ONCE)
+        parts = await _all(self.dialect.embed(safe[at : at + _EMBEDDED_AT_ONCE]) for at in starts)
+        rows = [row for part in parts for row in part]
+        if len(rows) != len(texts) or len({len(row) for row in rows}) > 1:
+            raise ServerError("The server did not give one vector of one width for each text.")
+        return np.array(rows or np.zeros((0, 0)), dtype=np.float32)
+
+    async def prompt(self, call: Call) -> Prompt:
+        """Every request starts here, so this is where the connections' event loop is learnt."""
+        self._loop = asyncio.get_running_loop()
+        is_read = self.dialect.reads_control_tokens(call)
+
+        async def is_control(marker: str) -> bool:
+            if is_read and marker not in self._markers:
+                verdict = await self.dialect.is_control(marker)
+                if len(self._markers) >= _MOST_MARKERS:
+                    self._markers.clear()
+                self._markers[marker] = verdict
+            return is_read and self._markers[marker]
+
+        prompt = await prompt_for(call, is_control)
+        if prompt.role and not self.can_chat:
+            raise TemplateError(
+                "The server's model has no chat template, so it cannot take role blocks or "
+                "messages. Use plain text, or start the server with a template."
+            )
+        return prompt
+
+    def close(self) -> None:
+        """It is called on the loop's own thread, once that loop has stopped."""
+        if self._loop:
+            self._loop.run_until_complete(self.dialect.connection.aclose())
+
+
+class _Prepared(NamedTuple):
+    prompt: Prompt
+    lead: str
+    room: int
+
+
+class _Answer:
+    """One call, from its turns to its choices."""
+
+    def __init__(
+        self, engine: RemoteEngine, on_choice: OnChoice | None, on_progress: OnProgress | None
+    ) -> None:
+        self._engine = engine
+        self._dialect = engine.dialect
+        self._on_choice = on_choice
+        self._on_progress = on_progress
+        self._readings: list[Reading] = []
+        self._started = time.perf_counter()
+
+    async def reply(self, call: Call) -> Reply:
+        is_free = call.constraint is None and call.options is None
+        language = None if is_free else await asyncio.to_thread(language_of, call)
+        prompt = await self._prepare(call)
+        replies = await _all(self._choice(call, prompt, language, i) for i in range(call.n))
+        return Reply([reply.choices[0] for reply in replies], self._usage(), replies[0].thinking)
+
+    async def _prepare(self, call: Call) -> _Prepared:
+        prompt, lead = await self._engine.prompt(call), ""
+        if call.token_healing and not self._dialect.is_guidegen:
+            prompt, lead = prompt.healed()
+        prompt = await self._dialect.rendered(prompt)
+        return _Prepared(prompt, lead, await self._room(call, prompt))
+
+    async def _room(self, call: Call, prompt: Prompt) -> int:
+        """How many tokens may follow. Some servers refuse a limit that the context cannot hold."""
+        context, wanted = self._engine.context, call.max_tokens or DEFAULT_MAX_TOKENS
+        if self._dialect.is_guidegen:
+            return wanted
+        # No token is shorter than a byte, so most prompts need no counting.
+        most = estimate(prompt) + len(ascii([prompt.text, prompt.closed, prompt.arguments]))
+        if most + wanted + (call.think or 0) <= context:
+            return context - most
+        count = await self._dialect.count(prompt)
+        if count is None:
+            return max(context - estimate(prompt), call.max_tokens or context // 8)
+        if count >= context:
+            raise ContextError(
+                f"The prompt has {count} tokens and needs 1 more for its output, but the context "
+                f"holds {context}. Shorten it, or start the server with a longer context."
+            )
+        return context - count
+
+    async def _choice(
+        self, call: Call, prepared: _Prepared, language: Language | None, index: int
+    ) -> Reply:
+        async def generate(free: Call, is_thought: bool) -> tuple[Choice, local.Prompt]:
+            emit = self._emit_thought if is_thought and self._on_choice else None
+            choice = await self._ask(free, await self._prepare(free), None, index, emit)
+            return choice, local.Prompt()
+
+        thought = None
+        if markers := self._dialect.thinking_markers:
+            so_far = local.Prompt(prepared.prompt.text)
+            if thought := await think(call, so_far, markers, prepared.room, generate):
+                call, prepared = thought.call, await self._prepare(thought.call)
+        emit = self._emit if self._on_choice else None
+        choice = await self._ask(call, prepared, language, index, emit)
+        choice = replace(choice, thinking=thought.text) if thought else choice
+        return Reply([choice], Usage(), thought.segments if thought else ())
+
+    async def _ask(
+        self,
+        call: Call,
+        prepared: _Prepared,
+        language: Language | None,
+        index: int,
+        emit: Emit | None,
+    ) -> Choice:
+        dialect, (prompt, lead, room) = self._dialect, prepared
+        request = Request(call, index, language, prompt, lead, room)
+        post = await asyncio.to_thread(dialect.post, request)
+        reading = await asyncio.to_thread(Reading, request, post, emit)
+        place = len(self._readings)
+        self._readings.append(reading)
+        is_fresh = True
+
+        async def attempt() -> None:
+            nonlocal reading, is_fresh
+            if not is_fresh:
+                reading = self._readings[place] = Reading(request, post, emit)
+            is_fresh = False
+            events = dialect.connection.events(dialect.event, post.url, post.body)
+            async with aclosing(events):
+                async for event in events:
+                    delta = event.delta()
+                    if delta.progress and self._on_progress:
+                        self._on_progress(*delta.progress)
+                    reading.read(delta)
+                    if reading.has_enough:  # Hanging up is what stops the server's work.
+                        return
+
+        await dialect.connection.retrying(attempt, lambda: not reading.has_emitted)
+        return await asyncio.to_thread(reading.finish)
+
+    def _usage(self) -> Usage:
+        total = Usage()
+        for reading in self._readings:
+            total = total.plus(reading.usage, time.perf_counter() - self._started)
+        return total
+
+    def _emit(self, new: Choice) -> None:
+        if self._on_choice:
+            self._on_choice(new, self._usage())
+
+    def _emit_thought(self, new: Choice) -> None:
+        self._emit(Choice(new.index, thinking=new.text))
+
+
+async def _all(work: Iterable[Awaitable[T]]) -> list[T]:
+    """As `gather`, but the first failure ends the rest."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,0 +1,138 @@
+"""From a URL to an engine: which kind of server it is, and which of its models."""
+
+import asyncio
+import math
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from numbers import Real
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from guidegen.backends.options import LoadOptions
+from guidegen.errors import GuidegenError, InputError, ModelError, ServerError, suggest
+from guidegen.remote.address import address_of
+from guidegen.remote.connection import Connection
+from guidegen.remote.dialects.dialect import Dialect
+from guidegen.remote.dialects.extended import Guidegen, Sglang, Vllm
+from guidegen.remote.dialects.llama import Llama
+from guidegen.remote.dialects.ollama import Ollama
+from guidegen.remote.dialects.openai import OpenAI
+from guidegen.remote.dialects.wire import Card, Items
+from guidegen.remote.engine import RemoteEngine
+
+T = TypeVar("T")
+
+DIALECTS: dict[str, type[Dialect]] = {
+    "guidegen": Guidegen,
+    "vllm": Vllm,
+    "sglang": Sglang,
+    "llama-server": Llama,
+    "ollama": Ollama,
+    "openai": OpenAI,
+}
+_BY_OWNER = {"guidegen": Guidegen, "vllm": Vllm, "sglang": Sglang, "llamacpp": Llama}
+_TAKEN = ("context", "model", "api_key", "server", "concurrency", "retries", "read_timeout")
+
+
+class _Listing(BaseModel):
+    data: Items[Card]
+
+
+class _Version(BaseModel):
+    version: str
+
+
+def connect(url: str, options: LoadOptions) -> RemoteEngine:
+    _check(options)
+    connection = Connection(address_of(url, options.api_key), options.retries, options.read_timeout)
+    dialect = _wait_for(_discover(connection, options))
+    context = options.context_within(dialect.context) if dialect.context else options.context
+    return RemoteEngine(dialect, context, options.concurrency)
+
+
+def _check(options: LoadOptions) -> None:
+    usual = LoadOptions()
+    for name in LoadOptions.__match_args__:
+        value = getattr(options, name)
+        if name not in _TAKEN and value not in (None, getattr(usual, name)):
+            raise InputError(f"{name} is set where a server is started. Leave it out with a URL.")
+    if not isinstance(options.model, str | None):
+        raise InputError(f"model must be the name of a server's model, not {options.model!r:.60}.")
+    if options.server not in (None, *DIALECTS):
+        raise InputError(
+            f"server must be one of {', '.join(DIALECTS)}: not {options.server!r:.60}."
+        )
+    seconds: object = options.read_timeout
+    if seconds is not None and not (isinstance(seconds, Real) and 0 < float(seconds) < math.inf):
+        raise InputError(f"read_timeout must be a number of seconds above 0, not {seconds!r:.60}.")
+
+
+async def _discover(connection: Connection, options: LoadOptions) -> Dialect:
+    connection.open(1)
+    try:
+        cards = await _cards(connection, options.model)
+        kind = DIALECTS[options.server] if options.server else await _kind(connection, cards)
+        dialect = kind(connection, _card(cards, options.model, kind))
+        await dialect.discover(options.context)
+        return dialect
+    finally:
+        await connection.aclose()
+
+
+async def _cards(connection: Connection, model: str | None) -> list[Card]:
+    try:
+        return (await connection.fetch(_Listing, f"{connection.address.api}/models")).data
+    except ServerError as error:
+        if error.status not in (404, 405):
+            raise
+    if model is None:
+        raise ServerError(
+            f"{connection.address.api} has no list of models. Check the URL, which mostly ends "
+            "in /v1, or name the model as model=.",
+            404,
+        )
+    return []
+
+
+async def _kind(connection: Connection, cards: list[Card]) -> type[Dialect]:
+    """Ollama names a model's publisher as its owner, but it alone gives every name a tag."""
+    if cards and (kind := _BY_OWNER.get(str(cards[0].owned_by))):
+        return kind
+    if cards and all(":" in card.id for card in cards):
+        with suppress(GuidegenError):
+            await connection.fetch(_Version, f"{connection.address.root}/api/version")
+            return Ollama
+    return OpenAI
+
+
+def _card(cards: list[Card], model: str | None, kind: type[Dialect]) -> Card:
+    names = [card.id for card in cards]
+    listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+    if model is None:
+        if len(cards) == 1:
+            return cards[0]
+        raise ModelError(
+            f"The server has {len(cards)} models. Name one as model=, or --remote-model: {listed}."
+            if cards
+            else "The server lists no model. Add one there, or name one as model=."
+        )
+    for card in cards:
+        if card.id in (model, f"{model}:latest"):
+            return card
+    if not cards or kind is OpenAI:  # A gateway may take names that it does not list.
+        return Card(id=model)
+    hint = suggest(model, names) or f" It has: {listed}."
+    raise ModelError(f'The server has no model "{model}".{hint}')
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """On a loop of its own, since the caller's thread may be running one. Ctrl-C ends it."""
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as pool:
+        task = loop.create_task(work)
+        try:
+            return pool.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
+            pool.submit(loop.run_until_complete, loop.shutdown_asyncgens())

@@ -1,0 +1,197 @@
+"""One choice, from the pieces that a server streams to a checked value."""
+
+import json
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from guidegen.constraints.json_schema.cursors.layout import layout_for
+from guidegen.constraints.json_schema.partial import partial_value
+from guidegen.constraints.matcher import Validating
+from guidegen.engine.output import Output
+from guidegen.engine.partials import with_partials
+from guidegen.errors import BudgetError, BudgetWarning, ConstraintError, ServerError
+from guidegen.records.outputs import Choice, FinishReason, Token, Usage
+from guidegen.remote.follower import Follower
+from guidegen.remote.request import NO_ID, Delta, Post, Request
+from guidegen.remote.spacing import Spacer
+from guidegen.text.stops import compile_stops
+
+
+class Reading:
+    """Only text that the constraint has taken, and that no stop can claim, is emitted."""
+
+    def __init__(self, request: Request, post: Post, emit: Callable[[Choice], None] | None) -> None:
+        call, language = request.call, request.language
+        self._request = request
+        self._post = post
+        self._emit = with_partials(emit, language) if emit and language else emit
+        self._output = Output(compile_stops(call.stop, call.stop_regex))
+        self._lead = request.lead
+        self._spacer: Spacer | None = None
+        self._follower: Follower | None = None
+        if language and post.held_by != "guidegen":
+            # A model that nothing holds goes on after its value, mostly on a new line.
+            followers = [*call.followed_by, *["\n"] * (post.held_by != "server")]
+            if call.constraint and call.constraint.kind == "schema":
+                self._spacer, followers = Spacer(layout_for(call.constraint.whitespace)), []
+            self._follower = Follower(language, followers)
+        self._is_held = isinstance(language, Validating) and language.may_reject
+        self._wrapped: list[Token] = []
+        self._thinking = ""
+        self._length = 0  # of the output, in characters
+        self._reason: FinishReason | None = None
+        self._probabilities: dict[str, float] | None = None
+        self.usage = Usage()
+        self.has_emitted = False
+
+    @property
+    def has_enough(self) -> bool:
+        """Whether more text could change nothing. A schema allows more than its matcher does."""
+        is_lost = self._follower is not None and self._follower.is_lost and not self._spacer
+        return is_lost or self._output.stop_text is not None
+
+    def read(self, delta: Delta) -> None:
+        count = self.usage.generated_tokens + len(delta.tokens) + bool(delta.thinking)
+        self.usage = delta.usage or replace(self.usage, generated_tokens=count)
+        self._reason = delta.finish_reason or self._reason
+        self._probabilities = delta.probabilities or self._probabilities
+        if delta.thinking:
+            self._thinking += delta.thinking
+            self._send(Choice(self._request.index, thinking=delta.thinking))
+        if self._post.held_by == "string":
+            self._wrapped += delta.tokens
+            return
+        for token in delta.tokens:
+            self._take(token)
+        is_final = self._follower is None or self._follower.final == self._length
+        if is_final and not (self._is_held or self.has_enough):
+            text, tokens = self._output.release(len(self._output.tokens))
+            if text or tokens:
+                self._send(Choice(self._request.index, text, tokens=tokens))
+
+    def finish(self) -> Choice:
+        """Check the whole text, which may run the caller's validators."""
+        if self._reason is None and not self.has_enough:
+            raise ServerError("The server's stream ended before its answer did.").at(self._post.url)
+        if self._wrapped:
+            self._unwrap()
+        output, language = self._output, self._request.language
+        output.finish()
+        reason = self._end(self._follower) if self._follower else self._end_freely()
+        text = output.text
+        try:
+            value = language.value(text) if language else text
+        except ConstraintError as error:
+            raise self._invalid(error.args[0]) from error.__cause__
+        is_closed = any(token.origin == "forced" for token in output.tokens[-1:])
+        if reason == "length" and (is_closed or self._request.schema is not None):
+            what = f'"{name}"' if (name := self._request.call.name) else "A value"
+            message = f"{what} was cut short at max_tokens or the context's end, and closed."
+            warnings.warn(message, BudgetWarning, stacklevel=1)
+        choice = Choice(self._request.index, text, value, reason, output.stop_text, output.tokens)
+        choice = replace(choice, probabilities=self._probabilities)
+        rest, tokens = output.release_rest()
+        self._send(replace(choice, text=rest, tokens=tokens))
+        return replace(choice, thinking=self._thinking or None)
+
+    def _take(self, token: Token) -> None:
+        if self.has_enough:
+            return
+        text = token.text.removeprefix(self._lead)
+        self._lead = "" if token.text else self._lead
+        text = self._spacer.extend(text) if self._spacer else text
+        if self._follower:
+            self._follower.extend(text)
+        if text or not token.text:
+            self._append(token, text)
+
+    def _append(self, token: Token, text: str) -> None:
+        data = token.bytes if text == token.text else text.encode()
+        self._output.append(text.encode())
+        self._output.tokens.append(replace(token, text=text, bytes=data))
+        self._length += len(text)
+
+    def _cut(self, length: int) -> None:
+        while self._length > length:
+            token = self._output.pop()
+            self._length -= len(token.text)
+            if self._length < length:
+                self._append(token, token.text[: length - self._length])
+
+    def _unwrap(self) -> None:
+        """A server that ignores the schema writes the bare text, which is as good."""
+        whole = "".join([token.text for token in self._wrapped])
+        found: Any = partial_value(whole)
+        text = found.get("value") if isinstance(found, dict) else found
+        if isinstance(text, str):
+            self._lead = ""
+            self._reason = "endoftext" if _is_json(whole) else self._reason
+        else:
+            text = whole
+        logprobs = [token.logprob for token in self._wrapped if token.logprob is not None]
+        self._take(Token(NO_ID, text, text.encode(), sum(logprobs) if logprobs else None))
+
+    def _end_freely(self) -> FinishReason:
+        if self._output.stop_text is not None:
+            return "stop"
+        if self._reason == "length" and self._request.call.on_limit == "error":
+            raise self._over_budget("")
+        return self._reason or "endoftext"
+
+    def _end(self, follower: Follower) -> FinishReason:
+        """Cut what came after the value, or close one that the budget cut short."""
+        call, is_cut = self._request.call, self._reason == "length"
+        if follower.is_lost and self._spacer:
+            if not is_cut or _is_json(self._output.text):
+                return "complete"
+        elif follower.may_have_ended and (follower.is_lost or follower.final < self._length):
+            self._cut(follower.final)
+            return "complete" if follower.is_complete() else "endoftext"
+        elif follower.is_lost:
+            raise self._invalid(f"The text {self._output.text[-200:]!r} leaves its constraint.")
+        elif not is_cut:
+            return "complete" if follower.is_complete() or call.options else "endoftext"
+        elif follower.is_complete():
+            return "complete"
+        return self._close(follower)
+
+    def _close(self, follower: Follower) -> FinishReason:
+        call = self._request.call
+        if call.on_limit == "error" or call.options is not None:
+            raise self._over_budget("")
+        if (closing := follower.closing()) is None:
+            raise self._over_budget(" No way to close it validly was found.")
+        self._cut(follower.final)
+        if closing:
+            self._append(Token(NO_ID, closing, closing.encode(), None, 0.0, [], "forced"), closing)
+        return "length"
+
+    def _send(self, choice: Choice) -> None:
+        if self._emit:
+            self.has_emitted = True
+            self._emit(choice)
+
+    def _invalid(self, cause: str) -> ConstraintError:
+        how = "cannot enforce" if self._post.held_by == "nobody" else "did not enforce all of"
+        return ConstraintError(
+            f"{cause} The server {how} this constraint, so it was checked afterwards. Say what "
+            "is wanted in the prompt, or use a local model."
+        )
+
+    def _over_budget(self, detail: str) -> BudgetError:
+        text = self._output.text
+        return BudgetError(
+            f"The output did not end within {self._request.max_tokens} tokens.{detail} Raise "
+            f"max_tokens, or shorten the prompt. It ended with {text[-60:]!r}.",
+            partial_text=text,
+        )
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

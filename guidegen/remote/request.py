@@ -1,0 +1,145 @@
+"""One choice of a call as a dialect gets it, and the pieces in which its answer comes back."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from guidegen.constraints.expressions import (
+    EMPTY,
+    START,
+    Reference,
+    Rules,
+    characters,
+    either,
+    literal,
+    repeat,
+    series,
+)
+from guidegen.constraints.grammar import Grammar
+from guidegen.constraints.languages import prepare
+from guidegen.constraints.matcher import Language
+from guidegen.constraints.quotes.source import source_of
+from guidegen.engine.local import DEFAULT_MAX_TOKENS
+from guidegen.errors import ConstraintError
+from guidegen.records.calls import Call, Constraint
+from guidegen.records.outputs import FinishReason, Token, Usage
+from guidegen.remote.gbnf import to_pattern
+from guidegen.remote.prompts import Prompt
+
+MOST_QUOTED_WORDS = 5000
+NO_ID = -1
+"""For a piece of text whose tokens the server does not name."""
+
+HeldBy = Literal["guidegen", "server", "string", "nobody"]
+"""What holds the model to the constraint: an engine that also ends, spaces and closes values as
+ours does; a grammar or schema; the schema of a JSON string that has the text in it; or nothing."""
+
+_ANY_TEXT = repeat(characters([], negated=True), 0, None)
+_VALUE = "<value>"
+
+
+def language_of(call: Call) -> Language | None:
+    """To a server, options are a regex like any other."""
+    if call.options is not None:
+        return prepare(Constraint("regex", "|".join(map(re.escape, call.options))))
+    return prepare(call.constraint) if call.constraint else None
+
+
+@dataclass(frozen=True)
+class Request:
+    call: Call
+    index: int
+    language: Language | None
+    prompt: Prompt
+    lead: str
+    """Text that was cut from the prompt's end, for the model to write again."""
+    room: int
+    """How many tokens the context has left."""
+
+    @property
+    def max_tokens(self) -> int:
+        return min(self.call.max_tokens or DEFAULT_MAX_TOKENS, self.room)
+
+    @property
+    def seed(self) -> int:
+        """Of 31 bits, which every server takes."""
+        digest = hashlib.sha256(repr((self.call.noise, self.index)).encode()).digest()
+        return int.from_bytes(digest[:4]) >> 1
+
+    @cached_property
+    def schema(self) -> dict[str, Any] | None:
+        constraint = self.call.constraint
+        if constraint is None or constraint.kind != "schema":
+            return None
+        from guidegen.constraints.json_schema import schema_document
+
+        document = schema_document(constraint.source)
+        return document if isinstance(document, dict) else {}
+
+    @cached_property
+    def rules(self) -> Rules | None:
+        """The lead, then the value, then any text that starts as a follower does. Not for JSON.
+
+        Without the last, a model could end a value only by ending its whole text.
+        """
+        constraint = self.call.constraint
+        if isinstance(self.language, Grammar):
+            rules = self.language.rules
+        elif constraint and constraint.kind == "quote":
+            rules = _quotes(constraint.source)
+        else:
+            is_needed = self.lead and not constraint
+            return {START: series([literal(self.lead), _ANY_TEXT])} if is_needed else None
+        starts = characters((ord(text[0]),) * 2 for text in self.call.followed_by if text)
+        tail = repeat(series([starts, _ANY_TEXT]), 0, 1)
+        whole = series([literal(self.lead), Reference(_VALUE), tail])
+        return rules | {_VALUE: rules[START], START: whole}
+
+    @cached_property
+    def string_schema(self) -> dict[str, Any] | None:
+        """Options or a regex as the schema of a string, for a server that enforces only JSON."""
+        call = self.call
+        if call.options is not None:
+            return {"type": "string", "enum": list(call.options)}
+        if not (call.constraint and call.constraint.kind == "regex"):
+            return None
+        assert isinstance(self.language, Grammar)
+        pattern = to_pattern(self.language.rules[START])
+        return {"type": "string", "pattern": pattern} if pattern else None
+
+
+@dataclass(frozen=True, slots=True)
+class Post:
+    url: str
+    body: dict[str, Any]
+    held_by: HeldBy = "server"
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """What one event of a stream says."""
+
+    tokens: list[Token] = field(default_factory=list)
+    thinking: str = ""
+    finish_reason: FinishReason | None = None
+    usage: Usage | None = None
+    progress: tuple[int, int] | None = None
+    probabilities: dict[str, float] | None = None
+
+
+def _quotes(text: str) -> Rules:
+    """A rule for each word: that word, and perhaps the rule of the next."""
+    source = source_of(text)
+    starts, ends = source.starts.tolist(), source.ends.tolist()
+    if len(starts) > MOST_QUOTED_WORDS:
+        raise ConstraintError(
+            f"The source has {len(starts):,} words and marks, and a server is sent a grammar for "
+            f"at most {MOST_QUOTED_WORDS:,}. Quote from a part of it."
+        )
+    rules: Rules = {START: either(Reference(str(start)) for start in starts)}
+    for start, end, after in zip(starts, ends, [*starts[1:], None], strict=True):
+        more = series([literal(text[end:after]), Reference(str(after))]) if after else EMPTY
+        rules[str(start)] = series([literal(text[start:end]), repeat(more, 0, 1)])
+    return rules

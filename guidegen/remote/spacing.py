@@ -1,0 +1,41 @@
+"""A server spaces JSON as it likes. This gives it the call's layout, while it streams."""
+
+from guidegen.constraints.json_schema.cursors.layout import Layout
+
+_MARKS = '{}[]:,"'
+
+
+class Spacer:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._depth = 0
+        self._last = ""  # the last character outside of strings, other than white space
+        self._has_gap = False
+        self._is_in_string = self._is_escaped = False
+
+    def extend(self, text: str) -> str:
+        return "".join(map(self._respell, text))
+
+    def _respell(self, character: str) -> str:
+        if self._is_in_string:
+            self._is_in_string = self._is_escaped or character != '"'
+            self._is_escaped = character == "\\" and not self._is_escaped
+            return character
+        if character in " \t\r\n":
+            self._has_gap = True
+            return ""
+        gap = self._gap_before(character).decode()
+        self._depth += (character in "{[") - (character in "}]")
+        self._last, self._has_gap, self._is_in_string = character, False, character == '"'
+        return gap + character
+
+    def _gap_before(self, character: str) -> bytes:
+        layout, last = self._layout, self._last
+        if character in "}]":
+            return layout.before_end(self._depth, is_empty=last in ("{", "["))
+        if last in ("{", "[", ","):
+            return layout.before_member(self._depth, is_first=last != ",").removeprefix(b",")
+        if last == ":":
+            return layout.colon.removeprefix(b":")
+        # `1 2` is no JSON, and must not become `12`.
+        return b" " * (self._has_gap and last not in _MARKS and character not in _MARKS)
