@@ -1,6 +1,5 @@
 """The drafter that needs no model: text tends to go on as it did before."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,11 +11,11 @@ from guidegen.engine.decoder import Decoder
 from guidegen.engine.drafting.corpus import END, LENGTHS, Corpus
 from guidegen.engine.drafting.draft import Node
 from guidegen.engine.drafting.drafter import TOPICS, Guess, topic_of
+from guidegen.engine.drafting.request import Request
 from guidegen.text.vocabulary import Vocabulary
 
 _OWN_BYTES = 2**17
 _HISTORY_BYTES = 2**16  # for each topic
-_REQUEST_CHARACTERS = 4096
 _OWN_MATCHES = 6
 _HISTORY_MATCHES = 24
 _FEW = 48  # allowed tokens
@@ -27,8 +26,6 @@ _ODDS_BY_LENGTH = dict(zip(LENGTHS, (0.08, 0.12, 0.2, 0.4, 0.9, 1.5, 2.5, 5.0), 
 _ODDS_OF_ALTERNATIVES = 2.0
 _MENTIONED = 6.0
 
-_PHRASE = re.compile(rb"[\w\x80-\xfe][\w\x80-\xfe '-]{2,15}")
-
 
 @dataclass(slots=True)
 class _Own:
@@ -37,8 +34,7 @@ class _Own:
     corpus: Corpus
     tokens: int
     last: int
-    request: bytes
-    """The end of what it was last told, in lower case. Extracted values come from there."""
+    request: Request
 
 
 class Lookup:
@@ -71,11 +67,17 @@ class Lookup:
         decoder = node.decoder
         own, history = self._read(decoder), self._history_of(topic_of(decoder))
         tail = self._spell([*decoder.tokens[-_TAIL:], *node.ahead][-_TAIL:]) + node.guide.open
-        return [
+        guesses = [
             *self._continuations(node, "own", own.corpus.sequels(tail, _OWN_MATCHES), own),
             *self._continuations(node, "earlier", history.sequels(tail, _HISTORY_MATCHES), own),
-            *self._alternatives(node, own),
         ]
+        if node.allowed is not None and np.count_nonzero(node.allowed) <= _FEW:
+            guesses += self._alternatives(np.flatnonzero(node.allowed).tolist(), own)
+        elif decoder.call.constraint and decoder.call.constraint.kind == "schema":
+            for sequel, odds, clue in own.request.copies(tail.rpartition(b'"')[2]):
+                if (token := self._first_token(node, sequel)) is not None:
+                    guesses.append(Guess(token, odds, (clue,)))
+        return guesses
 
     def _continuations(
         self, node: Node, source: str, sequels: Iterator[tuple[int, bytes]], own: _Own
@@ -84,7 +86,7 @@ class Lookup:
         known: dict[bytes, tuple[int | None, bool]] = {}
         for length, sequel in sequels:
             if sequel not in known:
-                known[sequel] = self._first_token(node, sequel), _mentions(own.request, sequel)
+                known[sequel] = self._first_token(node, sequel), own.request.mentions(sequel)
             token, is_mentioned = known[sequel]
             if token is not None:
                 found[token].append((length, is_mentioned))
@@ -106,11 +108,9 @@ class Lookup:
         longer = [t for t in self._vocabulary.prefixes.prefixes_of(text) if node.allows(t)]
         return longer[-1] if longer else None
 
-    def _alternatives(self, node: Node, own: _Own) -> Iterator[Guess]:
+    def _alternatives(self, allowed: list[int], own: _Own) -> Iterator[Guess]:
         """Of a few allowed tokens, those that no other goes on from. Models prefer whole words."""
-        if node.allowed is None or np.count_nonzero(node.allowed) > _FEW:
-            return
-        spelled = sorted((self._spellings[t], t) for t in np.flatnonzero(node.allowed).tolist())
+        spelled = sorted((self._spellings[token], token) for token in allowed)
         after = [text for text, _ in spelled[1:]] + [b""]
         whole = [
             (text, token)
@@ -118,24 +118,17 @@ class Lookup:
             if text.strip() and not other.startswith(text)
         ]
         for text, token in whole:
-            is_mentioned = _mentions(own.request, text)
+            is_mentioned = own.request.mentions(text)
             odds = _ODDS_OF_ALTERNATIVES * (_MENTIONED if is_mentioned else 1) / len(whole)
             yield Guess(token, odds, (("allowed", len(whole) == 1, is_mentioned),))
 
     def _read(self, decoder: Decoder) -> _Own:
         own, tokens = self._own.get(decoder), decoder.tokens
         if own is None or tokens[own.tokens - 1 : own.tokens] != [own.last]:  # Some were undone.
-            told = [turn.text for turn in decoder.call.turns if turn.role != "assistant"]
-            request = "".join(told[-1:])[-_REQUEST_CHARACTERS:].encode(errors="ignore").lower()
-            own = self._own[decoder] = _Own(Corpus(_OWN_BYTES), 0, 0, request)
+            own = self._own[decoder] = _Own(Corpus(_OWN_BYTES), 0, 0, Request(decoder.call))
         own.corpus.add(self._spell(tokens[own.tokens :]))
         own.tokens, own.last = len(tokens), tokens[-1]
         return own
 
     def _spell(self, tokens: Sequence[int]) -> bytes:
         return b"".join([self._spellings[token] for token in tokens])
-
-
-def _mentions(request: bytes, text: bytes) -> bool:
-    phrase = _PHRASE.match(text.lstrip(b' "'))
-    return phrase is not None and phrase[0].lower() in request

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from guidegen.engine.drafting.drafter import Guess
 
-_FIRST_STEP = 0.5
+_FIRST_STEP = 0.8
 _LEAST_STEP = 0.05  # so that it keeps following a workload that changes
 _MOST_TRUST = 8.0
 

@@ -54,8 +54,10 @@ class MeasuredSizing:
     def __init__(self, costs: Costs, tokens: int, choices: int) -> None:
         self._costs = costs
         self._bare = tokens, choices
-        self._spent = 0.0
-        self._tokens, self._useful, self._choices = tokens, float(tokens), float(choices)
+        self._spent = self._token_seconds = self._choice_seconds = 0.0
+        self._tokens = tokens
+        self._useful = float(tokens)
+        self._choices = float(choices)
         self._appraise()
 
     def gain(self, chance: float, tokens: int = 1) -> float:
