@@ -1,13 +1,29 @@
-"""Real models that many tests share. Each is loaded once."""
+"""What many tests share: a real model, loaded once, and a real browser."""
+
+import os
+import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import guidegen as gg
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
 
 @pytest.fixture(scope="session")
 def smol():
     with gg.load(SMOL, device="cpu", dtype="float32") as lm:
         yield lm
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """While it lasts, the main thread has a running event loop."""
+    path = next(filter(None, map(shutil.which, BROWSERS)), None)
+    if not path and not os.environ.get("CI"):
+        pytest.skip("There is no Chromium on PATH.")
+    assert path, "CI needs Chromium on PATH."
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])

@@ -1,25 +1,9 @@
 """The report, as a real browser shows it."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from guidegen.extraction.report import write_report
 from guidegen.extraction.rows import Row
-
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if not path and not os.environ.get("CI"):
-        pytest.skip("There is no Chromium on PATH.")
-    assert path, "CI needs Chromium on PATH."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
 
 
 @pytest.fixture

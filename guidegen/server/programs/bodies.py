@@ -1,12 +1,11 @@
 """What the routes take."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from guidegen.errors import InputError
 from guidegen.programs.arguments import checked
+from guidegen.server.limits import check_limits
 from guidegen.server.programs import limits
 from guidegen.server.service import Body
 from guidegen.server.settings import Settings
@@ -25,7 +24,7 @@ class RunnableBody(Body):
 
     def settings(self, server: Settings) -> dict[str, Any]:
         given = self.model_extra or {}
-        vet(server, given)
+        check_limits(server, given)
         return checked("run", given)
 
 
@@ -54,13 +53,3 @@ class ExtractBody(RunnableBody):
                 "Raise chunk_tokens."
             )
         return self
-
-
-def vet(server: Settings, arguments: Mapping[str, Any]) -> None:
-    """Hold a call's arguments, or their defaults, to the server's limits."""
-    highest = dict.fromkeys(("max_tokens", "min_tokens", "think"), server.max_tokens)
-    for name, most in (highest | {"n": server.max_n, "logprobs": limits.ALTERNATIVES}).items():
-        if isinstance(value := arguments.get(name), int) and value > most:
-            raise InputError(f"{name} is {value}, and this server's limit is {most}.")
-    if len(str(arguments.get("stop"))) > limits.STOP_CHARACTERS:
-        raise InputError(f"The stops have more than {limits.STOP_CHARACTERS:,} characters.")

@@ -8,7 +8,8 @@ from guidegen.programs.program import Program
 from guidegen.programs.transcript import Transcript
 from guidegen.server.programs import limits
 from guidegen.server.programs.children import Children
-from guidegen.server.programs.replay import Replay, Vet, names_from
+from guidegen.server.programs.replay import Replay, names_from
+from guidegen.server.settings import Settings
 
 
 class Host:
@@ -22,12 +23,12 @@ class Host:
         async with self._checking, self._children.start(template, None) as child:
             return await names_from(child)
 
-    def program(self, template: str, inputs: Mapping[str, Any], vet: Vet) -> Program:
+    def program(self, template: str, inputs: Mapping[str, Any], settings: Settings) -> Program:
         """Its child lives as long as its run, so cancelling the run ends both."""
 
         async def hosted(p: Transcript) -> None:
             async with self._running, self._children.start(template, inputs) as child:
-                await Replay(p, child, vet).run()
+                await Replay(p, child, settings).run()
 
         return Program(hosted)
 

@@ -20,12 +20,8 @@ MESSAGE_BYTES = 4 * 2**20
 TOKENS = 32_768
 """Generated in one run. No call starts after that."""
 OPEN_BLOCKS = 32
-OPTIONS = 10_000
 LOOK_AHEAD = 1_000
 """Characters that decide whether a `geneach` goes on."""
-ALTERNATIVES = 20
-"""Top logprobs of one token."""
-STOP_CHARACTERS = 10_000
 
 EXAMPLES = 100
 CHUNKS = 1_000

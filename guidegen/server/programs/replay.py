@@ -3,7 +3,7 @@
 A child can ask for no more than a Python program could do with JSON values, within the limits.
 """
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
@@ -11,11 +11,10 @@ from guidegen.errors import GuidegenError
 from guidegen.files import bundled
 from guidegen.programs.lists import ListLoop
 from guidegen.programs.transcript import Raw, Transcript
+from guidegen.server.limits import OPTIONS, check_limits
 from guidegen.server.programs import limits, wire
 from guidegen.server.programs.children import Child
-
-Vet = Callable[[Mapping[str, Any]], None]
-"""Raises for a call's arguments that the server would not take in a request."""
+from guidegen.server.settings import Settings
 
 
 async def names_from(child: Child) -> dict[str, list[str]]:
@@ -31,8 +30,8 @@ async def names_from(child: Child) -> dict[str, list[str]]:
 
 
 class Replay:
-    def __init__(self, p: Transcript, child: Child, vet: Vet) -> None:
-        self._p, self._child, self._vet = p, child, vet
+    def __init__(self, p: Transcript, child: Child, settings: Settings) -> None:
+        self._p, self._child, self._settings = p, child, settings
         self._tally = child.tally
         self._blocks: list[tuple[ExitStack, str | None]] = []  # each with what its end captures
         self._lists: list[tuple[ListLoop, AsyncIterator[ListLoop]]] = []
@@ -74,7 +73,7 @@ class Replay:
                 found = {key: bundled(name) for key, name in paths.items()}
                 return await self._call("gen", arguments | found)
             case ["select", dict(arguments), list(options)]:
-                limits.check(len(options), limits.OPTIONS, "options")
+                limits.check(len(options), OPTIONS, "options")
                 return await self._call("select", arguments | {"options": options})
             case ["quote", dict(arguments)]:
                 return await self._call("quote", {"source": None} | arguments)
@@ -100,7 +99,7 @@ class Replay:
 
     async def _call(self, function: str, arguments: dict[str, Any]) -> tuple[Any, str | None]:
         self._count_call()
-        self._vet(arguments)
+        check_limits(self._settings, arguments)
         name = arguments.pop("name", None)
         async with self._child.waiting_for_model():
             return await getattr(self._p, function)(name, **arguments), name

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from guidegen.records.outputs import Chunk, Usage, jsonable
 from guidegen.records.result import Result
 from guidegen.server.errors import ApiError, as_api_error
 from guidegen.server.events import EventStream
-from guidegen.server.programs.bodies import CheckBody, ExtractBody, RunBody, vet
+from guidegen.server.programs.bodies import CheckBody, ExtractBody, RunBody
 from guidegen.server.programs.progress import Progress
 from guidegen.server.service import Service, Serving
 
@@ -43,7 +43,7 @@ async def check(body: CheckBody, service: Serving) -> dict[str, list[str]]:
 @router.post("/v1/programs/run")
 async def run(body: RunBody, service: Serving) -> Response:
     settings = body.settings(service.settings)
-    program = service.templates.program(body.template, body.inputs, partial(vet, service.settings))
+    program = service.templates.program(body.template, body.inputs, service.settings)
     records = _records(service, program, {}, settings)
     if body.stream:
         return EventStream(_events(records, "chunk", _chunk, Result.to_dict))

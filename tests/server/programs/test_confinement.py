@@ -96,7 +96,7 @@ def test_memory_is_capped(client):
         ("{{ gen(n=129) }}", "limit is 128"),
         ("{{ gen(max_tokens=40000) }}", "limit is 32768"),
         ("{{ gen(logprobs=21) }}", "limit is 20"),
-        ('{{ gen(stop="a" * 20000) }}', "10,000 characters"),
+        ('{{ gen(stop="a" * 20000) }}', "limit is 10000"),
         ('{{ gen(stop_regex="(a{999}){999}") }}', "20,000 parts"),
     ],
 )  # fmt: skip

@@ -5,9 +5,9 @@ import { levelOf, tokenOf } from "./tokens.js";
 
 const GAP = 8; // pixels between the card and its token, or the window's edge
 const ORIGINS = {
-  sampled: "chosen by the model",
-  forced: "left no choice by the constraint",
-  drafted: "guessed ahead, then confirmed",
+  sampled: "from the model",
+  forced: "by the constraint",
+  drafted: "ahead, then confirmed",
 };
 
 const card = byId("alternatives");
@@ -15,9 +15,15 @@ let shown = null;
 
 /** `box` is one stop for Tab, and the arrow keys walk the tokens in it. */
 export function inspectTokensIn(box, label) {
-  Object.assign(box, { tabIndex: 0, role: "group", ariaLabel: `${label}. Arrow keys walk its tokens.` });
+  Object.assign(box, {
+    tabIndex: 0,
+    role: "group",
+    ariaLabel: `${label}. Arrow keys walk its tokens.`,
+  });
   const focused = () => (box.contains(document.activeElement) ? document.activeElement : null);
-  box.addEventListener("pointerover", ({ target }) => show(tokenOf.has(target) ? target : focused()));
+  box.addEventListener("pointerover", ({ target }) =>
+    show(tokenOf.has(target) ? target : focused()),
+  );
   box.addEventListener("pointerleave", () => show(focused()));
   box.addEventListener("focusin", ({ target }) => show(target));
   box.addEventListener("focusout", () => show(null));

@@ -49,7 +49,9 @@ async function send(path, body, signal) {
     if (response.ok) return response;
     if (response.status !== 401 || !(await askForKey())) {
       const { error } = await response.json().catch(() => ({}));
-      throw new Problem(error ?? { message: `The server answered with status ${response.status}.` });
+      throw new Problem(
+        error ?? { message: `The server answered with status ${response.status}.` },
+      );
     }
   }
 }

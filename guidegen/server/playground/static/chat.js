@@ -14,7 +14,7 @@ const exchanges = [];
 
 export function startChat({ can_chat }) {
   if (!can_chat) {
-    box.dataset.empty = "This model has no chat template. Start the server with --chat-template, or with a chat model.";
+    box.dataset.empty = "This model has no chat template. Serve a chat model to use this view.";
     composer.disabled = byId("chat-run").disabled = true;
   }
   composer.addEventListener("keydown", (event) => {
@@ -59,12 +59,19 @@ function showButtons() {
 
 function ask(text) {
   // A message that was refused, or stopped before any answer, is no part of the conversation.
-  const messages = exchanges.filter(({ answer }) => answer.text).flatMap(({ text, answer }) => [
-    { role: "user", content: text },
-    { role: "assistant", content: answer.text },
-  ]);
+  const messages = exchanges
+    .filter(({ answer }) => answer.text)
+    .flatMap(({ text, answer }) => [
+      { role: "user", content: text },
+      { role: "assistant", content: answer.text },
+    ]);
   const answer = new Answer();
-  const node = element("div", "exchange", element("p", "text user", text), element("p", "text assistant", answer.node));
+  const node = element(
+    "div",
+    "exchange",
+    element("p", "text user", text),
+    element("p", "text assistant", answer.node),
+  );
   exchanges.push({ text, answer, node });
   box.append(node);
   box.scrollTop = box.scrollHeight;

@@ -18,7 +18,10 @@ export class Editor {
       onEdit();
     });
     root.classList.add("editor");
-    root.append(element("div", "scrolls", element("div", "sheet", this.#copy, this.#area)), this.#fault);
+    root.append(
+      element("div", "scrolls", element("div", "sheet", this.#copy, this.#area)),
+      this.#fault,
+    );
   }
 
   get text() {

@@ -31,7 +31,10 @@ function schema() {
   try {
     return parse(editor.text);
   } catch (error) {
-    const problem = new Problem({ message: `The schema is not JSON: ${error.message}`, line: lineOf(error) });
+    const problem = new Problem({
+      message: `The schema is not JSON: ${error.message}`,
+      line: lineOf(error),
+    });
     editor.showFault(problem);
     throw problem;
   }

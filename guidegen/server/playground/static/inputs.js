@@ -43,7 +43,11 @@ export class Inputs {
   #box(name) {
     if (!this.entries.has(name)) this.entries.set(name, { text: "", isJson: false });
     const entry = this.entries.get(name);
-    const area = Object.assign(element("textarea"), { id: `input-${name}`, rows: 1, value: entry.text });
+    const area = Object.assign(element("textarea"), {
+      id: `input-${name}`,
+      rows: 1,
+      value: entry.text,
+    });
     area.placeholder = this.#names.required.includes(name) ? "" : "optional";
     const asJson = Object.assign(element("input"), { type: "checkbox", checked: entry.isJson });
     asJson.ariaLabel = `Read ${name} as JSON`;

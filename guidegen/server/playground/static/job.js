@@ -12,7 +12,7 @@ export class Job {
     this.part("run").addEventListener("click", onRun);
     this.part("stop").addEventListener("click", () => this.stop());
     byId(view).addEventListener("keydown", (event) => {
-      if (event.key === "Escape") this.stop();
+      if (event.key === "Escape" && !event.isComposing) this.stop();
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
         event.preventDefault();
         onRun();

@@ -13,7 +13,7 @@ async function start() {
     const answers = await Promise.all([request("v1/models"), request("v1/templates")]);
     const [[model], templates] = answers.map(({ data }) => data);
     byId("model").textContent = byId("model").title = model.id;
-    startProgram(templates);
+    startProgram(model, templates);
     startChat(model);
     startExtract();
     startTabs();

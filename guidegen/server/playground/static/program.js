@@ -6,7 +6,7 @@ import { byId, element } from "./dom.js";
 import { Editor } from "./editor.js";
 import { Inputs } from "./inputs.js";
 import { Job } from "./job.js";
-import { INPUTS, STARTER } from "./samples.js";
+import { INPUTS, starterFor } from "./samples.js";
 import { forGood } from "./storage.js";
 import { templatePieces } from "./syntax.js";
 import { Transcript } from "./transcript.js";
@@ -21,12 +21,12 @@ const templates = new Map();
 let checking = new AbortController();
 let timer;
 
-export function startProgram(bundled) {
-  for (const entry of [STARTER, ...bundled]) {
+export function startProgram(model, bundled) {
+  for (const entry of [starterFor(model), ...bundled]) {
     templates.set(entry.name, entry);
     picker.add(Object.assign(new Option(entry.name), { title: entry.description }));
   }
-  picker.value = templates.has(forGood.get("template")) ? forGood.get("template") : STARTER.name;
+  if (templates.has(forGood.get("template"))) picker.value = forGood.get("template");
   picker.addEventListener("change", () => open());
   byId("restore").addEventListener("click", () => {
     open({ template: templates.get(picker.value).template, inputs: [...inputs.entries] });
@@ -109,7 +109,12 @@ function showCaptures(pairs) {
   const rows = [...pairs].map(([name, value]) => {
     const isText = typeof value === "string" && value !== "";
     const shown = isText ? value : JSON.stringify(value, null, 1).replace(/\n */g, " ");
-    return element("div", "", element("dt", "name", name), element("dd", isText ? "" : "literal", shown));
+    return element(
+      "div",
+      "",
+      element("dt", "name", name),
+      element("dd", isText ? "" : "literal", shown),
+    );
   });
   byId("captures").replaceChildren(...rows);
 }

@@ -13,6 +13,7 @@ export class Record {
   #hues = new Map();
   /** By JSON pointer. A row is kept as its value grows, so that it keeps the focus. */
   #rows = new Map();
+  #states = new WeakMap();
   #fields = {};
   #marks = [];
 
@@ -30,7 +31,9 @@ export class Record {
     const shown = new Map([...leaves(value, [])].map((leaf) => [pointerOf(leaf.path), leaf]));
     following(this.#list, () => {
       for (const [pointer, row] of this.#rows) {
-        if (!shown.has(pointer)) row.remove();
+        if (shown.has(pointer)) continue;
+        row.remove(); // It stood for a list or an object that was still empty.
+        this.#rows.delete(pointer);
       }
       for (const [pointer, leaf] of shown) this.#showRow(pointer, leaf);
     });
@@ -40,6 +43,9 @@ export class Record {
   #showRow(pointer, { path, value }) {
     const row = this.#rows.get(pointer) ?? this.#addRow(pointer, path);
     const field = this.#fields[pointer];
+    const state = JSON.stringify([value, field]);
+    if (this.#states.get(row) === state) return;
+    this.#states.set(row, state);
     const isText = typeof value === "string" && value !== "";
     const kind = `value ${isText ? "" : "literal"} ${field?.span ? "found" : ""}`;
     row.replaceChildren(
@@ -64,14 +70,23 @@ export class Record {
   #highlight() {
     const spans = Object.entries(this.#fields)
       .filter(([, { span }]) => span)
-      .map(([pointer, { span: [start, end] }]) => ({ pointer, start, end }))
+      .map(
+        ([
+          pointer,
+          {
+            span: [start, end],
+          },
+        ]) => ({ pointer, start, end }),
+      )
       .sort((a, b) => a.end - a.start - (b.end - b.start));
     const ends = [0, this.#characters.length, ...spans.flatMap(({ start, end }) => [start, end])];
     const edges = [...new Set(ends)].sort((a, b) => a - b);
     this.#marks = [];
     const stretches = edges.slice(1).map((to, index) => {
       const text = this.#characters.slice(edges[index], to).join("");
-      const pointers = spans.filter(({ start, end }) => start < to && to <= end).map((s) => s.pointer);
+      const pointers = spans
+        .filter(({ start, end }) => start < to && to <= end)
+        .map((s) => s.pointer);
       return pointers.length ? this.#mark(text, pointers) : text;
     });
     this.#source.replaceChildren(...stretches);
@@ -88,7 +103,8 @@ export class Record {
 
   #light(lit) {
     for (const [pointer, row] of this.#rows) row.classList.toggle("lit", pointer === lit);
-    for (const { mark, pointers } of this.#marks) mark.classList.toggle("lit", pointers.includes(lit));
+    for (const { mark, pointers } of this.#marks)
+      mark.classList.toggle("lit", pointers.includes(lit));
     const first = this.#source.querySelector(".lit");
     const top = first && first.offsetTop - this.#source.scrollTop;
     if (top < 0 || top > this.#source.clientHeight) this.#source.scrollTop += top - 40;
@@ -98,13 +114,20 @@ export class Record {
 function confidenceOf({ confidence, filled }) {
   if (filled) return element("span", "confidence rare", "filled in");
   if (confidence === null) return element("span", "confidence");
-  return element("span", `confidence ${levelOf(confidence)}`, meter(confidence), percent(confidence));
+  return element(
+    "span",
+    `confidence ${levelOf(confidence)}`,
+    meter(confidence),
+    percent(confidence),
+  );
 }
 
 function* leaves(value, path) {
-  const members = !isContainer(value) ? [] : Array.isArray(value) ? [...value.entries()] : Object.entries(value);
+  const members = isContainer(value) ? Object.entries(value) : [];
   if (!members.length) yield { path, value };
-  for (const [step, member] of members) yield* leaves(member, [...path, step]);
+  for (const [key, member] of members) {
+    yield* leaves(member, [...path, Array.isArray(value) ? Number(key) : key]);
+  }
 }
 
 const pointerOf = (path) =>

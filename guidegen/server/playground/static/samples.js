@@ -3,7 +3,7 @@
 const plain = (text) => ({ text, isJson: false });
 const json = (text) => ({ text, isJson: true });
 
-export const STARTER = {
+const STARTER = {
   name: "triage (example)",
   description: "Sorts a support ticket, with a call of each kind.",
   inputs: ["ticket"],
@@ -22,6 +22,12 @@ Reply: Dear customer, {{ gen("reply", stop="\n", max_tokens=60) }}
 `,
 };
 
+const ROLE_TAGS = /\{%-? (end)?(system|user|assistant) %\}/g;
+
+export function starterFor({ can_chat }) {
+  return can_chat ? STARTER : { ...STARTER, template: STARTER.template.replace(ROLE_TAGS, "") };
+}
+
 const SCHEMA = `{
   "type": "object",
   "properties": {
@@ -30,18 +36,25 @@ const SCHEMA = `{
     "near": {"type": "string", "x-quote": true, "maxLength": 40},
     "opened": {"type": "integer", "description": "The year"},
     "dishes": {
-      "type": "array",
-      "items": {"type": "string", "x-quote": true, "maxLength": 30},
-      "uniqueItems": true,
-      "maxItems": 4
+      "type": "array", "uniqueItems": true, "maxItems": 4,
+      "items": {"type": "string", "x-quote": true, "maxLength": 30}
     },
     "family_friendly": {"type": "boolean"}
   },
   "required": [
     "name", "kind", "near", "opened", "dishes", "family_friendly"
   ]
-}
-`;
+}`;
+
+const SMALL_SCHEMA = `{
+  "type": "object",
+  "properties": {
+    "name": {"type": "string", "maxLength": 40},
+    "opened": {"type": "integer", "minimum": 1000, "maximum": 2100}
+  },
+  "required": ["name", "opened"],
+  "additionalProperties": false
+}`;
 
 const VENUE =
   "The Copper Heron is a riverside pub near Tanner's Wharf. It opened in 1987, and is known " +
@@ -52,14 +65,19 @@ export const EXTRACTION = { schema: SCHEMA, text: VENUE };
 /** By template. */
 export const INPUTS = {
   [STARTER.name]: {
-    ticket: plain("You billed my card twice for the March invoice. Please refund the extra 49.90 EUR."),
+    ticket: plain(
+      "You billed my card twice for the March invoice. Please refund the extra 49.90 EUR.",
+    ),
   },
   agent: { question: plain("What is 1234 * 17?"), tools: json("") },
   classify: {
     text: plain("The battery died after two days, and nobody answers my emails."),
     labels: plain("positive, negative, neutral"),
   },
-  extract: { text: plain(VENUE), schema: json('{"type": "object", "properties": {"name": {"type": "string"}, "opened": {"type": "integer"}}, "required": ["name", "opened"], "additionalProperties": false}') },
+  extract: { text: plain(VENUE), schema: json(SMALL_SCHEMA) },
   qa: { question: plain("What is the pub known for?"), context: plain(VENUE) },
-  reason: { question: plain("Is a whale a fish or a mammal?"), options: json('["fish", "mammal"]') },
+  reason: {
+    question: plain("Is a whale a fish or a mammal?"),
+    options: json('["fish", "mammal"]'),
+  },
 };

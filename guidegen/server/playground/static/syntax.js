@@ -3,7 +3,11 @@
 const STRING = String.raw`"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'`;
 const NUMBER = String.raw`-?\b\d[\d.]*|\b(?:true|false|null|none)\b`;
 
-const JSON_PARTS = pattern({ key: String.raw`(?:${STRING})(?=\s*:)`, string: STRING, number: NUMBER });
+const JSON_PARTS = pattern({
+  key: String.raw`(?:${STRING})(?=\s*:)`,
+  string: STRING,
+  number: NUMBER,
+});
 const TEMPLATE_PARTS = pattern({
   comment: String.raw`\{#[^]*?(?:#\}|$)`,
   code: String.raw`\{[{%](?:${STRING}|[^])*?(?:\}\}+|%\}|$)`,

@@ -17,9 +17,10 @@ export class Transcript {
   add({ role, generated, choices: [choice] }) {
     if (choice.index !== 0) return;
     following(this.#root, () => {
+      const isBetweenBlocks = !role && this.#turn?.role !== null && !choice.text.trim();
       if (generated) this.#addGenerated(role, choice);
-      else if (role || choice.text.trim() || this.#turn?.role === null) this.#body(role).append(choice.text);
-      else this.#turn = null; // Blank lines between role blocks are only layout.
+      else if (isBetweenBlocks) this.#turn = null;
+      else this.#body(role).append(choice.text);
     });
   }
 

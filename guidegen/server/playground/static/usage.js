@@ -8,7 +8,6 @@ const ratio = (count, per, digits) => (per ? (count / per).toFixed(digits) : "â€
 export function showUsage(list, usage) {
   const tokens = usage?.generated_tokens ?? usage?.completion_tokens;
   const figures = {
-    "tokens": tokens ?? "â€“",
     "tokens a second": ratio(tokens, usage?.seconds, 1),
     "tokens a pass": ratio(tokens, usage?.forward_passes, 2),
   };
