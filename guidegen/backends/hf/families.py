@@ -51,13 +51,16 @@ def not_a_decoder(config: Any, kind: str) -> ModelError:
 
 def can_pack(model: Any, context: int) -> bool:
     """Whether sequences of up to `context` tokens can share a pass and still be exact."""
-    config = model.config
+    is_stock = type(model).__module__.startswith("transformers.models.")
+    return is_stock and suits_packing(model.config, context) and not _is_spread(model)
+
+
+def suits_packing(config: Any, context: int) -> bool:
+    """As much of `can_pack` as is known before the weights load."""
     has_window = bool(getattr(config, "sliding_window", None))
     return (
         config.model_type
         in _TELL_THEIR_WINDOW | (set() if has_window else _PACKED_WITHOUT_A_WINDOW)
-        and type(model).__module__.startswith("transformers.models.")
-        and not _is_spread(model)
         and getattr(config, "is_causal", True)
         and not getattr(config, "use_bidirectional_attention", False)
         and context <= (steady_length(config) or context)

@@ -1,82 +1,109 @@
-"""Float32 linear layers on the CPU through oneDNN, whose kernels suit every x86 processor.
+"""Gives each linear layer on the CPU the fastest kernel that its weights and this torch allow."""
 
-torch sends them to MKL, which is several times slower on AMD processors and on small batches.
-"""
-
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-_TYPICAL_ROWS = 256
-# oneDNN compiles and keeps a kernel of about half a megabyte for each shape, so rows are padded.
-_ROW_STEP = 8
+from guidegen.backends.hf.kernels import Int8Linear, NarrowLinear, OneDnnLinear, is_narrow, works
 
 
-class OneDnnLinear(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        """`weight` is [outputs, inputs], plain or packed."""
-        super().__init__()
-        self._weight, self._bias = weight, bias
-
+class SideBySide(nn.ModuleList):
     def forward(self, states: Tensor) -> Tensor:
-        rows = states.flatten(0, -2)
-        count = len(rows)
-        if count > _ROW_STEP and count % _ROW_STEP:
-            rows = torch.cat([rows, rows.new_zeros(-count % _ROW_STEP, rows.shape[1])])
-        product = _multiply(rows, self._weight, self._bias)
-        return product[:count].view(*states.shape[:-1], product.shape[1])
+        return torch.cat([layer(states) for layer in self], dim=-1)
 
 
-def speed_up_linears(model: Any, *, repack: bool) -> None:
-    """Replace a model's linear layers, where this build of torch can.
+class NarrowEmbedding(nn.Module):
+    """A table in 16 bits, so that it and a packed output layer take no more than they did tied."""
 
-    With `repack`, each weight is laid out for the kernel and the original is let go. That is for
-    weights that nobody else holds, since the others would then be in memory twice.
-    """
-    if not _is_available():
-        return
-    embeddings = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding)}
-    for name in [name for name, module in model.named_modules() if _is_replaceable(module)]:
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self._table = weight.half() if weight.dtype == torch.float32 else weight
+        self.register_buffer("_like", weight.new_empty(0), persistent=False)  # It follows `to()`.
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return nn.functional.embedding(tokens, self._table).to(self._like)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, slots=True)
+class Packing:
+    repack: bool
+    """Whether weights may be laid out anew. Any that somebody else holds would be held twice."""
+    int8: bool = False
+
+    def joined(self, layers: Sequence[Any]) -> nn.Module:
+        """One layer that gives the outputs of several, side by side."""
+        if len(layers) == 1 and not is_replaceable(layers[0]):
+            return layers[0]  # type: ignore[no-any-return]
+        has_bias = {layer.bias is not None for layer in layers}
+        if self.repack and all(map(is_replaceable, layers)) and len(has_bias) == 1:
+            weight = _concatenate([_weight(layer) for layer in layers])
+            bias = (
+                _concatenate([layer.bias.detach() for layer in layers]) if any(has_bias) else None
+            )
+            if packed := self._packed(weight, bias):
+                return packed
+        if len(layers) > 1:
+            return SideBySide(self.joined([layer]) for layer in layers)
+        return _in_place(layers[0])
+
+    def _packed(self, weight: Tensor, bias: Tensor | None) -> nn.Module | None:
+        if self.int8:
+            return Int8Linear(weight, bias)
+        if _can_narrow(weight):
+            return NarrowLinear(weight, bias)
+        return OneDnnLinear(weight, bias) if works(OneDnnLinear, weight.dtype) else None
+
+
+def speed_up_linears(model: Any, *, repack: bool, int8: bool = False) -> None:
+    """Replace a module's linear layers. `repack` is for weights that nobody else holds."""
+    packing = Packing(repack, int8)
+    tables = {
+        id(m.weight): name for name, m in model.named_modules() if isinstance(m, nn.Embedding)
+    }
+    for name in [name for name, module in model.named_modules() if is_replaceable(module)]:
         layer = model.get_submodule(name)
-        weight = layer.weight.detach().T if type(layer) is Conv1D else layer.weight.detach()
-        if repack and id(layer.weight) not in embeddings:
-            weight = _pack(weight)
-        if weight.is_mkldnn or weight.is_contiguous():
-            bias = None if layer.bias is None else layer.bias.detach()
-            model.set_submodule(name, OneDnnLinear(weight, bias))
+        tied = tables.get(id(layer.weight))
+        is_plain = tied is not None and type(model.get_submodule(tied)) is nn.Embedding
+        if tied and is_plain and repack and (int8 or _can_narrow(_weight(layer))):
+            model.set_submodule(tied, NarrowEmbedding(_weight(layer)))
+            tied = None
+        model.set_submodule(
+            name, _in_place(layer) if tied and not int8 else packing.joined([layer])
+        )
 
 
-def _is_replaceable(module: Any) -> bool:
+def is_replaceable(module: Any) -> bool:
     """Subclasses, hooks and quantised weights do more than multiply, so they stay."""
     return (
         type(module) in (nn.Linear, Conv1D)
-        and not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+        and not is_hooked(module)
         and type(module.weight) is nn.Parameter
-        and module.weight.dtype == torch.float32
         and module.weight.is_cpu
     )
 
 
-def _pack(weight: Tensor) -> Tensor:
-    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
-    return packed
+def is_hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
-def _multiply(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
-    return product
+def _in_place(layer: Any) -> nn.Module:
+    weight, bias = _weight(layer), None if layer.bias is None else layer.bias.detach()
+    can_share = weight.is_contiguous() and works(OneDnnLinear, weight.dtype)
+    return OneDnnLinear(weight, bias, repack=False) if can_share else layer
 
 
-@cache
-def _is_available() -> bool:
-    """The operators are private to torch, so try them before relying on them."""
-    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        return False
-    weight, states = torch.arange(6.0).view(2, 3), torch.arange(12.0).view(1, 4, 3)
-    try:
-        return torch.equal(_multiply(states, _pack(weight), None), states @ weight.T)
-    except (AttributeError, RuntimeError, TypeError):
-        return False
+def _can_narrow(weight: Tensor) -> bool:
+    return weight.dtype == torch.float32 and works(NarrowLinear, weight.dtype) and is_narrow(weight)
+
+
+def _weight(layer: Any) -> Tensor:
+    weight: Tensor = layer.weight.detach()
+    return weight.T if type(layer) is Conv1D else weight
+
+
+def _concatenate(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]

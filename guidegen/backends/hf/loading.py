@@ -12,8 +12,9 @@ import transformers
 
 from guidegen.backends.backend import Backend, Limits
 from guidegen.backends.hf import nanogpt
-from guidegen.backends.hf.families import can_pack, check_is_decoder
-from guidegen.backends.hf.linear import speed_up_linears
+from guidegen.backends.hf.families import can_pack, check_is_decoder, suits_packing
+from guidegen.backends.hf.fused import fuse_layers
+from guidegen.backends.hf.linear import Packing, speed_up_linears
 from guidegen.backends.hf.packed import PackedBackend
 from guidegen.backends.hf.placement import choose_device, weight_arguments
 from guidegen.backends.hf.plain import PlainBackend
@@ -41,23 +42,23 @@ def load_backend(source: str, options: LoadOptions) -> Backend:
     is_checkpoint = source.lower().endswith((".pt", ".pth")) and not Path(source).is_dir()
     if options.heads is not None and not is_checkpoint:
         raise InputError("heads is only for a nanoGPT checkpoint, a .pt file. Leave it out.")
-    with _loading(lambda error: cannot_load(source, error)):
+    with loading(lambda error: cannot_load(source, error)):
         device = choose_device(options.device)
-        arguments = weight_arguments(options, device)
         if is_checkpoint:
-            config, weights = _aside(nanogpt.read_checkpoint, source, options.heads)
-            tokenizer = load_tokenizer(nanogpt.TOKENIZER)
-            model = _read_model(source, config, arguments, weights)
+            config, weights = aside(nanogpt.read_checkpoint, source, options.heads)
         else:
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            weights = None
             check_is_decoder(config)
-            _context(config, options)  # A wrong one is refused before the weights are fetched.
-            tokenizer = load_tokenizer(source)
-            model = _read_model(source, config, arguments)
+        # Wrong options are refused here, before the weights are fetched.
+        is_packed = suits_packing(config, _context(config, options))
+        arguments = weight_arguments(options, device, config.dtype, is_packed=is_packed)
+        tokenizer = load_tokenizer(nanogpt.TOKENIZER if is_checkpoint else source)
+        model = _read_model(source, config, arguments, weights)
         if "device_map" not in arguments and device.type != "cpu":
             model.to(device)
-    with _loading(lambda error: _cannot_run(model, error)):
-        return _aside(_backend, model, tokenizer, options, is_ours=True)
+    with loading(lambda error: _cannot_run(model, error)):
+        return aside(_backend, model, tokenizer, options, is_ours=True)
 
 
 def wrap_model(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
@@ -72,12 +73,12 @@ def wrap_model(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
         raise ModelError(
             f"{type(model).__name__} does not predict tokens. Load it with AutoModelForCausalLM."
         )
-    with _loading(lambda error: _cannot_run(model, error)):
-        return _aside(_backend, model, tokenizer, options, is_ours=False)
+    with loading(lambda error: _cannot_run(model, error)):
+        return aside(_backend, model, tokenizer, options, is_ours=False)
 
 
 @contextmanager
-def _loading(explain: Callable[[Exception], ModelError]) -> Iterator[None]:
+def loading(explain: Callable[[Exception], ModelError]) -> Iterator[None]:
     try:
         with quietly():
             yield
@@ -94,7 +95,7 @@ def _cannot_run(model: Any, error: Exception) -> ModelError:
     )
 
 
-def _aside(work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+def aside(work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
     """Compute on a thread that then ends, and leave no idle workers to slow the engine's own."""
     dismiss_workers()
     with ThreadPoolExecutor(1, initializer=limit_threads) as thread:
@@ -142,12 +143,13 @@ def _backend(model: Any, tokenizer: Any, options: LoadOptions, *, is_ours: bool)
     pass_tokens = 256 if on_cpu else 2048
 
     if can_pack(model, context):
-        cache_tokens, sequences = budget // _token_bytes(model), 32 if on_cpu else 128
+        model = model if is_ours else _twin(model)
+        if on_cpu:
+            _suit_to_cpu(model, options, is_ours=is_ours)
+        cache_tokens, sequences = budget // cache_token_bytes(model), 32 if on_cpu else 128
         limits = Limits(
             context, cache_tokens, sequences, pass_tokens, takes_trees=True, branches=pass_tokens
         )
-        model = model if is_ours else _twin(model)
-        speed_up_linears(model, repack=is_ours)
         return PackedBackend(model, vocabulary, chat, limits)
 
     stepper = Stepper(model, pass_tokens)
@@ -157,6 +159,14 @@ def _backend(model: Any, tokenizer: Any, options: LoadOptions, *, is_ours: bool)
     return PlainBackend(stepper, vocabulary, chat, limits, state_bytes // token_bytes)
 
 
+def _suit_to_cpu(model: Any, options: LoadOptions, *, is_ours: bool) -> None:
+    int8 = options.quantize == "int8" and not getattr(model, "is_quantized", False)
+    fuse_layers(model, Packing(is_ours, int8))
+    speed_up_linears(model, repack=is_ours, int8=int8)
+    if int8 and options.dtype == "auto":
+        model.float()
+
+
 def _twin(model: Any) -> Any:
     """The same weights in modules of our own, so that the caller's model stays as it was."""
     buffers = (b for name, b in model.named_buffers() if "inv_freq" not in name)  # These change.
@@ -164,7 +174,7 @@ def _twin(model: Any) -> Any:
     return copy.deepcopy(model, shared).eval()
 
 
-def _token_bytes(model: Any) -> int:
+def cache_token_bytes(model: Any) -> int:
     config = model.config
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads

@@ -1,58 +1,172 @@
+"""The CPU's kernels and fused layers, beside stock transformers."""
+
+import gc
+
 import pytest
 import torch
 
-from guidegen.backends.hf import linear
-from tests.backends.hf.tiny import assert_close, random_tokens, stock_rows, tiny
-
-needs_onednn = pytest.mark.skipif(
-    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs an x86 processor"
+from guidegen.backends.backend import Feed
+from guidegen.backends.hf import kernels, linear, loading, placement
+from guidegen.backends.hf.fused import FusedLayer
+from guidegen.backends.hf.loading import load_backend
+from guidegen.backends.options import LoadOptions
+from tests.backends.hf.test_families import assert_is_exact, build
+from tests.backends.hf.tiny import (
+    assert_close,
+    backend_for,
+    random_tokens,
+    run_pass,
+    stock_rows,
+    tiny,
+    tokenizer,
 )
 
-
-def replaced(model):
-    return [module for module in model.modules() if isinstance(module, linear.OneDnnLinear)]
-
-
-@needs_onednn
-@pytest.mark.parametrize("family", ["qwen2", "gpt2"])
-def test_repacked_layers_give_the_same_logprobs_for_any_number_of_tokens(family):
-    stock, fast = tiny(family), tiny(family)
-    for model in (stock, fast):
-        for name, parameter in model.named_parameters():
-            if name.endswith("bias"):
-                torch.nn.init.constant_(parameter, 0.3)
-    linear.speed_up_linears(fast, repack=True)
-    assert len(replaced(fast)) > 8
-    for length in (1, 8, 9, 37):
-        tokens = random_tokens(length)
-        assert_close(stock_rows(fast, tokens), stock_rows(stock, tokens))
+needs_x86 = pytest.mark.skipif(
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs an x86 processor"
+)
+WIDE = {"hidden_size": 128, "head_dim": 32, "intermediate_size": 192, "initializer_range": 0.05}
 
 
-@needs_onednn
-@pytest.mark.parametrize("repack", [True, False])
-def test_weights_that_something_else_holds_are_not_copied(repack):
-    model = tiny("llama", tie_word_embeddings=True)
-    query = model.model.layers[0].self_attn.q_proj.weight
-    linear.speed_up_linears(model, repack=repack)
-    assert model.lm_head._weight.data_ptr() == model.get_input_embeddings().weight.data_ptr()
-    own = model.model.layers[0].self_attn.q_proj._weight
-    assert own.is_mkldnn if repack else own.data_ptr() == query.data_ptr()
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "load_tokenizer", lambda _: tokenizer())
+
+    def load(model, **options):
+        model.save_pretrained(tmp_path)
+        return load_backend(str(tmp_path), LoadOptions(device="cpu", **options))
+
+    return load
 
 
-def test_layers_stay_as_they_are_where_torch_lacks_the_operator(monkeypatch):
-    def missing(weight):
-        raise AttributeError("_reorder_linear_weight")
+def kinds(model):
+    return {type(module).__name__ for module in model.modules()}
 
-    monkeypatch.setattr(linear, "_pack", missing)
-    monkeypatch.setattr(linear, "_is_available", linear._is_available.__wrapped__)
+
+def varied(model, precision=torch.float32):
+    """Gains and biases start as ones and zeros, which would hide a mistake in using them."""
+    for parameter in model.parameters():
+        if parameter.dim() == 1:
+            parameter.data += 0.2 * torch.randn_like(parameter)
+        parameter.data = parameter.data.to(precision).float()
+    return model
+
+
+def logprobs(backend, tokens):
+    return run_pass(backend, (backend.fork(None, 0), 0, tokens))[0]
+
+
+@needs_x86
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3", "smollm3", "gpt2"])
+@pytest.mark.parametrize(
+    ("precision", "kernel"), [(torch.float32, "OneDnnLinear"), (torch.bfloat16, "NarrowLinear")]
+)
+def test_float32_is_exact_and_weights_are_narrowed_only_where_nothing_is_lost(
+    load, family, precision, kernel
+):
+    model = varied(build(family, tie_word_embeddings=True), precision)
+    backend = load(model, dtype="float32")
+    assert {kind for kind in kinds(backend.model) if "Linear" in kind} == {kernel}
+    assert ("FusedLayer" in kinds(backend.model)) == (family != "gpt2")
+    assert_is_exact(backend, model)
+    assert backend.forward([Feed(backend.fork(None, 0), 0, [5, 6], rows=0)]) == [[]]
+
+
+def test_weights_too_small_or_large_for_float16_are_not_narrowed():
+    weight = torch.randn(4, 64).bfloat16().float()
+    assert kernels.is_narrow(weight)
+    for factor in (2.0**-20, 2.0**17):
+        assert not kernels.is_narrow(torch.cat([weight, weight[:1] * factor]))
+
+
+@needs_x86
+def test_a_callers_weights_are_not_copied():
+    model = varied(tiny("llama", tie_word_embeddings=True), torch.bfloat16)
+    backend = backend_for(model)
+    layers = [m for m in backend.model.modules() if isinstance(m, kernels.OneDnnLinear)]
+    theirs = [m for m in model.modules() if isinstance(m, torch.nn.Linear)]
+    assert {m._weight.data_ptr() for m in layers} == {m.weight.data_ptr() for m in theirs}
+    assert isinstance(backend.model.model.layers[0], FusedLayer)
+    assert "FusedLayer" not in kinds(model)
+
+
+@needs_x86
+@pytest.mark.parametrize("options", [{"dtype": "float32"}, {"quantize": "int8"}])
+def test_the_weights_that_were_loaded_are_let_go(load, options):
+    sizes = WIDE | {"intermediate_size": 200, "tie_word_embeddings": True}
+    backend = load(varied(tiny("llama", **sizes), torch.bfloat16), **options)
+    gc.collect()
+    tensors = [t for t in gc.get_objects() if type(t) in (torch.Tensor, torch.nn.Parameter)]
+    shapes = {tuple(t.shape) for t in tensors if t.dtype == torch.float32}
+    assert not shapes & {(200, 128), (400, 128), (128, 200)}
+    assert isinstance(backend.model.get_input_embeddings(), linear.NarrowEmbedding)
+
+
+@pytest.mark.parametrize(
+    ("missing", "kernel"),
+    [(["quantized"], "OneDnnLinear"), (["quantized", "mkldnn"], "Linear")],
+)
+def test_a_missing_operator_falls_back_to_the_next(load, monkeypatch, missing, kernel):
+    if kernel != "Linear" and not kernels.works(kernels.OneDnnLinear, torch.float32):
+        pytest.skip("needs an x86 processor")
+    for name in missing:
+        monkeypatch.setattr(torch.ops, name, object(), raising=False)
+    monkeypatch.setattr(linear, "works", kernels.works.__wrapped__)
+    model = varied(tiny("qwen2", tie_word_embeddings=True), torch.bfloat16)
+    backend = load(model, dtype="float32")
+    assert {kind for kind in kinds(backend.model) if "Linear" in kind} == {kernel}
+    assert_is_exact(backend, model)
+
+
+@pytest.mark.parametrize("part", ["lm_head", "model.layers.1.mlp", "model.layers.0.mlp.up_proj"])
+def test_a_layer_with_a_hook_keeps_it(part):
     model, tokens = tiny("llama"), random_tokens(5)
-    linear.speed_up_linears(model, repack=True)
-    assert not replaced(model)
-    assert_close(stock_rows(model, tokens), stock_rows(tiny("llama"), tokens))
+    unhooked = stock_rows(model, tokens)
+    model.get_submodule(part).register_forward_hook(lambda _, __, output: output * 0.5)
+    assert abs(stock_rows(model, tokens) - unhooked).max() > 0.1
+    assert_close(logprobs(backend_for(model), tokens), stock_rows(model, tokens))
 
 
-def test_a_layer_with_a_hook_keeps_it():
-    model = tiny("llama")
-    model.lm_head.register_forward_hook(lambda _, __, logits: logits * 0)
-    linear.speed_up_linears(model, repack=False)
-    assert stock_rows(model, [5]).std() < 1e-6
+@needs_x86
+@pytest.mark.parametrize("family", ["qwen2", "qwen3", "gemma"])
+@pytest.mark.parametrize("dtype", ["auto", "bfloat16"])
+def test_int8_gives_nearly_the_same_logprobs(load, family, dtype):
+    model, tokens = varied(tiny(family, **WIDE), torch.bfloat16), random_tokens(21)
+    expected = stock_rows(model, tokens)
+    backend = load(model.bfloat16(), quantize="int8", dtype=dtype)
+    assert "Int8Linear" in kinds(backend.model)
+    assert 0 < abs(logprobs(backend, tokens) - expected).mean() < 0.03 < expected.std() / 10
+
+
+@needs_x86
+@pytest.mark.parametrize("levels", [63, 127])
+def test_int8_keeps_the_other_inputs_beside_a_huge_one_and_rows_apart(levels):
+    if levels > kernels.int8_levels():
+        pytest.skip("needs VNNI")
+    torch.manual_seed(0)
+    weight, states = torch.randn(32, 128), torch.randn(3, 128)
+    weight[:, 0], states[0, 0], states[1], states[2] = 0, 200, states[1] * 1e-4, 0
+    product, expected = kernels.Int8Linear(weight, None, levels)(states), states @ weight.T
+    errors = (product - expected).norm(dim=1) / expected.norm(dim=1)
+    step = 200 / levels
+    unmixed = (states[0] / step).round() * step @ weight.T
+    assert errors[0] < (unmixed - expected[0]).norm() / expected[0].norm() / 2
+    assert errors[1] < 0.02
+    assert product[2].abs().max() < 1e-20
+
+
+@pytest.mark.parametrize(
+    ("saved", "has_instructions", "chosen"),
+    [("bfloat16", True, "bfloat16"), ("bfloat16", False, "float32"), ("float32", True, "float32")],
+)
+def test_auto_takes_bfloat16_where_both_the_checkpoint_and_the_processor_have_it(
+    load, monkeypatch, saved, has_instructions, chosen
+):
+    if chosen == "bfloat16" and not kernels.has_bfloat16():
+        pytest.skip("needs AVX-512 BF16")
+    monkeypatch.setattr(kernels, "has_bfloat16", lambda: has_instructions)
+    monkeypatch.setattr(placement, "works", kernels.works.__wrapped__)
+    model, tokens = varied(tiny("qwen3", **WIDE), torch.bfloat16), random_tokens(21)
+    expected = stock_rows(model, tokens)
+    backend = load(model.to(getattr(torch, saved)))
+    assert backend.model.dtype == getattr(torch, chosen)
+    assert_close(logprobs(backend, tokens), expected, tolerance=0.05)

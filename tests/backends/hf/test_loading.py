@@ -7,6 +7,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForSeq2SeqLM
 
 import guidegen as gg
+from guidegen.backends.hf import placement
 from guidegen.backends.hf.loading import load_backend
 from guidegen.backends.options import LoadOptions
 from tests.backends.hf.test_families import build
@@ -164,9 +165,10 @@ def test_loading_and_running_print_nothing_in_a_pipe(save):
 
 @pytest.mark.parametrize(("kind", "bits", "tolerance"), [("int8", 8, 0.02), ("int4", 4, 0.2)])
 def test_quantised_weights_are_smaller_and_give_nearly_the_same_logprobs(
-    save, caplog, kind, bits, tolerance
+    save, caplog, monkeypatch, kind, bits, tolerance
 ):
     pytest.importorskip("accelerate")
+    monkeypatch.setattr(placement, "int8_levels", lambda: 0)  # as where torch lacks that kernel
     wide = {"hidden_size": 128, "head_dim": 32, "intermediate_size": 128, "initializer_range": 0.05}
     model, tokens = tiny("llama", **wide), random_tokens(20)
     backend = load_backend(str(save(model)), LoadOptions(device="cpu", quantize=kind))
@@ -181,7 +183,7 @@ def test_quantising_without_its_extra_says_what_to_install(save, monkeypatch):
     folder = save(tiny("llama"))
     monkeypatch.setitem(sys.modules, "bitsandbytes", None)
     with pytest.raises(gg.ModelError, match=r"guidegen\[quantize\]"):
-        gg.load(folder, quantize="int8")
+        gg.load(folder, quantize="int4")
 
 
 def test_bfloat16_gives_nearly_the_same_logprobs():

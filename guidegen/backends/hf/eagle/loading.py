@@ -14,7 +14,7 @@ from guidegen.backends.hf.eagle.head import Head
 from guidegen.backends.hf.eagle.predictor import HeadPredictor
 from guidegen.backends.hf.eagle.scoring import FullScorer, ListScorer
 from guidegen.backends.hf.linear import speed_up_linears
-from guidegen.backends.hf.loading import _aside, _loading, _token_bytes
+from guidegen.backends.hf.loading import aside, cache_token_bytes, loading
 from guidegen.backends.hf.packed import PackedBackend
 from guidegen.errors import ModelError, describe
 
@@ -43,8 +43,8 @@ def attach_head(backend: Backend, source: str | os.PathLike[str]) -> Predictor:
     """Call this before the first pass. It takes the head's share out of the cache's budget."""
     name = os.fspath(source)
     try:
-        with _loading(lambda error: ModelError(describe(error).partition("\n")[0])):
-            return _aside(_attach, with_features(backend), name)
+        with loading(lambda error: ModelError(describe(error).partition("\n")[0])):
+            return aside(_attach, with_features(backend), name)
     except ModelError as error:
         message = f'Cannot use "{name}" as an EAGLE head. {error}'
         raise ModelError(message) from error.__cause__
@@ -89,7 +89,7 @@ def _attach(backend: PackedBackend, source: str) -> Predictor:
     score = ListScorer(model, tokens) if tokens else FullScorer(model, backend.vocabulary)
 
     added = config.hidden_size + 2 * config.num_key_value_heads * config.head_dim
-    share = _token_bytes(model) / (_token_bytes(model) + added * model.dtype.itemsize)
+    share = cache_token_bytes(model) / (cache_token_bytes(model) + added * model.dtype.itemsize)
     backend.limits = replace(backend.limits, cache_tokens=int(backend.limits.cache_tokens * share))
     return HeadPredictor(backend, head, embed, score)
 

@@ -1,0 +1,107 @@
+"""Llama's decoder layer in few operations. On a few tokens, each costs more than its arithmetic."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from guidegen.backends.hf.attention import PackedBatch
+from guidegen.backends.hf.linear import Packing, is_hooked
+
+# A family is listed only with a test against its stock model.
+_LAYERS = {f"{name}DecoderLayer" for name in ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3")}
+_MOST_PACKERS = 4  # threads, each of which has workers of its own
+
+
+class FusedLayer(nn.Module):
+    """Queries, keys and values come from one product, and so do the gate and what it gates."""
+
+    def __init__(self, layer: Any, packing: Packing) -> None:
+        super().__init__()
+        attention, mlp, config = layer.self_attn, layer.mlp, layer.self_attn.config
+        self.attention_in = packing.joined([attention.q_proj, attention.k_proj, attention.v_proj])
+        self.attention_out = packing.joined([attention.o_proj])
+        self.mlp_in = packing.joined([mlp.gate_proj, mlp.up_proj])
+        self.mlp_out = packing.joined([mlp.down_proj])
+        # A module's call and its lookup take as long as a small operation.
+        self._products = tuple(
+            module if is_hooked(module) else module.forward for module in self.children()
+        )
+        self.attention_gain = layer.input_layernorm.weight
+        self.mlp_gain = layer.post_attention_layernorm.weight
+        self._heads, self._key_heads = config.num_attention_heads, config.num_key_value_heads
+        self._width, self._epsilon = attention.head_dim, config.rms_norm_eps
+        self._index, self._scale = attention.layer_idx, attention.scaling
+        self._rotates = getattr(attention, "use_rope", True)
+        usual_window = config.sliding_window if config.model_type == "mistral" else None
+        self._window = getattr(attention, "sliding_window", usual_window)
+        self._head_gains = None
+        if hasattr(attention, "q_norm"):
+            gains = [attention.q_norm.weight] * self._heads
+            gains += [attention.k_norm.weight] * self._key_heads
+            self._head_gains = torch.stack(gains).detach()
+
+    def forward(
+        self,
+        states: Tensor,
+        *,
+        position_embeddings: tuple[Tensor, Tensor],
+        packed_batch: PackedBatch,
+        **_: Any,
+    ) -> Tensor:
+        """Takes and returns [1, tokens, hidden]."""
+        attention_in, attention_out, mlp_in, mlp_out = self._products
+        count, heads, width = states.shape[1], self._heads, self._width
+        projected = attention_in(self._norm(states, self.attention_gain)).view(count, -1, width)
+        turned = projected[:, : heads + self._key_heads]  # the queries and the keys
+        if self._head_gains is not None:
+            torch.mul(self._norm(turned, None), self._head_gains, out=turned)
+        if self._rotates:
+            cos, signed_sin = position_embeddings
+            swapped = turned.roll(width // 2, -1)
+            turned.mul_(cos).addcmul_(swapped, signed_sin)
+        queries, pairs = projected[:, :heads], projected[:, heads:].view(count, 2, -1, width)
+        attended = packed_batch.attend(self._index, queries, pairs, self._scale, self._window, None)
+        states = attention_out(attended.reshape(1, count, -1)).add_(states)
+
+        gate, gated = mlp_in(self._norm(states, self.mlp_gain)).chunk(2, -1)
+        output: Tensor = mlp_out(nn.functional.silu(gate).mul_(gated))
+        return output.add_(states)
+
+    def _norm(self, states: Tensor, gain: Tensor | None) -> Tensor:
+        return torch.rms_norm(states, states.shape[-1:], gain, self._epsilon)
+
+
+def fuse_layers(model: Any, packing: Packing) -> None:
+    """Replace all of a model's layers, if they are of this kind and nobody has altered them."""
+    layers: Any = getattr(model.base_model, "layers", ())
+    if not (layers and all(map(_can_fuse, layers))):
+        return
+
+    def fuse(index: int) -> None:
+        layers[index] = FusedLayer(layers[index], packing)
+
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_PACKERS)) as packers:
+        list(packers.map(fuse, range(len(layers))))
+    model.base_model.rotary_emb.register_forward_hook(_for_fused_layers)
+
+
+def _can_fuse(layer: Any) -> bool:
+    return (
+        type(layer).__name__ in _LAYERS
+        and layer.self_attn.config.hidden_act == "silu"
+        and all(
+            type(module) is nn.Linear
+            or (type(module).__module__.startswith("transformers.") and not is_hooked(module))
+            for module in layer.modules()
+        )
+        and len({parameter.dtype for parameter in layer.parameters()}) == 1
+    )
+
+
+def _for_fused_layers(_: Any, __: Any, angles: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """Each as [tokens, 1, width]. The sines carry the sign of the half that they multiply."""
+    cos, sin = (part.transpose(0, 1) for part in angles)
+    first, second = sin.chunk(2, -1)
+    return cos, torch.cat([-first, second], -1)
