@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,6 +13,7 @@ from guidegen.engine.drafting.corpus import END, LENGTHS, Corpus
 from guidegen.engine.drafting.draft import Node
 from guidegen.engine.drafting.drafter import TOPICS, Guess, topic_of
 from guidegen.engine.drafting.request import Request
+from guidegen.errors import ConstraintError
 from guidegen.text.vocabulary import Vocabulary
 
 _OWN_BYTES = 2**17
@@ -101,8 +103,9 @@ class Lookup:
         if not sequel:
             return self._vocabulary.end[0] if node.guide.can_end() else None
         text = node.guide.open + sequel
-        if node.allows(token := self._encode(text)[0]):
-            return token
+        with suppress(ConstraintError):  # Some vocabularies cannot spell every byte.
+            if node.allows(token := self._encode(text)[0]):
+                return token
         if not node.guide.open:
             return None
         longer = [t for t in self._vocabulary.prefixes.prefixes_of(text) if node.allows(t)]

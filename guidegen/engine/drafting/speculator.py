@@ -75,8 +75,9 @@ class Speculator:
         for node, bets in self._bets.items():
             decoder, start = node.decoder, self._drafts[node.decoder].start
             end = start + len(node.ahead)
-            if decoder.last_choice >= end and tuple(decoder.tokens[start:end]) == node.ahead:
-                chosen = decoder.tokens[end] if end < len(decoder.tokens) else None
+            written = decoder.tokens[start : end + 1]  # at once: a finished one has a new owner
+            if decoder.last_choice >= end and tuple(written[: end - start]) == node.ahead:
+                chosen = written[-1] if len(written) > len(node.ahead) else None
                 self._odds_for(topic_of(decoder)).learn(bets, chosen)
                 for pace, favourite in self._favourites[node]:
                     pace.scored(favourite == chosen)
