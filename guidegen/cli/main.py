@@ -11,6 +11,7 @@ from guidegen.cli.check import check
 from guidegen.cli.extract import extract
 from guidegen.cli.run import run
 from guidegen.cli.serve import serve
+from guidegen.cli.train_draft import train_draft
 from guidegen.errors import GuidegenError
 
 app = typer.Typer(
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, extract, check, serve, bench):
+for command in (run, extract, check, serve, bench, train_draft):
     app.command()(command)
 
 

@@ -21,6 +21,11 @@ from guidegen.errors import ModelError, describe
 NOTES = "guidegen"
 """The config's key for what `train-draft` adds: `model`, `fingerprint` and `tokens`."""
 
+NO_FEATURES = (
+    "A head needs the model's hidden states. Only transformers models on the packed path give "
+    "them: not GGUF files, servers, functions, or the families on the plain path."
+)
+
 _EMBEDDING = "embed_tokens.weight"
 # A model has its layers under `model.` or the like, so these tell even a head with parts missing.
 _HEAD_PREFIXES = ("fc.", "midlayer.", "layers.0.")
@@ -43,21 +48,13 @@ def attach_head(backend: Backend, source: str | os.PathLike[str]) -> Predictor:
     """Call this before the first pass. It takes the head's share out of the cache's budget."""
     name = os.fspath(source)
     try:
+        if not isinstance(backend, PackedBackend):
+            raise ModelError(NO_FEATURES)
         with loading(lambda error: ModelError(describe(error).partition("\n")[0])):
-            return aside(_attach, with_features(backend), name)
+            return aside(_attach, backend, name)
     except ModelError as error:
         message = f'Cannot use "{name}" as an EAGLE head. {error}'
         raise ModelError(message) from error.__cause__
-
-
-def with_features(backend: Backend) -> PackedBackend:
-    if not isinstance(backend, PackedBackend):
-        raise ModelError(
-            "A head needs the model's hidden states, which this back end does not give. Only "
-            "transformers models on the packed path do: not GGUF files, functions, or the families "
-            "on the plain path."
-        )
-    return backend
 
 
 @torch.no_grad()

@@ -1,0 +1,189 @@
+"""`guidegen train-draft`: an EAGLE head for one model and one kind of prompt."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from rich import progress
+from rich.console import Console
+from typer import Exit, Option
+
+from guidegen.cli import batch_options, options
+from guidegen.errors import InputError
+
+if TYPE_CHECKING:
+    from guidegen.extraction.rows import Table
+    from guidegen.training.trial import Trial
+
+_INTERRUPTED = 130
+_LINE_SECONDS = 60  # between lines of progress, where there is no terminal
+_COLUMNS = ("text", "prompt", "messages")
+
+
+@options.takes_model("heads", "overflow", "draft", "remote_model")
+def train_draft(
+    model: options.ModelChoice,
+    files: Annotated[
+        list[Path],
+        Option(
+            "--prompts",
+            metavar="FILE",
+            help="CSV, xlsx, JSON or JSON Lines, a .txt file with a prompt a line, or a folder.",
+        ),
+    ],
+    folder: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="FOLDER",
+            help="Where the head goes. If a run is stopped, the same command goes on.",
+        ),
+    ],
+    minutes: Annotated[float, Option(help="The time for the whole run.")] = 30,
+    column: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="The column with the prompt. Default: text, prompt or messages."
+        ),
+    ] = None,
+    system: Annotated[str | None, Option(help="A system message to go before each prompt.")] = None,
+    template: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Run this template, with the columns as its inputs."),
+    ] = None,
+    max_tokens: Annotated[int, Option(min=2, help="The most tokens of an answer.")] = 128,
+    disk_gb: Annotated[float, Option(help="The room for the answers and their features.")] = 8,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace an earlier head or unfinished run.")
+    ] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    kind: batch_options.Format = None,
+    encoding: batch_options.Encoding = None,
+    sheet: batch_options.Sheet = None,
+) -> None:
+    """Train an EAGLE head, which makes a model faster on prompts like these."""
+    from guidegen.cli.batch import note
+    from guidegen.cli.identity import choice_identity, template_identity
+    from guidegen.extraction.rows import Reading, Table
+    from guidegen.loading import DEFAULT_MODEL
+    from guidegen.programs.program import Program
+    from guidegen.training.task import Task, answering, prompt_inputs
+
+    for name, value in {"--minutes": minutes, "--disk-gb": disk_gb}.items():
+        if not 1e-6 <= value <= 1e6:
+            raise InputError(f"{name} must be more than 0 and at most a million, not {value:g}.")
+    if template and (column or system):
+        raise InputError("--column and --system do not go with --template, which has the prompt.")
+    path = options.path_or_bundled(template) if template else None
+    program = Program.from_file(path) if path else answering
+    names = program.inputs if path else (column,) if column else _COLUMNS
+    if not names:
+        raise InputError("The template has no input for the rows to fill.").at(str(path))
+
+    def inputs_of(cells: dict[str, Any]) -> Mapping[str, Any]:
+        inputs = cells if path else prompt_inputs(next(iter(cells.values()), None), system)
+        program.check_inputs(inputs)
+        return inputs
+
+    if not kind and all(file.suffix.lower() == ".txt" for file in files) and not column:
+        kind = "lines"
+    remedy = "The template's inputs need columns." if path else "Choose one with --column."
+    with Table(files, Reading(names, note, kind, encoding, sheet, remedy)) as table:
+        task = Task.of(program, _rows(table, names, inputs_of), max_tokens)
+
+    from guidegen.training.run import Training
+    from guidegen.training.workspace import Workspace
+
+    identity = {
+        "model": choice_identity(model),
+        "prompts": [task.rows, task.held_out, path and template_identity(path)],
+        "--max-tokens": max_tokens,
+    }
+    name = model.name or os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
+    loading = {key: getattr(model, key) for key in ("device", "dtype", "quantize", "context")}
+    seconds, disk_bytes = minutes * 60, int(disk_gb * 1e9)
+    with Workspace(folder, identity, overwrite) as workspace:
+        if workspace.is_resumed:
+            note(f"{folder}: going on from minute {workspace.seconds / 60:.1f} of an earlier run.")
+        try:
+            with _Display(lambda: workspace.seconds / seconds) as display:
+                trial = Training(name, loading, task, seconds, disk_bytes, workspace, display).run()
+        except KeyboardInterrupt:
+            note("Stopped. The same command, without --overwrite, goes on from there.")
+            raise Exit(_INTERRUPTED) from None
+    _report(trial, folder, as_json)
+
+
+def _rows(
+    table: "Table", names: tuple[str, ...], inputs_of: Callable[[dict[str, Any]], Mapping[str, Any]]
+) -> Iterator[Mapping[str, Any]]:
+    from guidegen.cli.batch import note
+
+    faults, first = 0, None
+    for row in table:
+        try:
+            if row.error:
+                raise InputError(row.error)
+            yield inputs_of(row.pick(names))
+        except InputError as error:
+            faults, first = faults + 1, first or error.at(row.place)
+    if first and faults == len(table):
+        raise first
+    if first:
+        note(f"Left out {faults:,} of {len(table):,} rows. The first: {first}")
+
+
+def _report(trial: "Trial", folder: Path, as_json: bool) -> None:
+    drafted, plain = trial.drafted, trial.plain
+    if as_json:
+        figures = {"head": str(folder), "held_out_prompts": trial.rows}
+        print(json.dumps(figures | {"with_head": drafted.to_dict(), "without": plain.to_dict()}))
+        return
+    print(f"The head is in {folder}. Use it with --draft, or gg.load(..., draft=).")
+    if not trial.rows:
+        print("It could not be measured, since every held-out prompt failed.")
+        return
+    print(f"On {trial.rows} held-out prompt{'s' * (trial.rows > 1)}, one at a time:")
+    for label, usage in {"with the head": drafted, "without drafts": plain}.items():
+        rates = f"{usage.tokens_per_pass:.2f} tokens a pass, {usage.tokens_per_second:.1f} a second"
+        print(f"  {label:16}{rates}")
+
+
+class _Display(AbstractContextManager["_Display"]):
+    """A bar for the time on a terminal, and elsewhere a line now and then."""
+
+    def __init__(self, share: Callable[[], float]) -> None:
+        self._share = share
+        self._line_at = time.monotonic() + _LINE_SECONDS
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            "{task.description}",
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            disable=not sys.stderr.isatty(),
+        )
+        self._task = self._bar.add_task("", total=1)
+        self._bar.start()
+
+    def status(self, text: str) -> None:
+        share = min(self._share(), 0.99)
+        self._bar.update(self._task, description=text, completed=share)
+        if self._bar.disable and time.monotonic() > self._line_at:
+            self._line_at = time.monotonic() + _LINE_SECONDS
+            self.note(f"{share:4.0%}  {text}")
+
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.stop()

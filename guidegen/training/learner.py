@@ -1,0 +1,168 @@
+"""The recipe: a head's shape, its loss, and one step of learning."""
+
+import random
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, linear, smooth_l1_loss
+
+from guidegen.backends.hf.eagle.checkpoint import head_config
+from guidegen.backends.hf.eagle.loading import NOTES, fingerprint
+from guidegen.backends.hf.eagle.scoring import output_weight
+from guidegen.training.batch import Batch
+from guidegen.training.corpus import Corpus, Example
+from guidegen.training.student import Student
+
+_DEPTH = 2  # A head that has only seen true features goes astray on its own.
+_DEEPER_WEIGHT = 0.7
+_TOKEN_WEIGHT = 0.1  # of the cross-entropy, beside the features' loss
+_RATE = 2e-3  # at a width of 576. Wider layers need less.
+_WARM_UP = 0.03
+_WEIGHT_DECAY = 0.1
+_CPU_QUERIES, _GPU_QUERIES = 512, 2048  # in a step
+_MOST_ENTRIES = 8192
+_SAMPLE = 16_384  # tokens, for the inputs' statistics
+_FEWEST_TOKENS, _MOST_TOKENS = 4096, 32_768  # that the head scores
+
+
+class Learner:
+    """It keeps the model's embeddings and some of its output layer, and lets the rest go."""
+
+    def __init__(self, model: Any, name: str, corpus: Corpus) -> None:
+        self._corpus = corpus
+        self._device = device = model.device
+        self._embed = model.get_input_embeddings()
+        self._is_mixed = _has_fast_bfloat16(device)
+        self._examples = self._shuffled()
+        tokens = _frequent_tokens(corpus, model.config.vocab_size)
+        self._output = output_weight(model)[tokens].to(
+            torch.bfloat16 if self._is_mixed else torch.float32
+        )
+        notes = {"model": name, "fingerprint": fingerprint(model), "tokens": tokens}
+        self.settings = _settings(model.config) | {NOTES: notes}
+        """What goes into the head's config."""
+        sample = self._answers(_SAMPLE)
+        with torch.no_grad():
+            embeddings = self._embed(torch.cat([tokens for tokens, _ in sample]).to(device))
+        features = torch.cat([features for _, features in sample])
+        self.student = Student(head_config(self.settings), embeddings, features).to(device)
+        self._rate = _RATE * min(576 / model.config.hidden_size, 1) ** 0.75
+        matrices = [p for p in self.student.parameters() if p.dim() > 1]
+        vectors = [p for p in self.student.parameters() if p.dim() == 1]
+        self._optimizer = torch.optim.AdamW(
+            [{"params": matrices}, {"params": vectors, "weight_decay": 0}],
+            betas=(0.9, 0.95),
+            weight_decay=_WEIGHT_DECAY,
+            fused=True,
+        )
+        self.progress = 0.0
+        """How much of the learning rate's schedule has passed, for the caller to set."""
+        self.tokens_seen = 0
+
+    def step(self) -> float:
+        """Learn from one batch. Returns how often the head's first choice was the model's."""
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._rate * min(self.progress / _WARM_UP + 0.01, 1 - self.progress)
+        examples = self._next_examples()
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._is_mixed):
+            loss, agreement = self._loss(Batch(examples, self._device))
+        self._optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        if torch.nn.utils.clip_grad_norm_(self.student.parameters(), 1.0).isfinite():
+            self._optimizer.step()
+        self.tokens_seen += sum(len(example.tokens) - example.first for example in examples)
+        return agreement
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "student": self.student.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "progress": self.progress,
+            "tokens_seen": self.tokens_seen,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.student.load_state_dict(state["student"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self.progress, self.tokens_seen = state["progress"], state["tokens_seen"]
+
+    def _loss(self, batch: Batch) -> tuple[Tensor, float]:
+        with torch.no_grad():
+            embeddings, targets = self._embed(batch.tokens).float(), batch.targets.float()
+            wanted = linear(targets, self._output).float().softmax(-1)
+        losses, agreement = [], 0.0
+        for level, predicted in enumerate(self.student(batch, embeddings, _DEPTH)):
+            logits = linear(predicted, self._output).float()
+            spread = self.student.features.spread
+            loss = smooth_l1_loss(predicted / spread, targets / spread, reduction="none").mean(1)
+            loss = loss + _TOKEN_WEIGHT * cross_entropy(logits, wanted, reduction="none")
+            # An answer's first queries have no guesses that deep to go on from.
+            counts = batch.numbers > level
+            losses.append((loss * counts).mean() * _DEEPER_WEIGHT**level)
+            if not level:
+                agreement = (logits.argmax(1) == wanted.argmax(1))[counts].float().mean().item()
+        return torch.stack(losses).sum(), agreement
+
+    def _next_examples(self) -> list[Example]:
+        examples: list[Example] = []
+        queries, entries = _CPU_QUERIES if self._device.type == "cpu" else _GPU_QUERIES, 0
+        while queries > 0 and entries < _MOST_ENTRIES:
+            examples.append(example := next(self._examples))
+            queries -= len(example.tokens) - example.first
+            entries += len(example.tokens)
+        return examples
+
+    def _answers(self, count: int) -> list[tuple[Tensor, Tensor]]:
+        """The tokens and features of some answers, about `count` in all."""
+        answers = []
+        for example in islice(self._shuffled(), len(self._corpus)):
+            answers.append(
+                (example.tokens[example.first :], example.features[example.first :].clone())
+            )
+            if (count := count - len(answers[-1][0])) <= 0:
+                break
+        return answers
+
+    def _shuffled(self) -> Iterator[Example]:
+        while True:
+            for index in random.sample(range(len(self._corpus)), len(self._corpus)):
+                yield self._corpus[index]
+
+
+def _settings(config: Any) -> dict[str, Any]:
+    """A Llama layer as wide as the model's, in the keys of the published configs."""
+    width, heads = config.hidden_size, config.num_attention_heads
+    return {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "hidden_act": "silu",
+        "hidden_size": width,
+        "intermediate_size": -(-width // 24) * 64,
+        "max_position_embeddings": config.max_position_embeddings,
+        "num_attention_heads": heads,
+        "num_key_value_heads": getattr(config, "num_key_value_heads", None) or heads,
+        "num_hidden_layers": 1,
+        "rms_norm_eps": 1e-6,
+        "rope_theta": 10_000.0,
+        "vocab_size": config.vocab_size,
+    }
+
+
+def _frequent_tokens(corpus: Corpus, size: int) -> list[int]:
+    """Those of the answers, and then the lowest ids, which tokenizers give to common tokens."""
+    counts = torch.zeros(size, dtype=torch.float64)
+    for index in range(len(corpus)):
+        tokens = corpus.answer(index)
+        counts.index_add_(0, tokens, counts.new_ones(len(tokens)))
+    number = min(max(int(counts.count_nonzero()) * 5 // 4, _FEWEST_TOKENS), _MOST_TOKENS, size)
+    ranked = counts.argsort(descending=True, stable=True)
+    return sorted(ranked[:number].tolist())
+
+
+def _has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()

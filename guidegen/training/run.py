@@ -1,0 +1,146 @@
+"""A training run within its time: the model answers, the head learns, and it is tried out."""
+
+import shutil
+import warnings
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from guidegen.backends.hf.eagle.loading import NO_FEATURES
+from guidegen.backends.hf.loading import load_backend
+from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.threads import limit_threads
+from guidegen.backends.llama.sources import is_gguf
+from guidegen.backends.options import LoadOptions
+from guidegen.engine.local import LocalEngine
+from guidegen.errors import BudgetWarning, InputError, ModelError
+from guidegen.loading import load
+from guidegen.model import Model
+from guidegen.training.answers import answers
+from guidegen.training.corpus import Corpus, Example
+from guidegen.training.learner import Learner
+from guidegen.training.recorder import Recorder
+from guidegen.training.task import Task
+from guidegen.training.trial import Trial, trials
+from guidegen.training.workspace import Workspace
+
+# As shares of the time:
+_ANSWERS_END = 0.45
+_LEARNING_END = 0.92
+_SHORTEST_LEARNING = 0.25  # however late it starts
+
+_MOST_EPOCHS = 20
+_FEWEST_TOKENS = 50_000  # to learn from, if that takes more epochs
+_SAVE_SECONDS = 30
+_SMOOTHING = 0.1  # of the agreement that is shown
+
+
+class Display(Protocol):
+    def status(self, text: str) -> None:
+        """What is going on. It is called often."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should still see at the end."""
+
+
+@dataclass(frozen=True)
+class Training:
+    model: str
+    options: dict[str, Any]
+    """For loading it."""
+    task: Task
+    seconds: float
+    disk_bytes: int
+    """For the answers and their features."""
+    workspace: Workspace
+    display: Display
+
+    def run(self) -> Trial:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", BudgetWarning)  # A cut answer teaches as well.
+            self._train()
+            trial = self._try_out()
+        self.workspace.finish()
+        return trial
+
+    def _train(self) -> None:
+        backend = self._backend()
+        model = backend.model
+        with closing(Corpus(self.workspace.corpus_path, model.config.hidden_size)) as corpus:
+            if self.workspace.has_state:
+                backend.close()
+            else:
+                self._answer(backend, corpus)
+            if not len(corpus):
+                raise InputError("The model wrote no answer of 2 tokens or more to learn from.")
+            self.display.note(f"Learning from {corpus.answer_tokens:,} tokens of answers.")
+            limit_threads()
+            learner = Learner(model, self.model, corpus)
+            del model
+            if self.workspace.has_state:
+                learner.restore(self.workspace.read_state())
+            self._learn(learner, max(corpus.answer_tokens * _MOST_EPOCHS, _FEWEST_TOKENS))
+
+    def _backend(self) -> PackedBackend:
+        if not is_gguf(self.model) and "://" not in self.model:
+            self.display.status("Loading the model")
+            backend = load_backend(self.model, LoadOptions(**self.options))
+            if isinstance(backend, PackedBackend):
+                return backend
+            backend.close()
+        raise ModelError(f'Cannot train a head for "{self.model}". {NO_FEATURES}')
+
+    def _answer(self, backend: PackedBackend, corpus: Corpus) -> None:
+        """Fill the corpus until its time or its room is used up. This closes the back end."""
+        workspace, has_warned = self.workspace, False
+        room = min(self.disk_bytes, corpus.bytes + shutil.disk_usage(workspace.folder).free // 2)
+
+        def keep(example: Example) -> None:
+            if corpus.bytes < room:
+                corpus.append(example)
+
+        with closing(Recorder(backend, keep)), Model(LocalEngine(backend)) as lm:
+            self.display.status("Answering the prompts")
+            for result in answers(lm, self.task, workspace.answered):
+                workspace.answered += 1
+                if not result.error:
+                    workspace.note_progress()
+                elif not has_warned:
+                    has_warned = True
+                    self.display.note(f"Prompts that fail are left out. The first: {result.error}")
+                self.display.status(f"Answering the prompts: {corpus.answer_tokens:,} tokens")
+                is_late = workspace.seconds > self.seconds * _ANSWERS_END
+                if (is_late and result.usage.generated_tokens > 1) or corpus.bytes >= room:
+                    break
+
+    def _learn(self, learner: Learner, most_tokens: int) -> None:
+        """The schedule ends with the time or with `most_tokens`, whichever comes first."""
+        workspace, before, agreement = self.workspace, learner.progress, None
+        start = workspace.seconds
+        shortest = self.seconds * _SHORTEST_LEARNING * (1 - before)
+        length, save_at = max(self.seconds * _LEARNING_END - start, shortest), start
+        while learner.progress < 1:
+            latest = learner.step()
+            agreement = (
+                latest if agreement is None else agreement + _SMOOTHING * (latest - agreement)
+            )
+            self.display.status(f"Learning: {agreement:.0%} of first guesses are right")
+            now = workspace.seconds
+            by_time = before + (1 - before) * (now - start) / length
+            learner.progress = max(by_time, learner.tokens_seen / most_tokens)
+            if now >= save_at or learner.progress >= 1:
+                workspace.save(learner.state(), learner.settings, learner.student.published())
+                save_at = now + max(_SAVE_SECONDS, 20 * (workspace.seconds - now))
+
+    def _try_out(self) -> Trial:
+        self.display.status("Trying the head")
+        trial = Trial()
+        with load(
+            self.model, draft=self.workspace.folder, draft_lookup=False, **self.options
+        ) as lm:
+            for trial in trials(lm, self.task):
+                rate = trial.drafted.tokens_per_pass
+                self.display.status(f"Trying the head: {rate:.2f} tokens a pass")
+                if self.workspace.seconds > self.seconds:
+                    break
+        return trial

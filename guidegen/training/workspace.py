@@ -1,0 +1,131 @@
+"""The output folder: the head, and until it is finished, all that a stopped run needs to go on."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from torch import Tensor
+
+from guidegen.backends.hf.eagle.checkpoint import CONFIG, WEIGHTS
+from guidegen.backends.hf.eagle.loading import is_head
+from guidegen.errors import InputError, describe
+from guidegen.extraction.journal import Identity, Journal, writing
+
+_UNFINISHED = ".unfinished"
+
+
+class Workspace:
+    """Files are appended to or replaced whole, so a kill at any moment leaves them usable."""
+
+    def __init__(self, folder: Path, identity: Identity, overwrite: bool) -> None:
+        self.folder = folder
+        self._own = folder / _UNFINISHED
+        self.corpus_path = self._own / "answers.bin"
+        self._state_path = self._own / "state.pt"
+        with writing(folder):
+            self._check(overwrite)
+            self._own.mkdir(parents=True, exist_ok=True)
+        self._journal = Journal(self._own / "journal.jsonl")
+        try:
+            last = self._resume(identity, overwrite)
+        except BaseException:
+            self._journal.close()
+            raise
+        self._lines: int = last["row"] + 1
+        self.answered: int = last["answered"]
+        """How many runs of the program are done."""
+        self._started = time.monotonic() - last["seconds"]
+        self.is_resumed = self._lines > 0
+
+    @property
+    def seconds(self) -> float:
+        """Spent so far, with what earlier runs spent on the work that they saved."""
+        return float(time.monotonic() - self._started)
+
+    def note_progress(self) -> None:
+        line = {"row": self._lines, "answered": self.answered, "seconds": self.seconds}
+        self._journal.append(line)
+        self._lines += 1
+
+    @property
+    def has_state(self) -> bool:
+        return self._state_path.exists()
+
+    def read_state(self) -> dict[str, Any]:
+        try:
+            return dict(torch.load(self._state_path, map_location="cpu", weights_only=True))
+        except Exception as error:
+            message = "This checkpoint is damaged. Remove it, and learning starts again."
+            raise InputError(message).at(str(self._state_path)) from error
+
+    def save(
+        self, state: dict[str, Any], settings: Mapping[str, Any], tensors: dict[str, Tensor]
+    ) -> None:
+        self._replace(self._state_path, lambda path: torch.save(state, path))
+        self._replace(
+            self.folder / WEIGHTS, lambda path: save_file(tensors, path, {"format": "pt"})
+        )
+        self._replace(self.folder / CONFIG, lambda path: path.write_text(json.dumps(settings)))
+        self.note_progress()
+
+    def finish(self) -> None:
+        """Leave only the head."""
+        self._journal.close()
+        shutil.rmtree(self._own)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._own.exists():
+            self._journal.close()
+            if not self._lines:  # There is nothing to go on from.
+                shutil.rmtree(self._own)
+
+    def _check(self, overwrite: bool) -> None:
+        folder = self.folder
+        if folder.exists() and not folder.is_dir():
+            raise InputError("This is a file. Name a folder for the head.").at(str(folder))
+        if not any((folder / name).exists() for name in (CONFIG, WEIGHTS)):
+            return
+        if not is_head(folder):
+            raise InputError(
+                f"The folder has a {CONFIG} or {WEIGHTS} that is not a head's. Name another."
+            ).at(str(folder))
+        if not overwrite and not self._own.exists():
+            raise InputError("The folder holds a head. Name another, or give --overwrite.").at(
+                str(folder)
+            )
+
+    def _resume(self, identity: Identity, overwrite: bool) -> Mapping[str, Any]:
+        last: Mapping[str, Any] = {"row": -1, "answered": 0, "seconds": 0.0}
+        changes = None if overwrite else self._journal.changes(identity)
+        if changes:
+            raise InputError(
+                f"An unfinished run here differs in its {' and '.join(changes)}. "
+                "Name another folder, or start again with --overwrite."
+            ).at(str(self.folder))
+        if changes is None:
+            self.corpus_path.unlink(missing_ok=True)
+            self._state_path.unlink(missing_ok=True)
+            self._journal.restart(identity)
+        self._journal.drop_torn_line()
+        return [last, *self._journal.lines()][-1]
+
+    def _replace(self, path: Path, write: Callable[[Path], object]) -> None:
+        partial = self._own / "partial"
+        with writing(path):
+            try:
+                write(partial)
+            except (RuntimeError, SafetensorError) as error:  # how the libraries say "disk full"
+                raise OSError(0, describe(error).partition("\n")[0]) from error
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
