@@ -24,7 +24,9 @@ def serve(
     ] = None,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = _DEFAULT.host,
     port: Annotated[int, Option(min=0, max=65535, help="0 is any that is free.")] = _DEFAULT.port,
-    name: Annotated[str | None, Option(help="The model's id in the API. Default: MODEL.")] = None,
+    served_name: Annotated[
+        str | None, Option("--name", help="The model's id in the API. Default: MODEL.")
+    ] = None,
     api_key: Annotated[
         str | None,
         Option(envvar="GUIDEGEN_SERVER_KEY", metavar="KEY", help="What clients must send."),
@@ -61,7 +63,7 @@ def serve(
     if api_key is not None and not api_key.strip():
         raise InputError("--api-key is empty. Give a key, or leave it out to ask for none.")
     settings = Settings(
-        name=name or _name_of(model),
+        name=served_name or _name_of(model),
         host=host,
         port=port,
         api_key=api_key and api_key.strip(),
