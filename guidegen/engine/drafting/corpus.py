@@ -1,7 +1,6 @@
 """Text in which to look up what followed the same bytes before."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
 
 END = b"\xff"
 """Stands where a text ended. No UTF-8 holds this byte."""
@@ -24,17 +23,19 @@ class Corpus:
         self._text += text
         del self._text[: -self._most]
 
-    def sequels(self, tail: bytes, most: int) -> Iterator[tuple[int, bytes]]:
+    def sequels(self, tail: bytes, most: int) -> dict[bytes, list[int]]:
         """What followed the ends of `tail`, with each match's length. Long and late go first."""
         text, end = self._text, len(self._text) - 1
         missing = bisect_left(
             LENGTHS, True, key=lambda n: n > len(tail) or text.rfind(tail[-n:], 0, end) < 0
         )
-        seen: set[int] = set()
+        matches: dict[int, int] = {}  # lengths, by where they end
         for length in (LENGTHS[missing - 1 - down] for down in _SHORTER if down < missing):
             needle, after = tail[-length:], end + 1
-            while len(seen) < most and (at := text.rfind(needle, 0, after - 1)) >= 0:
-                after = at + length
-                if after not in seen:
-                    seen.add(after)
-                    yield length, bytes(text[after : after + _SEQUEL]).partition(END)[0]
+            while len(matches) < most and (at := text.rfind(needle, 0, after - 1)) >= 0:
+                matches.setdefault(after := at + length, length)
+        found: dict[bytes, list[int]] = {}
+        for after, length in matches.items():
+            sequel = bytes(text[after : after + _SEQUEL]).partition(END)[0]
+            found.setdefault(sequel, []).append(length)
+        return found

@@ -82,21 +82,22 @@ class Lookup:
         return guesses
 
     def _continuations(
-        self, node: Node, source: str, sequels: Iterator[tuple[int, bytes]], own: _Own
+        self, node: Node, source: str, sequels: dict[bytes, list[int]], own: _Own
     ) -> Iterator[Guess]:
-        found: dict[int, list[tuple[int, bool]]] = defaultdict(list)
-        known: dict[bytes, tuple[int | None, bool]] = {}
-        for length, sequel in sequels:
-            if sequel not in known:
-                known[sequel] = self._first_token(node, sequel), own.request.mentions(sequel)
-            token, is_mentioned = known[sequel]
-            if token is not None:
-                found[token].append((length, is_mentioned))
-        for token, matches in found.items():
-            odds = sum([_ODDS_BY_LENGTH[n] * (_MENTIONED if m else 1) for n, m in matches])
-            is_mentioned = any(m for _, m in matches)
-            clues = (source, matches[0][0]), (source, len(found) == 1, is_mentioned)
-            yield Guess(token, odds / len(found), clues)
+        odds: dict[int, float] = defaultdict(float)
+        longest: dict[int, int] = {}
+        mentioned: set[int] = set()
+        for sequel, lengths in sequels.items():
+            if (token := self._first_token(node, sequel)) is None:
+                continue
+            longest.setdefault(token, lengths[0])
+            if is_mentioned := own.request.mentions(sequel):
+                mentioned.add(token)
+            weight = sum(map(_ODDS_BY_LENGTH.__getitem__, lengths))
+            odds[token] += weight * (_MENTIONED if is_mentioned else 1)
+        for token, length in longest.items():
+            clues = (source, length), (source, len(odds) == 1, token in mentioned)
+            yield Guess(token, odds[token] / len(odds), clues)
 
     def _first_token(self, node: Node, sequel: bytes) -> int | None:
         """The allowed token that starts this text, by choice as the tokenizer would cut it."""

@@ -66,9 +66,7 @@ class MeasuredSizing:
         return saved - tokens * self._token_seconds - _NODE_SECONDS
 
     def add(self, node: Node) -> None:
-        self._tokens += len(node.tokens)
-        self._useful += node.chance * len(node.tokens)
-        self._choices += node.chance
+        self._count(node)
         self._appraise()
 
     def spend(self, seconds: float) -> None:
@@ -82,9 +80,15 @@ class MeasuredSizing:
         self._useful = self._tokens
         wastes = [self._waste()]
         for node in nodes:
-            self.add(node)
+            self._count(node)
             wastes.append(self._waste())
         return nodes[: wastes.index(min(wastes))]
+
+    def _count(self, node: Node) -> None:
+        tokens = len(node.tokens)
+        self._tokens += tokens
+        self._useful += node.chance * tokens
+        self._choices += node.chance
 
     def _waste(self) -> float:
         seconds = self._costs.of(self._tokens) + self._spent
@@ -92,7 +96,8 @@ class MeasuredSizing:
 
     def _appraise(self) -> None:
         costs, tokens = self._costs, self._tokens
-        slope = min((costs.of(tokens + more) - costs.of(tokens)) / more for more in (2, 16))
+        now = costs.of(tokens)
+        slope = min((costs.of(tokens + 2) - now) / 2, (costs.of(tokens + 16) - now) / 16)
         self._token_seconds = max(slope, costs.floor / 2)  # A flat stretch may be only noise.
         self._choice_seconds = self._waste()
 
