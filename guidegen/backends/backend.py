@@ -8,12 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guidegen.backends.tree import NO_TREE, Tree
+from guidegen.errors import ModelError
 from guidegen.records.calls import Sampling
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 Cache = int
 """A handle for what a back end has computed of one token sequence."""
+
+
+class OutOfMemory(ModelError):
+    """A pass did not fit. Its caches hold what they did before, up to each feed's start."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +114,10 @@ class Backend(Predictor, Protocol):
         """How much cache memory is in use. Tokens that several caches share count once."""
 
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        """Run one pass, and return each feed's `all_rows`. After an error, only free its caches."""
+        """Run one pass, and return each feed's `all_rows`.
+
+        After any error but OutOfMemory, its caches can only be freed.
+        """
 
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
         """Of the tree just computed, let these nodes stay in the cache. They start at its root."""

@@ -25,7 +25,7 @@ class SlotTable:
 
     @property
     def size(self) -> int:
-        """One more than the highest slot ever handed out."""
+        """One more than the highest slot handed out, since the last `withdraw`."""
         return len(self._references)
 
     def slots(self, cache: Cache) -> Slots:
@@ -67,6 +67,11 @@ class SlotTable:
         own, tree = np.split(self._caches[feed.cache], [feed.start + len(feed.tokens)])
         self._release(np.delete(tree, list(path)))
         self._caches[feed.cache] = np.concatenate([own, tree[list(path)]])
+
+    def withdraw(self, feeds: Sequence[Feed]) -> None:
+        """Take back what `place` gave these feeds, and forget the free slots at the pool's end."""
+        self.place([Feed(feed.cache, feed.start, (), 0) for feed in feeds])
+        self._references = np.trim_zeros(self._references, "b")
 
     def _take(self, number: int) -> Slots:
         missing = number - (self.size - self.used_tokens)

@@ -13,11 +13,11 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
 
-from guidegen.backends.backend import Backend, Feed, Logits
+from guidegen.backends.backend import Backend, Feed, Logits, OutOfMemory
 from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.drafting.verification import read_rows
 from guidegen.engine.overflow import Window
-from guidegen.engine.scheduler import Scheduler
+from guidegen.engine.scheduler import Batch, Scheduler
 from guidegen.engine.sequence import Sequence
 from guidegen.errors import GuidegenError, ModelError, describe
 
@@ -99,14 +99,11 @@ class Loop:
         batch = self._scheduler.next_batch()
         self._passes += 1
         try:
-            drafted = self._speculator.extend(batch)
-            if drafted is not batch and self._scheduler.has_room_for(drafted):
-                batch = drafted
+            batch = self._with_drafts(batch)
             started = time.perf_counter()
             rows = self._backend.forward(list(batch.values()))
         except Exception as error:
-            self._speculator.drop_drafts()
-            self._fail(batch, error)
+            self._abandon(batch, error)
             return
         for (sequence, feed), logits in zip(batch.items(), rows, strict=True):
             try:
@@ -114,6 +111,22 @@ class Loop:
             except Exception as error:
                 self._fail([sequence], error)
         self._speculator.review(batch, time.perf_counter() - started)
+
+    def _with_drafts(self, batch: Batch) -> Batch:
+        drafted = batch if self._scheduler.is_short_of_memory else self._speculator.extend(batch)
+        return drafted if drafted is batch or self._scheduler.has_room_for(drafted) else batch
+
+    def _abandon(self, batch: Batch, error: Exception) -> None:
+        """A lack of memory makes sequences wait. It fails only one that does not fit alone."""
+        self._speculator.drop_drafts()
+        if not isinstance(error, OutOfMemory):
+            self._fail(batch, error)
+        elif self._scheduler.give_way(batch):
+            for sequence in batch:
+                self._speculator.forget(sequence)
+        else:
+            remedy = "Shorten the prompt, free some memory, or load a smaller or quantised model."
+            self._fail(batch, ModelError(f"One sequence alone ran out of memory. {remedy} {error}"))
 
     def _commit(self, sequence: Sequence, feed: Feed, rows: list[Logits]) -> None:
         if (job := self._jobs.get(sequence)) is None:  # Another of its job failed in this pass.

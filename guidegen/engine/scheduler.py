@@ -1,6 +1,7 @@
 """Chooses the tokens of each pass, and keeps the caches inside their memory budget."""
 
 from collections import deque
+from dataclasses import replace
 
 from guidegen.backends.backend import Backend, Cache, Feed
 from guidegen.engine.overflow import Window, find_overlap
@@ -10,18 +11,23 @@ from guidegen.engine.sequence import Sequence
 Batch = dict[Sequence, Feed]
 
 _WORTH_WAITING = 8  # tokens. A shorter shared prefix is cheaper to compute twice than to wait for.
+_PATIENCE = 64  # passes between the steps by which limits return after a lack of memory
+_MOST_PATIENCE = 2048
 
 
 class Scheduler:
     """Running sequences are served oldest first, and waiting ones fill the rest of the pass.
 
     When memory is short, finished sequences' caches go first. Then the youngest running sequence
-    goes back to wait, and is computed again later.
+    goes back to wait, and is computed again later. If the device itself runs out, the budget and
+    the size of a pass are lowered for a while.
     """
 
     def __init__(self, backend: Backend, window: Window | None = None) -> None:
         self._backend = backend
-        self._limits = backend.limits
+        self._limits = self._full_limits = backend.limits
+        self._patience = self._passes_to_wait = _PATIENCE
+        self._has_relaxed = False
         self._window = window
         # Shifted caches are not what their tokens alone would give, so they are kept apart.
         shifted = self._limits.sequences // 2 if window and window.shifts else 0
@@ -33,6 +39,10 @@ class Scheduler:
     @property
     def is_idle(self) -> bool:
         return not self._waiting and not self._running
+
+    @property
+    def is_short_of_memory(self) -> bool:
+        return self._limits is not self._full_limits
 
     def add(self, sequence: Sequence) -> None:
         self._waiting.append(sequence)
@@ -53,6 +63,7 @@ class Scheduler:
         self._evict_for(0)
 
     def next_batch(self) -> Batch:
+        self._relax()
         batch: Batch = {}
         left = self._limits.pass_tokens
         for sequence in list(self._running):
@@ -79,6 +90,34 @@ class Scheduler:
         """Whether the memory holds a batch that has grown. Finished sequences' caches make way."""
         tokens = sum(feed.size for feed in batch.values())
         return self._evict_for(tokens) or len(self._running) == 1
+
+    def give_way(self, batch: Batch) -> bool:
+        """The batch found no memory, so ask for less. False means that nothing less is possible."""
+        size, used = sum(feed.size for feed in batch.values()), self._backend.used_tokens
+        if self._has_relaxed:  # That was too soon.
+            self._patience = min(2 * self._patience, _MOST_PATIENCE)
+        self._passes_to_wait, self._has_relaxed = self._patience, False
+        self._limits = replace(
+            self._limits,
+            pass_tokens=max(size // 2, 1),
+            cache_tokens=min(self._limits.cache_tokens, 3 * (used + size) // 4),
+        )
+        if size > 1 or len(self._running) > 1 or self._index.evict() or self._shifted.evict():
+            return True
+        self._limits, self._patience = self._full_limits, _PATIENCE  # That one was too long.
+        return False
+
+    def _relax(self) -> None:
+        self._passes_to_wait -= 1
+        if self.is_short_of_memory and self._passes_to_wait < 0:
+            now, full = self._limits, self._full_limits
+            wider = replace(
+                now,
+                pass_tokens=min(2 * now.pass_tokens, full.pass_tokens),
+                cache_tokens=min(2 * now.cache_tokens + 1, full.cache_tokens),
+            )
+            self._limits = full if wider == full else wider
+            self._passes_to_wait, self._has_relaxed = self._patience, True
 
     def _schedule(self, sequence: Sequence, batch: Batch, most: int) -> int:
         """Put the sequence's next tokens in the batch, and return how many."""

@@ -1,6 +1,7 @@
 """A transformers model that runs many sequences in each pass, over our own cache pool."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate, islice
 from typing import Any, Protocol
 
@@ -9,9 +10,10 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from guidegen.backends.backend import Cache, Feed, Limits, Logits
+from guidegen.backends.backend import Cache, Feed, Limits, Logits, OutOfMemory
 from guidegen.backends.hf.attention import PackedBatch, packed_attention
 from guidegen.backends.hf.groups import Member
+from guidegen.backends.hf.memory import or_undo
 from guidegen.backends.hf.pool import Pool
 from guidegen.backends.hf.rotary import Drift, Shifter
 from guidegen.backends.hf.rows import host_rows
@@ -86,22 +88,22 @@ class PackedBackend:
 
     @torch.inference_mode()
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
+        each = [feed.all_rows for feed in feeds]
         starts = accumulate((feed.size for feed in feeds), initial=0)
-        wanted = [
-            at + row for feed, at in zip(feeds, starts, strict=False) for row in feed.all_rows
-        ]
-        output = self._model(**self._inputs(feeds), logits_to_keep=self._tensor(wanted))
-        if self._watcher:
-            self._watcher.computed(feeds, self._states.pop("last_hidden_state")[0])
-        rows = iter(host_rows(output.logits[0], self.vocabulary))
-        return [list(islice(rows, len(feed.all_rows))) for feed in feeds]
+        wanted = [at + row for own, at in zip(each, starts, strict=False) for row in own]
+        rows = iter(or_undo(partial(self._rows, feeds, wanted), partial(self._withdraw, feeds)))
+        return [list(islice(rows, len(own))) for own in each]
 
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
         self._table.keep(feed, path)
 
     @torch.inference_mode()
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
-        made = self._shifter.shift(cache, self._drifts[cache], keep, drop, length)
+        shift = partial(self._shifter.shift, cache, self._drifts[cache], keep, drop, length)
+        try:
+            made = or_undo(shift, partial(self._withdraw, ()))
+        except OutOfMemory:  # Computing the tokens again takes no second copy of them.
+            return None
         if made is None:
             return None
         shifted, self._drifts[shifted] = made
@@ -133,8 +135,19 @@ class PackedBackend:
     def close(self) -> None:
         del self._model, self._pool, self._shifter, self._watcher
 
-    def _inputs(self, feeds: Sequence[Feed]) -> dict[str, Any]:
-        """Give the feeds' tokens their slots, and return the model's arguments for them."""
+    def _rows(self, feeds: Sequence[Feed], wanted: list[int]) -> list[Logits]:
+        """Run the pass. `wanted` counts its tokens, in the order that they are packed."""
+        output = self._model(**self._inputs(feeds), logits_to_keep=self._tensor(wanted))
+        if self._watcher:
+            self._watcher.computed(feeds, self._states.pop("last_hidden_state")[0])
+        return host_rows(output.logits[0], self.vocabulary)
+
+    def _withdraw(self, feeds: Sequence[Feed]) -> None:
+        self._table.withdraw(feeds)
+        self._pool.tighten(self._table.size)
+
+    def _place(self, feeds: Sequence[Feed]) -> tuple[list[int], list[int], list[Member]]:
+        """Give the feeds' tokens their slots. Returns the tokens, their positions and owners."""
         limit_threads()
         self._table.place(list(feeds))
         positions: list[int] = []
@@ -143,6 +156,10 @@ class PackedBackend:
             positions += [drift.offset + position for position in feed.positions]
         members = [Member(self._table.slots(feed.cache), feed.size, feed.tree) for feed in feeds]
         tokens = [token for feed in feeds for token in (*feed.tokens, *feed.tree.tokens)]
+        return tokens, positions, members
+
+    def _inputs(self, feeds: Sequence[Feed]) -> dict[str, Any]:
+        tokens, positions, members = self._place(feeds)
         return {
             "input_ids": self._tensor(tokens)[None],
             "position_ids": self._tensor(positions)[None],

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 import torch
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
+from guidegen.backends.hf.memory import or_undo
 from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.hf.stepper import State, Stepper
 from guidegen.backends.logits import Floats
@@ -58,7 +60,7 @@ class PlainBackend:
 
     @torch.inference_mode()
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        return [self._feed(feed) for feed in feeds]
+        return or_undo(lambda: [self._feed(feed) for feed in feeds], partial(self._withdraw, feeds))
 
     @torch.inference_mode()
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
@@ -77,6 +79,11 @@ class PlainBackend:
     def close(self) -> None:
         self._caches.clear()
         del self._stepper
+
+    def _withdraw(self, feeds: Sequence[Feed]) -> None:
+        """A model's own cache may be half written by now, so it is computed again."""
+        for feed in feeds:
+            self._caches[feed.cache] = _Held(self._caches[feed.cache].tokens[: feed.start])
 
     def _feed(self, feed: Feed) -> list[Logits]:
         held = self._caches[feed.cache]
