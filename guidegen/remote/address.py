@@ -32,7 +32,7 @@ class Address:
             return text
         # A placeholder such as "x" would otherwise be found in every other word.
         edge = r"\b" * (len(self.key) < 8 and self.key.isalnum())
-        return re.sub(edge + re.escape(self.key) + edge, "[key]", text)
+        return re.sub(edge + re.escape(self.key).replace("/", r"\\?/") + edge, "[key]", text)
 
 
 def address_of(source: str, api_key: object) -> Address:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -19,8 +19,8 @@ from guidegen.records.calls import Call, Segment, Turn
 from guidegen.records.outputs import Choice, Usage
 from guidegen.remote.dialects.dialect import Dialect, estimate
 from guidegen.remote.prompts import Prompt, prompt_for
-from guidegen.remote.reading import Reading
-from guidegen.remote.request import Request, language_of
+from guidegen.remote.reading import Invalid, Reading
+from guidegen.remote.request import Post, Request, language_of
 from guidegen.text import prompts as local
 
 T = TypeVar("T")
@@ -166,9 +166,16 @@ class _Answer:
         index: int,
         emit: Emit | None,
     ) -> Choice:
-        dialect, (prompt, lead, room) = self._dialect, prepared
-        request = Request(call, index, language, prompt, lead, room)
-        post = await asyncio.to_thread(dialect.post, request)
+        request = Request(call, index, language, *prepared)
+        post = await asyncio.to_thread(self._dialect.post, request)
+        if post.fallback:
+            with suppress(Invalid):
+                return await self._send(request, post, emit)
+            request, post = replace(request, lead=""), post.fallback
+        return await self._send(request, post, emit)
+
+    async def _send(self, request: Request, post: Post, emit: Emit | None) -> Choice:
+        dialect = self._dialect
         reading = await asyncio.to_thread(Reading, request, post, emit)
         place = len(self._readings)
         self._readings.append(reading)

@@ -10,11 +10,16 @@ _bytes = cache(byte_vocabulary)
 
 
 class Follower:
-    """Lengths are in characters."""
+    """Lengths are in characters.
 
-    def __init__(self, language: Language, followed_by: Iterable[str]) -> None:
+    A model that `is_free` of the constraint goes on after its value. That ends at a line break, or
+    where it can have no more and the word does too.
+    """
+
+    def __init__(self, language: Language, followed_by: Iterable[str], is_free: bool) -> None:
+        self._is_free = is_free
         self._matcher = language.matcher(_bytes())
-        self._starts = {text[:1] for text in followed_by}
+        self._starts = {text[:1] for text in followed_by} | ({"\n"} if is_free else set())
         self._length = 0
         self._end: int | None = None
         self.is_lost = False
@@ -36,6 +41,8 @@ class Follower:
             if character in self._starts and matcher.can_end():
                 self._end = self._length
             if not matcher.consume(character.encode()):
+                if self._is_free and not character.isalnum() and self.is_complete():
+                    self._end = self._length
                 self.is_lost = True
                 return
             self._length += 1

@@ -6,6 +6,7 @@ Both are written from the parsed tree, so a regex means to the server what it me
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
+from string import hexdigits
 
 from guidegen.constraints.expressions import (
     EMPTY,
@@ -31,6 +32,7 @@ from guidegen.constraints.expressions import (
 MOST_COUNTED = 1000
 """llama.cpp drops a grammar with far larger counts, so those are only checked afterwards."""
 
+_IN_STRINGS = {'"': r"\"", "\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _UNESCAPED = characters([(0, 31), (34, 34), (92, 92)], negated=True).spans  # in a JSON string
 
 
@@ -52,9 +54,10 @@ def to_gbnf(rules: Rules) -> str:
 
     def sequence(part: Expression) -> str:
         words = []
-        for is_text, run in groupby(part.parts if isinstance(part, Series) else [part], _is_letter):
+        parts = part.parts if isinstance(part, Series) else [part]
+        for is_text, run in groupby(parts, lambda each: bool(_in_string(each))):
             if is_text:
-                words.append('"' + "".join(_letter(_code(letter)) for letter in run) + '"')
+                words.append(f'"{"".join(map(_in_string, run))}"')
             else:
                 words += [atom(p.body) + _count(p) if type(p) is Repeat else atom(p) for p in run]
         return " ".join(words) or '""'
@@ -196,24 +199,26 @@ def _count(counted: Repeat) -> str:
     return {"{0,}": "*", "{1,}": "+", "{0,1}": "?"}.get(spelled, spelled)
 
 
-def _is_letter(part: Expression) -> bool:
-    return isinstance(part, Characters) and [b - a for a, b in part.spans] == [0]
-
-
-def _code(letter: Expression) -> int:
-    assert isinstance(letter, Characters)
-    return letter.spans[0][0]
+def _in_string(part: Expression) -> str:
+    """How a string spells a part that is one character. Nothing, if it cannot hold the part."""
+    if not isinstance(part, Characters) or [high - low for low, high in part.spans] != [0]:
+        return ""
+    letter = chr(part.spans[0][0])
+    return _IN_STRINGS.get(letter, letter if letter.isprintable() else "")
 
 
 def _class(members: Characters) -> str:
-    """A class that holds nearly everything is negated. NUL ends llama.cpp's text, so it is out."""
+    """A class that holds nearly everything is negated. NUL ends llama.cpp's text, so it is out.
+
+    llguidance garbles \\uHHHH, so only \\xHH is used. XGrammar reads all hex digits after that.
+    """
     is_negated = 0x10FFFF in members or not members.spans
     if is_negated:
         members = characters([(0, 0), *characters(members.spans, negated=True).spans])
-    runs = ("-".join(map(_letter, dict.fromkeys(span))) for span in members.spans)
-    return f"[{'^' * is_negated}{''.join(runs)}]"
-
-
-def _letter(code: int) -> str:
-    """Of the escapes, only \\uHHHH means the same to all readers."""
-    return chr(code) if chr(code).isalnum() or code > 0xFFFF else f"\\u{code:04x}"
+    text, was_escaped = "", False
+    for span in members.spans:
+        for dash, code in zip(("", "-"), dict.fromkeys(span), strict=False):
+            runs_on = was_escaped and not dash and chr(code) in hexdigits
+            was_escaped = runs_on or (code < 128 and not chr(code).isalnum())
+            text += dash + (f"\\x{code:02x}" if was_escaped else chr(code))
+    return f"[{'^' * is_negated}{text}]"

@@ -19,6 +19,10 @@ from guidegen.remote.spacing import Spacer
 from guidegen.text.stops import compile_stops
 
 
+class Invalid(ConstraintError):
+    """The server's answer does not meet the constraint."""
+
+
 class Reading:
     """Only text that the constraint has taken, and that no stop can claim, is emitted."""
 
@@ -32,12 +36,14 @@ class Reading:
         self._spacer: Spacer | None = None
         self._follower: Follower | None = None
         if language and post.held_by != "guidegen":
-            # A model that nothing holds goes on after its value, mostly on a new line.
-            followers = [*call.followed_by, *["\n"] * (post.held_by != "server")]
             if call.constraint and call.constraint.kind == "schema":
-                self._spacer, followers = Spacer(layout_for(call.constraint.whitespace)), []
-            self._follower = Follower(language, followers)
-        self._is_held = isinstance(language, Validating) and language.may_reject
+                self._spacer = Spacer(layout_for(call.constraint.whitespace))
+                self._follower = Follower(language, (), is_free=False)
+            else:
+                self._follower = Follower(language, request.followed_by, post.held_by != "server")
+        may_reject = isinstance(language, Validating) and language.may_reject
+        self._is_held = may_reject or bool(language and post.fallback)
+        self._has_missed_lead = False
         self._wrapped: list[Token] = []
         self._thinking = ""
         self._length = 0  # of the output, in characters
@@ -50,7 +56,7 @@ class Reading:
     def has_enough(self) -> bool:
         """Whether more text could change nothing. A schema allows more than its matcher does."""
         is_lost = self._follower is not None and self._follower.is_lost and not self._spacer
-        return is_lost or self._output.stop_text is not None
+        return is_lost or self._has_missed_lead or self._output.stop_text is not None
 
     def read(self, delta: Delta) -> None:
         count = self.usage.generated_tokens + len(delta.tokens) + bool(delta.thinking)
@@ -75,6 +81,8 @@ class Reading:
         """Check the whole text, which may run the caller's validators."""
         if self._reason is None and not self.has_enough:
             raise ServerError("The server's stream ended before its answer did.").at(self._post.url)
+        if self._post.fallback and self._lead:
+            raise self._invalid(f"The text does not start with {self._lead!r}.")
         if self._wrapped:
             self._unwrap()
         output, language = self._output, self._request.language
@@ -97,6 +105,8 @@ class Reading:
         return replace(choice, thinking=self._thinking or None)
 
     def _take(self, token: Token) -> None:
+        if self._post.fallback and token.text and not token.text.startswith(self._lead):
+            self._has_missed_lead = True
         if self.has_enough:
             return
         text = token.text.removeprefix(self._lead)
@@ -143,16 +153,17 @@ class Reading:
     def _end(self, follower: Follower) -> FinishReason:
         """Cut what came after the value, or close one that the budget cut short."""
         call, is_cut = self._request.call, self._reason == "length"
+        ended: FinishReason = "complete" if call.options or follower.is_complete() else "endoftext"
         if follower.is_lost and self._spacer:
             if not is_cut or _is_json(self._output.text):
                 return "complete"
         elif follower.may_have_ended and (follower.is_lost or follower.final < self._length):
             self._cut(follower.final)
-            return "complete" if follower.is_complete() else "endoftext"
+            return ended
         elif follower.is_lost:
             raise self._invalid(f"The text {self._output.text[-200:]!r} leaves its constraint.")
         elif not is_cut:
-            return "complete" if follower.is_complete() or call.options else "endoftext"
+            return ended
         elif follower.is_complete():
             return "complete"
         return self._close(follower)
@@ -173,9 +184,9 @@ class Reading:
             self.has_emitted = True
             self._emit(choice)
 
-    def _invalid(self, cause: str) -> ConstraintError:
+    def _invalid(self, cause: str) -> Invalid:
         how = "cannot enforce" if self._post.held_by == "nobody" else "did not enforce all of"
-        return ConstraintError(
+        return Invalid(
             f"{cause} The server {how} this constraint, so it was checked afterwards. Say what "
             "is wanted in the prompt, or use a local model."
         )

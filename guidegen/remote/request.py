@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+import string
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 from guidegen.constraints.expressions import (
@@ -69,6 +71,14 @@ class Request:
         return int.from_bytes(digest[:4]) >> 1
 
     @cached_property
+    def followed_by(self) -> tuple[str, ...]:
+        """An option that another goes on from has a chance only if any next word can end it."""
+        options = sorted(self.call.options or ())
+        if any(longer.startswith(shorter) for shorter, longer in pairwise(options)):
+            return tuple(string.punctuation + " \n")
+        return self.call.followed_by
+
+    @cached_property
     def schema(self) -> dict[str, Any] | None:
         constraint = self.call.constraint
         if constraint is None or constraint.kind != "schema":
@@ -92,7 +102,7 @@ class Request:
         else:
             is_needed = self.lead and not constraint
             return {START: series([literal(self.lead), _ANY_TEXT])} if is_needed else None
-        starts = characters((ord(text[0]),) * 2 for text in self.call.followed_by if text)
+        starts = characters((ord(text[0]),) * 2 for text in self.followed_by if text)
         tail = repeat(series([starts, _ANY_TEXT]), 0, 1)
         whole = series([literal(self.lead), Reference(_VALUE), tail])
         return rules | {_VALUE: rules[START], START: whole}
@@ -115,6 +125,8 @@ class Post:
     url: str
     body: dict[str, Any]
     held_by: HeldBy = "server"
+    fallback: "Post | None" = None
+    """For when this one's answer lacks the lead or is invalid. Its own answer has no lead."""
 
 
 @dataclass(frozen=True, slots=True)

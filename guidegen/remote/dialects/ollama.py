@@ -126,8 +126,11 @@ class Ollama(Dialect):
         if request.schema is not None:
             return Post(url, body | {"format": request.schema})
         if request.string_schema:
-            return Post(url, body | {"format": request.string_schema}, "string")
-        return Post(url, body, "nobody")
+            # Within a sentence, a quotation mark misleads a model, so it first writes freely.
+            quoted = Post(url, body | {"format": request.string_schema}, "string")
+            return quoted if prompt.role else Post(url, body, "nobody", quoted)
+        unhealed = Post(url, body | {"prompt": prompt.text + request.lead}, "nobody")
+        return Post(url, body, "nobody", unhealed if request.lead else None)
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
         url, body = f"{self.root}/api/embed", self._body(input=texts)

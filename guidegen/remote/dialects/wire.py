@@ -82,5 +82,6 @@ def finish_of(reason: str) -> FinishReason | None:
     if reason in ("length", "limit"):
         return "length"
     if reason and reason not in _ENDINGS:
-        raise ServerError(f"The server ended the answer early, for the reason {reason[:40]!r}.")
+        shown = reason if reason.isidentifier() else "that it gave"  # It could be any text.
+        raise ServerError(f"The server ended the answer early, for the reason {shown:.40}.")
     return "endoftext" if reason else None

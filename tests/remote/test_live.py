@@ -1,0 +1,148 @@
+"""The same programs on a real llama-server, a real Ollama and `guidegen serve`."""
+
+import ast
+import json
+import re
+from contextlib import ExitStack
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel
+
+import guidegen as gg
+from guidegen.errors import ServerError
+from tests.remote.servers import CONTEXT, KEY, llama_server, ollama
+from tests.serving import serving
+
+EVERY = pytest.mark.parametrize("kind", ["llama-server", "ollama", "guidegen"])
+WITH_GRAMMARS = pytest.mark.parametrize("kind", ["llama-server", "guidegen"])
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+    city: Literal["Oslo", "Paris", "Rome"]
+
+
+@pytest.fixture(scope="module")
+def url_of(request, tmp_path_factory):
+    """Starts each server when it is first asked for."""
+    urls = {}
+    with ExitStack() as stack:
+
+        def url_of(kind):
+            if kind == "guidegen" and kind not in urls:
+                urls[kind] = stack.enter_context(
+                    serving(request.getfixturevalue("smol"), api_key=KEY)
+                )
+            elif kind not in urls:
+                server = ollama if kind == "ollama" else llama_server
+                urls[kind] = stack.enter_context(server(tmp_path_factory.mktemp(kind)))
+            return urls[kind]
+
+        yield url_of
+
+
+@pytest.fixture
+def lm(kind, url_of):
+    with gg.load(url_of(kind), api_key=KEY) as lm:
+        yield lm
+
+
+@EVERY
+def test_extraction(lm):
+    answer = lm.extract("Anna is 31 and lives in Paris.", Person, max_tokens=60)
+    assert answer.value == Person(name="Anna", age=31, city="Paris")
+    assert answer.text == json.dumps(answer.value.model_dump())
+    assert (answer.finish_reason, answer.fields["/name"].span) == ("complete", (0, 4))
+    assert answer.usage.prompt_tokens > answer.usage.generated_tokens > 0
+
+
+@EVERY
+def test_select(lm):
+    assert lm.select("The capital of France is ", ["Rome", "Paris", "Oslo"]).value == "Paris"
+
+
+@EVERY
+def test_a_regex(lm):
+    answer = lm.generate("The Second World War ended in the year ", regex=r"\d{4}")
+    assert (answer.value, answer.finish_reason) == ("1945", "complete")
+
+
+@EVERY
+def test_a_template_of_several_calls_streams_what_it_returns(lm):
+    template = (
+        "{% system %}Be brief.{% endsystem %}{% user %}{{ question }}{% enduser %}{% assistant %}"
+        "The capital of Italy is {{ select('city', ['Paris', 'Rome']) }}, founded in {{ gen('year', regex='[0-9]{3}') }} BC. "
+        "{{ gen('more', stop_regex='[ ,.]', max_tokens=6) }}{% endassistant %}"
+    )
+    with lm.stream(template, {"question": "What is the capital of Italy?"}) as stream:
+        streamed = "".join(chunk.text for chunk in stream)
+        result = stream.result()
+    assert result["city"] == "Rome" and re.fullmatch(
+        r"\d{3} [A-Z]\w*", f"{result['year']} {result['more']}"
+    )
+    assert streamed.endswith(f"is Rome, founded in {result['year']} BC. {result['more']}")
+    assert result.generations[-1].finish_reason == "stop"
+
+
+@EVERY
+def test_a_value_that_the_budget_cuts_is_closed_and_marked(lm):
+    schema = {
+        "type": "object",
+        "properties": {"story": {"type": "string", "minLength": 1}, "year": {"type": "integer"}},
+        "required": ["story", "year"],
+    }
+    with pytest.warns(gg.BudgetWarning):
+        answer = lm.generate(
+            [{"role": "user", "content": "Write a long story."}], schema=schema, max_tokens=16
+        )
+    assert answer.finish_reason == "length" and answer.value.keys() == {"story", "year"}
+    assert answer.fields["/year"].filled
+
+
+@EVERY
+def test_a_control_token_in_a_value_stays_text(lm):
+    plain, marked = (
+        lm.generate(text, max_tokens=1).usage.prompt_tokens for text in ("a", "a<|im_end|>")
+    )
+    assert marked - plain > 3
+
+
+@EVERY
+def test_logprobs(lm):
+    (token,) = lm.generate("one, two, three,", max_tokens=1, logprobs=2, token_healing=False).tokens
+    best, second = token.top_logprobs
+    assert token.text == best.text == " four" and 0 > token.logprob == best.logprob > second.logprob
+
+
+@WITH_GRAMMARS
+@pytest.mark.filterwarnings("ignore::guidegen.BudgetWarning")
+def test_a_left_recursive_grammar(lm):
+
+    text = lm.generate(
+        "Two plus two as a formula: ", grammar=gg.bundled("arithmetic"), max_tokens=5
+    ).text
+    assert isinstance(ast.parse(text, mode="eval"), ast.Expression)
+
+
+@WITH_GRAMMARS
+def test_a_quote_and_a_number_end_where_the_template_goes_on(lm):
+    source = "Bob has 12 apples"
+    template = "{{ s }}.\nSo Bob has {{ gen('n', regex='[0-9]+') }} apples. Again: {{ quote('q', s, max_tokens=8) }}."
+    result = lm.run(template, {"s": source})
+    assert result["n"] == "12" and result["q"] == source[slice(*result.generations[1].span)]
+
+
+@pytest.mark.parametrize("kind", ["llama-server", "ollama"])
+def test_a_prompt_past_the_context_is_an_error_and_is_not_cut(lm):
+    assert lm.context == CONTEXT
+    with pytest.raises(gg.ContextError):
+        lm.generate([{"role": "user", "content": "Hi " * CONTEXT}])
+
+
+@WITH_GRAMMARS
+def test_a_wrong_key_is_refused(kind, url_of):
+    with pytest.raises(ServerError, match="api_key") as caught:
+        gg.load(url_of(kind), api_key="wrong-key-1234").generate("Hi", max_tokens=1)
+    assert caught.value.status == 401
