@@ -19,6 +19,8 @@ from guidegen.files import bundled
 if TYPE_CHECKING:
     from guidegen.constraints.json_schema.quote_keyword import Quote
     from guidegen.extraction.extractor import extractor
+    from guidegen.integrations.processors import LlamaCppProcessor, TransformersProcessor
+    from guidegen.integrations.ray_data import RayMapper
     from guidegen.loading import from_function, from_llama_cpp, from_transformers, load
     from guidegen.model import Model
     from guidegen.programs.program import Program, program
@@ -29,10 +31,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BudgetError", "BudgetWarning", "Choice", "Chunk", "ConstraintError", "ContextError",
-    "DeadlineError", "Generation", "GuidegenError", "InputError", "Model", "ModelError", "Program",
-    "Quote", "Raw", "Result", "Stream", "TemplateError", "Token", "TopLogprob", "Transcript",
-    "Usage", "bundled", "extractor", "from_function", "from_llama_cpp", "from_transformers", "load",
-    "program",
+    "DeadlineError", "Generation", "GuidegenError", "InputError", "LlamaCppProcessor", "Model",
+    "ModelError", "Program", "Quote", "Raw", "RayMapper", "Result", "Stream", "TemplateError",
+    "Token", "TopLogprob", "Transcript", "TransformersProcessor", "Usage", "bundled", "extractor",
+    "from_function", "from_llama_cpp", "from_transformers", "load", "program",
 ]  # fmt: skip
 
 # The rest is imported on first use, so that the command line answers `--help` at once.
@@ -45,6 +47,8 @@ _MODULES = (
     "loading",
     "extraction.extractor",
     "constraints.json_schema.quote_keyword",
+    "integrations.processors",
+    "integrations.ray_data",
 )
 
 if not TYPE_CHECKING:

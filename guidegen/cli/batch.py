@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,9 @@ from rich import progress
 from rich.console import Console
 from typer import Exit
 
-from guidegen.cli import options
 from guidegen.cli.identity import choice_identity
 from guidegen.cli.options import ModelChoice
+from guidegen.cli.runners import Runner, in_this_process
 from guidegen.errors import GuidegenError, InputError
 from guidegen.extraction.job import Job
 from guidegen.extraction.journal import Identity, digest
@@ -83,6 +82,7 @@ def run_job(
     model: ModelChoice,
     settings: Mapping[str, Any],
     report_column: str = "",
+    runner: Runner = in_this_process,
 ) -> None:
     """Write the rows that are not written yet. Exit with 1 if any of the job's rows failed."""
     form, writer = target.writer(job, table)
@@ -105,9 +105,11 @@ def run_job(
             note(f"{target.output}: {done:,} of {total:,} rows were done by an earlier run.")
         with _saying_how_to_go_on(output, total):
             if done < total:
-                with options.load_model(model) as lm, _progress(output, total) as add:
+                with (
+                    runner(job, model, settings, total - done) as run,
+                    _progress(output, total) as add,
+                ):
                     output.begin(identity())
-                    run = partial(lm.map, errors="return", **settings)
                     for row, line in job.lines(table, run, done):
                         add(row, line)
             else:

@@ -26,3 +26,11 @@ To = Annotated[
     Option(help="The output's format. Default: by the file's suffix, or jsonl."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto, or local to start one."),
+]
+Workers = Annotated[
+    int | None,
+    Option(min=1, help="With --ray: how many models. Default: one a GPU, or else one a machine."),
+]

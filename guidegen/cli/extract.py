@@ -45,22 +45,29 @@ def extract(
     encoding: batch_options.Encoding = None,
     sheet: batch_options.Sheet = None,
     max_tokens: options.MaxTokens = None,
+    ray: batch_options.Ray = None,
+    workers: batch_options.Workers = None,
 ) -> None:
     """Extract a value of a schema from each row of some files."""
     from guidegen.cli.batch import Target, note, run_job
+    from guidegen.cli.runners import OnRay, in_this_process
     from guidegen.extraction.jobs import extraction_job, read_examples
     from guidegen.extraction.rows import Reading, Table
-    from guidegen.extraction.schemas import load_schema, schema_of_fields
+    from guidegen.extraction.schemas import folder_of_code, load_schema, schema_of_fields
 
     if bool(schema) == bool(fields):
         raise InputError("Say what to extract, with either --schema FILE or --field NAME:TYPE.")
+    if workers and ray is None:
+        raise InputError("--workers goes with --ray. For this machine alone, add --ray local.")
     shape = load_schema(schema) if schema else schema_of_fields(fields or [])
     shown = read_examples(examples, note) if examples else []
     job = extraction_job(shape, schema or "--field", column, instructions, shown, max_tokens)
+    code = folder_of_code(schema or "")
+    runner = in_this_process if ray is None else OnRay(ray, workers, code, note)
 
     target = Target(None if output == Path("-") else output, to, overwrite, report)
     helpers = [Path(name) for name in (schema, examples) if name]
     target.check([*files, *helpers])
     reading = Reading((column,), note, kind, encoding, sheet, "Choose one with --column.")
     with Table(files, reading, own=[*helpers, *target.paths]) as table:
-        run_job(job, table, target, model, {}, report_column=column)
+        run_job(job, table, target, model, {}, column, runner)

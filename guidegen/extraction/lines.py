@@ -1,9 +1,9 @@
 """What is written for each row, as JSON data, and the count of how the rows went."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from guidegen.errors import GuidegenError, describe
+from guidegen.errors import GuidegenError, ModelError, describe
 from guidegen.records.outputs import jsonable
 from guidegen.records.result import Result
 
@@ -33,8 +33,17 @@ def captured_in_full(result: Result) -> Line:
     return captured(result) | result.to_dict()
 
 
-def failed(place: str, error: BaseException) -> Line:
-    return {"error": f"{place}: {error if isinstance(error, GuidegenError) else describe(error)}"}
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A row's error as plain data, which can cross from one process to another."""
+
+    message: str
+    is_models: bool
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        message = str(error) if isinstance(error, GuidegenError) else describe(error)
+        return cls(message, isinstance(error, ModelError))
 
 
 @dataclass(slots=True)

@@ -27,16 +27,23 @@ _TYPES: dict[str, dict[str, Any]] = {
 
 def load_schema(source: str) -> Any:
     """The schema in a file, or the type that `module:Class` or `file.py:Class` names."""
+    if folder := folder_of_code(source):
+        return _import(source, folder)
     path = Path(source)
-    module, _, name = source.rpartition(":")
-    if module and all(map(str.isidentifier, name.split("."))) and not path.exists():
-        return _import(module, name, source)
     if path.suffix == ".py":
         raise InputError(f"Name the class too, as in {source}:Venue.").at(source)
     document = _read_yaml(path) if path.suffix.lower() in _YAML else schema_document(path)
     if not isinstance(document, dict):
         raise InputError('A schema is an object, such as {"type": "object", ...}.').at(source)
     return document
+
+
+def folder_of_code(source: str) -> Path | None:
+    """Where a type's module is looked for first: by default the current folder, as `python -m`."""
+    module, _, name = source.rpartition(":")
+    if not module or not all(map(str.isidentifier, name.split("."))) or Path(source).exists():
+        return None
+    return Path(module).resolve().parent if module.endswith(".py") else Path.cwd()
 
 
 def schema_of_fields(fields: Sequence[str]) -> dict[str, Any]:
@@ -75,16 +82,14 @@ def _field_schema(kind: str) -> dict[str, Any]:
     return dict(_TYPES[kind.lower()])
 
 
-def _import(module: str, name: str, place: str) -> Any:
-    """Look in the current folder first, as `python -m` does."""
-    folder = Path.cwd()
-    if module.endswith(".py"):
-        folder, module = Path(module).resolve().parent, Path(module).stem
+def _import(source: str, folder: Path) -> Any:
+    module, _, name = source.rpartition(":")
+    module = Path(module).stem if module.endswith(".py") else module
     sys.path.insert(0, str(folder))
     try:
         return reduce(getattr, name.split("."), importlib.import_module(module))
     except Exception as error:
-        raise InputError(f"Cannot import the schema. {describe(error)}").at(place) from None
+        raise InputError(f"Cannot import the schema. {describe(error)}").at(source) from None
     finally:
         sys.path.remove(str(folder))
 

@@ -1,0 +1,1 @@
+"""guidegen inside other people's loops: their samplers, and Ray's workers."""

@@ -1,0 +1,157 @@
+"""A job's rows on Ray actors: batches go to whichever is free, and come back in order.
+
+Only the caller writes results, and each batch's once. So a worker's death costs time alone.
+"""
+
+import math
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from guidegen.errors import GuidegenError, InputError, ModelError, describe
+from guidegen.extraction.job import Inputs, Mapper, Outcome
+from guidegen.integrations.ray_cluster import import_ray
+
+_ROWS_ON_CPU, _ROWS_ON_GPU = 64, 256  # twice what an engine runs at once
+_BATCHES_AHEAD = 4  # for each worker: how far the rest may run ahead of one slow batch
+_MOST_DEATHS = 3
+
+
+class Recipe:
+    """A function that makes a Mapper, in a form to send. `code` has the modules that it needs."""
+
+    def __init__(self, make: Callable[[], Mapper], code: Path | None) -> None:
+        pickle = import_ray().cloudpickle
+        self._folders = [str(code)] if code else []
+        try:
+            self._pickled = pickle.dumps(make)
+        except Exception as error:
+            raise InputError(f"The job cannot be sent to Ray. {describe(error)}") from error
+
+    def make(self) -> Mapper:
+        sys.path[:0] = self._folders
+        try:
+            make: Callable[[], Mapper] = import_ray().cloudpickle.loads(self._pickled)
+        except ImportError as error:
+            raise InputError(
+                f"A Ray worker cannot import the schema. {describe(error)}. Each machine needs "
+                "its module: installed, or at the same path as here."
+            ) from None
+        finally:
+            del sys.path[: len(self._folders)]
+        return make()
+
+
+class _Worker:
+    """It loads with its first batch, so that a failure to load is an ordinary error."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._run: Mapper | None = None
+
+    def run(self, rows: list[Inputs]) -> list[Outcome]:
+        self._run = self._run or self._recipe.make()
+        return list(self._run(rows))
+
+
+@dataclass
+class _Batch:
+    """One with no rows has a new worker load its model."""
+
+    rows: list[Inputs]
+    outcomes: list[Outcome] | None = None
+    deaths: int = 0
+
+
+class Workers:
+    """A Mapper made of others, each in an actor of its own that asks for `resources`.
+
+    Ray could restart an actor by itself, but its rows would then wait for a lost machine.
+    """
+
+    def __init__(
+        self, recipe: Recipe, resources: Mapping[str, float], note: Callable[[str], None]
+    ) -> None:
+        self._ray = import_ray()
+        self._kind = self._ray.remote(**resources)(_Worker)
+        self._recipe = recipe
+        self._note = note
+        self._batch_rows = _ROWS_ON_GPU if "num_gpus" in resources else _ROWS_ON_CPU
+        self._idle: list[Any] = []
+        self._busy: dict[Any, tuple[Any, _Batch]] = {}
+        self._waiting: deque[_Batch] = deque()
+
+    def start(self, count: int, rows: int) -> None:
+        """Hire `count` workers to share `rows` rows, and wait until one has its model."""
+        count = min(count, rows)
+        self._note(f"Starting {count} Ray worker{'' if count == 1 else 's'}.")
+        self._batch_rows = min(self._batch_rows, math.ceil(rows / count))
+        for _ in range(count):
+            self._hire(_Batch([]))
+        while not self._idle:
+            self._collect()
+
+    def close(self) -> None:
+        for worker in self._all():
+            self._ray.kill(worker)
+
+    def __call__(self, inputs: Iterable[Inputs]) -> Iterator[Outcome]:
+        source = iter(inputs)
+        window: deque[_Batch] = deque()
+        most = _BATCHES_AHEAD * len(self._all())
+        while True:
+            while len(window) < most and (rows := list(islice(source, self._batch_rows))):
+                window.append(_Batch(rows))
+                self._waiting.append(window[-1])
+            if not window:
+                return
+            while self._idle and self._waiting:
+                self._send(self._idle.pop(), self._waiting.popleft())
+            if (outcomes := window[0].outcomes) is None:
+                self._collect()
+            else:
+                window.popleft()
+                yield from outcomes
+
+    def _all(self) -> list[Any]:
+        return [*self._idle, *(worker for worker, _ in self._busy.values())]
+
+    def _hire(self, first: _Batch) -> None:
+        self._send(self._kind.remote(self._recipe), first)
+
+    def _send(self, worker: Any, batch: _Batch) -> None:
+        self._busy[worker.run.remote(batch.rows)] = worker, batch
+
+    def _collect(self) -> None:
+        """Wait for one worker to finish, or to die."""
+        errors = self._ray.exceptions
+        (done,), _ = self._ray.wait(list(self._busy))
+        worker, batch = self._busy.pop(done)
+        try:
+            batch.outcomes = self._ray.get(done)
+        except errors.RayTaskError as error:
+            if isinstance(error.cause, GuidegenError):
+                raise error.cause from None
+            raise ModelError(f"A Ray worker failed. {describe(error.cause)}") from error
+        except errors.RayError as error:
+            self._ray.kill(worker)  # It may only be out of reach.
+            self._replace(batch, error)
+        else:
+            self._idle.append(worker)
+
+    def _replace(self, batch: _Batch, error: Exception) -> None:
+        batch.deaths += 1
+        if batch.deaths == _MOST_DEATHS:
+            task = "on the same rows" if batch.rows else "while starting"
+            raise ModelError(
+                f"{batch.deaths} Ray workers died {task}. Each machine needs guidegen, and memory "
+                f"for a model in each of its workers. Ray says: {str(error).strip()[-600:]}"
+            ) from error
+        self._note("A Ray worker was lost. A new one takes its place.")
+        if batch.rows:
+            self._waiting.appendleft(batch)
+        self._hire(_Batch([]) if batch.rows else batch)
