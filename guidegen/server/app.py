@@ -6,7 +6,7 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 
 from guidegen.model import Model
-from guidegen.server import status
+from guidegen.server import playground, status
 from guidegen.server.api import chat, completions, counting, embeddings
 from guidegen.server.errors import as_api_error
 from guidegen.server.gate import Gate
@@ -21,7 +21,7 @@ def create_app(model: Model, settings: Settings | None = None) -> FastAPI:
     # FastAPI's own documentation pages load scripts from another host.
     app = FastAPI(title="guidegen", openapi_url=None)
     app.state.service = service
-    for routes in (status, chat, completions, embeddings, counting, programs):
+    for routes in (status, chat, completions, embeddings, counting, programs, playground):
         app.include_router(routes.router)
     for kind in (RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
@@ -33,5 +33,7 @@ def create_app(model: Model, settings: Settings | None = None) -> FastAPI:
     return app
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error.detail = f"{request.method} {request.url.path:.200}: {error.detail}"
     return as_api_error(error).response()

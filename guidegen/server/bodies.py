@@ -1,5 +1,6 @@
 """Reading a request's JSON within the limits on size and nesting."""
 
+import asyncio
 import codecs
 from typing import Any
 
@@ -14,9 +15,13 @@ async def read_body(request: Request, settings: Settings) -> bytes:
     """The body, once it is known to be strict JSON that holds only valid text."""
     _check_size(int(request.headers.get("content-length", 0)), settings.max_body_bytes)
     received = bytearray()
-    async for part in request.stream():
-        received += part
-        _check_size(len(received), settings.max_body_bytes)
+    try:
+        async with asyncio.timeout(seconds := settings.patience_seconds):
+            async for part in request.stream():
+                received += part
+                _check_size(len(received), settings.max_body_bytes)
+    except TimeoutError:
+        raise ApiError(f"The body did not arrive within {seconds:g} seconds.", 408) from None
     body = bytes(received).removeprefix(codecs.BOM_UTF8)
     too_deep = f"The body nests more than {settings.max_depth} levels deep, which is the limit."
     try:

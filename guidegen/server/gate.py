@@ -30,7 +30,8 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        request, reply, started = Request(scope, receive), _Reply(send), time.perf_counter()
+        request, started = Request(scope, receive), time.perf_counter()
+        reply = _Reply(send, self._service.settings.patience_seconds)
         try:
             check_access(request, self._service.settings)
             if request.method == "POST":
@@ -70,8 +71,9 @@ class Gate:
 class _Reply:
     """How far an answer has got."""
 
-    def __init__(self, send: Send) -> None:
+    def __init__(self, send: Send, patience: float) -> None:
         self._send = send
+        self._patience = patience
         self.status = 0
         self.is_complete = False
         self.is_abandoned = False
@@ -81,7 +83,12 @@ class _Reply:
             self.status = message["status"]
         else:
             self.is_complete = not message.get("more_body")
-        await self._send(message)
+        try:
+            async with asyncio.timeout(self._patience):
+                await self._send(message)
+        except TimeoutError:  # A client that reads nothing would hold its place for ever.
+            self.is_abandoned = True
+            raise
 
     async def fail(self, error: ApiError, request: Request) -> None:
         if not self.status:

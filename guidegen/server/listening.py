@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from types import FrameType
 
 import uvicorn
 
@@ -20,8 +21,9 @@ def listen(settings: Settings) -> socket.socket:
     try:
         listener = socket.create_server((settings.host, settings.port), family=family)
     except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
         raise InputError(
-            f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}. "
+            f"Cannot listen on {settings.host}, port {settings.port}: {cause}. "
             "Choose another --host or --port."
         ) from error
     # Connections inherit it. Without it, a small event waits for the last one's acknowledgement.
@@ -50,8 +52,14 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A second signal ends the grace. Unlike uvicorn's own, this lets `run` return."""
+        if self.should_exit:
+            asyncio.get_running_loop().call_soon_threadsafe(self.service.close)
+        self.should_exit = True
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         grace = self.service.settings.grace_seconds
-        asyncio.get_running_loop().call_later(grace, self.service.cancel_all)
+        asyncio.get_running_loop().call_later(grace, self.service.close)
         await super().shutdown(sockets)
         self.service.templates.close()

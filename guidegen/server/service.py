@@ -31,26 +31,32 @@ class Service:
         self.settings = settings
         self.templates = Host()
         self._places: set[asyncio.Timeout] = set()
+        self._is_closed = False
         self.metrics = Metrics(lambda: len(self._places))
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[asyncio.Timeout]:
         """A place in the queue. Its work is cancelled when the timeout is brought forward."""
+        if self._is_closed:
+            raise _shutting_down()
         if len(self._places) >= (most := self.settings.max_queue):
             message = f"The server has {most} requests already, which is its limit. Try again."
             raise ApiError(message, 429, code="queue_full")
+        place = asyncio.timeout(None)
         try:
-            async with asyncio.timeout(None) as place:
+            async with place:
                 self._places.add(place)
                 yield place
         except TimeoutError:
             if place.expired():
-                raise ApiError("The server is shutting down.", 503, code="shutdown") from None
+                raise _shutting_down() from None
             raise
         finally:
             self._places.discard(place)
 
-    def cancel_all(self) -> None:
+    def close(self) -> None:
+        """Cancel every request, and take no more."""
+        self._is_closed = True
         for place in self._places:
             cancel(place)
 
@@ -58,6 +64,10 @@ class Service:
         if name and name not in (self.settings.name, *_ANY_MODEL):
             message = f"This server has one model, {self.settings.name!r}, and not {name!r:.200}."
             raise ApiError(message, 404, param="model", code="model_not_found")
+
+
+def _shutting_down() -> ApiError:
+    return ApiError("The server is shutting down.", 503, code="shutdown")
 
 
 def cancel(place: asyncio.Timeout) -> None:

@@ -23,5 +23,7 @@ class Settings:
     """The most that a request may ask for in one choice."""
     max_queue: int = 256
     """The most requests that wait or run."""
+    patience_seconds: float = 120.0
+    """How long a client may take to send its body, or to make room for more of its answer."""
     grace_seconds: float = 10.0
     """How long requests may go on once the server is told to stop."""

@@ -99,7 +99,9 @@ def test_seeded_choices_are_the_librarys_streamed_or_not(chat):
     assert len(set(expected)) == 3
     assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (29, 24)
     with ask.completions.stream(model="guidegen", messages=HELLO, **fields) as stream:
-        assert [c.message.content for c in stream.get_final_completion().choices] == expected
+        assert [
+            c.message.content for c in stream.until_done().current_completion_snapshot.choices
+        ] == expected
 
 
 def test_one_structured_answer_is_greedy_unless_told_otherwise(chat):
@@ -162,9 +164,8 @@ def test_a_value_that_meets_its_budget_is_valid_or_an_error(chat):
         ({"grammar": 'start: "red" " fig"'}, "red fig"),
         ({"grammar": 'root ::= "red" | "blue"'}, "red"),
         ({"choices": ["blue", "red"]}, "red"),
-        ({"options": ["blue", "red"]}, "red"),
         ({"source": "a red fox ran"}, "red fox"),
-        ({"schema": {"const": [1, 2]}, "whitespace": "compact"}, "[1,2]"),
+        ({"schema": {"const": ["a", True]}, "whitespace": "compact"}, '["a",true]'),
         ({"regex": "[a-z]+", "followed_by": " "}, "red"),
         (
             {
@@ -183,7 +184,7 @@ def test_extra_fields_constrain_the_answer(chat, extra, content):
     assert (choice.message.content, choice.finish_reason) == (content, "stop")
 
 
-def test_choices_have_probabilities_and_a_quote_has_its_span(chat):
+def test_choices_have_probabilities_and_can_be_sampled(chat):
     ask = chat(
         scripted(
             lambda text: {"a": 0.6, "b": 0.2, "c": 0.2} if text.endswith(">") else END,
@@ -196,7 +197,6 @@ def test_choices_have_probabilities_and_a_quote_has_its_span(chat):
     assert [choice.index for choice in several.choices] == list(range(24))
     assert {choice.message.content for choice in several.choices} == {"a", "b"}
     assert several.usage.prompt_tokens == 29
-    assert ask(extra={"source": "x y a"}).choices[0].span == [4, 5]
     with pytest.raises(openai.BadRequestError, match="takes 3 tokens"):
         ask(extra={"choices": ["abc"]}, max_tokens=2)
 

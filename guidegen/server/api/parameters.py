@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from guidegen.engine.local import DEFAULT_MAX_TOKENS
+from guidegen.errors import suggest
 from guidegen.programs.arguments import ARGUMENTS
 from guidegen.programs.transcript import Transcript
 from guidegen.server import limits
@@ -41,8 +42,15 @@ class ModelRequest(Body):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, body: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in body.items() if value is not None}
+    def _has_known_fields(cls, body: dict[str, Any]) -> dict[str, Any]:
+        given = {name: value for name, value in body.items() if value is not None}
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        for name in given:
+            if name not in known:
+                remedy = suggest(name[:100], known) or " Leave it out."
+                message = f"{name:.100}: This server has no such parameter.{remedy}"
+                raise ApiError(message, param=name[:100])
+        return given
 
 
 class StreamOptions(Body):
@@ -92,13 +100,8 @@ class GenerationRequest(ModelRequest):
     # Beyond OpenAI's API: the arguments of `gen`, `select` and `quote`
     regex: str | None = None
     grammar: str | None = None
-    schema_: Any = Field(None, alias="schema")
-    choices: list[str] | None = Field(
-        None,
-        min_length=1,
-        max_length=limits.OPTIONS,
-        validation_alias=AliasChoices("choices", "options"),
-    )
+    schema_: dict[str, Any] | None = Field(None, alias="schema")
+    choices: list[str] | None = Field(None, min_length=1, max_length=limits.OPTIONS)
     probabilities: bool = False
     source: str | None = None
     stop_regex: Texts = Field(default_factory=list)

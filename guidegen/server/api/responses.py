@@ -100,12 +100,11 @@ def ending_of(delta: Delta) -> Json:
     if choice.finish_reason is None:
         return {"finish_reason": None}
     reason = "tool_calls" if delta.has_called else "stop"
-    further = {"probabilities": choice.probabilities, "span": choice.span}
     return {
         "finish_reason": "length" if choice.finish_reason == "length" else reason,
         "native_finish_reason": choice.finish_reason,
         "stop_reason": choice.stop_text,
-        **{name: value for name, value in further.items() if value is not None},
+        **({"probabilities": choice.probabilities} if choice.probabilities else {}),
     }
 
 

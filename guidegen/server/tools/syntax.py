@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -22,6 +21,12 @@ _ARGUMENTS_WRITTEN = re.compile(r'\{\s*"probe_key":\s*"probe value"\s*\}')
 _KEY = {"type": "string", "description": "A key."}
 _PARAMETERS = {"type": "object", "properties": {"probe_key": _KEY}, "required": ["probe_key"]}
 _FUNCTION = {"name": "probe_listed", "description": "A tool.", "parameters": _PARAMETERS}
+_RESULT = {
+    "role": "tool",
+    "content": "probe_result",
+    "tool_call_id": "call00000",
+    "name": "probe_one",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +84,23 @@ def syntax_of(model: Model) -> Syntax:
 
 
 def learn(chat: ChatTemplate) -> Syntax:
-    return _probe(chat, takes_text=False) or _probe(chat, takes_text=True) or OWN
+    takes_text = not _render(chat, _calling(False, "probe_one"))
+    plain = _render(chat, {"role": "assistant", "content": "probe_text"})
+    one = _render(chat, _calling(takes_text, "probe_one"))
+    two = _render(chat, _calling(takes_text, "probe_one", "probe_two"))
+    answered = _render(chat, _calling(takes_text, "probe_one"), _RESULT)
+
+    before, _, after = one.rpartition("probe_one")
+    opener = before.removeprefix(_shared_start(plain.partition("probe_text")[0], before))
+    written = _ARGUMENTS_WRITTEN.search(after)
+    is_whole = "probe_listed" in before and "probe_result" in answered
+    if not (is_whole and written and opener.strip()) or "probe_one" in opener:
+        return OWN
+    middle, end = after[: written.start()], after[written.end() :]
+    between = _ARGUMENTS_WRITTEN.split(two.rpartition("probe_two")[0])[-1]
+    closer = _shared_start(end, between).rstrip()
+    again = between.removeprefix(closer)
+    return Syntax(opener, middle, closer, again if again.strip() else None, takes_text=takes_text)
 
 
 def call_id(number: int) -> str:
@@ -87,49 +108,21 @@ def call_id(number: int) -> str:
     return f"call{number:05}"
 
 
-def _probe(chat: ChatTemplate, takes_text: bool) -> Syntax | None:
-    def calling(*names: str) -> dict[str, Any]:
-        arguments = json.dumps(_ARGUMENTS) if takes_text else _ARGUMENTS
-        calls = [
-            {
-                "id": call_id(n),
-                "type": "function",
-                "function": {"name": name, "arguments": arguments},
-            }
-            for n, name in enumerate(names)
-        ]
-        return {"role": "assistant", "content": "", "tool_calls": calls}
-
-    result = {
-        "role": "tool",
-        "content": "probe_result",
-        "tool_call_id": call_id(0),
-        "name": "probe_one",
-    }
-    plain = _render(chat, {"role": "assistant", "content": "probe_text"}).partition("probe_text")[0]
-    before, _, after = _render(chat, calling("probe_one")).rpartition("probe_one")
-    is_known = "probe_listed" in before and "probe_result" in _render(
-        chat, calling("probe_one"), result
-    )
-    if not (is_known and (written := _ARGUMENTS_WRITTEN.search(after))):
-        return None
-    opener = before.removeprefix(_shared_start(plain, before))
-    if not opener.strip():  # Nothing would tell a call from text.
-        return None
-    middle, end = after[: written.start()], after[written.end() :]
-    start, second, _ = _render(chat, calling("probe_one", "probe_two")).rpartition("probe_two")
-    between = _ARGUMENTS_WRITTEN.split(start)[-1]
-    closer = _shared_start(end, between).rstrip()
-    again = between.removeprefix(closer) if second else ""
-    return Syntax(opener, middle, closer, again if again.strip() else None, takes_text=takes_text)
+def _calling(as_text: bool, *names: str) -> dict[str, Any]:
+    arguments = json.dumps(_ARGUMENTS) if as_text else _ARGUMENTS
+    calls = [
+        {"id": call_id(n), "type": "function", "function": {"name": name, "arguments": arguments}}
+        for n, name in enumerate(names)
+    ]
+    return {"role": "assistant", "content": "", "tool_calls": calls}
 
 
 def _render(chat: ChatTemplate, *messages: dict[str, Any]) -> str:
     """Nothing if the template refuses them."""
-    tools: Sequence[Any] = [{"type": "function", "function": _FUNCTION}]
+    turns = [{"role": "user", "content": "Hi."}, *messages]
     try:
         return chat.render(
-            [{"role": "user", "content": "Hi."}, *messages], {"tools": tools}, reply=False
+            turns, {"tools": [{"type": "function", "function": _FUNCTION}]}, reply=False
         )
     except TemplateError:
         return ""
