@@ -39,8 +39,9 @@ class Script:
 
 @pytest.fixture(scope="module")
 def server():
+    """It does not draft, so that each pass writes one token, whatever other tests wrote."""
     script = Script()
-    with scripted(script, chat_template=CHAT) as lm, serving(lm, name=MARKUP) as url:
+    with scripted(script, chat_template=CHAT, draft=None) as lm, serving(lm, name=MARKUP) as url:
         yield SimpleNamespace(url=url, script=script, lm=lm)
 
 
@@ -221,7 +222,6 @@ def test_a_conversation_can_go_on_be_regenerated_and_be_cleared(page, script):
 def test_speed_is_live_and_a_stopped_answer_stays(page, script):
     script.answer = "abcd~e"
     page.click("#chat-tab")
-    page.uncheck("#drafting")
     say(page, "one")
     shows(page, "#messages p", "one", "abcd")
     shows(page, "#chat-usage div:last-child", "tokens a pass1.00")
@@ -231,7 +231,8 @@ def test_speed_is_live_and_a_stopped_answer_stays(page, script):
     assert say(page, "two")["messages"][1] == {"role": "assistant", "content": "abcd"}
 
 
-def test_drafted_tokens_are_highlighted_until_that_is_switched_off(page, script):
+def test_drafted_tokens_are_highlighted_until_that_is_switched_off(page, script, serve):
+    page.goto(serve(scripted(script, chat_template=CHAT)))
     script.answer = "the red fox runs home"
     page.click("#chat-tab")
     say(page, f"Say: {script.answer}")

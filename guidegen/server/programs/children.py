@@ -113,7 +113,10 @@ class Children:
             control.setblocking(False)
             with far:
                 process = subprocess.Popen(
-                    _command("nursery"), stdin=far, env=_environment(), start_new_session=True
+                    _command("nursery"),
+                    stdin=far.fileno(),
+                    env=_environment(),
+                    start_new_session=True,
                 )
             self._nursery = process, control
         return self._nursery[1]

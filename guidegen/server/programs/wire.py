@@ -9,6 +9,7 @@ from jinja2 import Undefined
 
 from guidegen import errors
 from guidegen.errors import GuidegenError, TemplateError
+from guidegen.programs.arguments import checked_text
 
 HEADER = struct.Struct("!I")
 
@@ -22,7 +23,7 @@ _LONGEST_ERROR = 2000  # characters
 
 def encode(value: Any) -> bytes:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
-    return text.encode(errors="surrogatepass")
+    return checked_text(text).encode()
 
 
 def framed(body: bytes) -> bytes:

@@ -41,7 +41,7 @@ def timeless(record):
 @pytest.mark.filterwarnings("ignore::guidegen.BudgetWarning")
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_the_result_is_that_of_a_local_run(lm, client, template):
-    settings = {"max_tokens": 7, "temperature": 1, "seed": 3, "logprobs": 2}
+    settings = {"max_tokens": 7, "temperature": 1, "seed": 3, "logprobs": 2, "draft": False}
     inputs = INPUTS | {"max_steps": 1}
     local = lm.run(template, inputs, **settings).to_dict()
     assert timeless(client.run(template, inputs=inputs, **settings)) == timeless(local)
@@ -126,6 +126,14 @@ def test_a_fault_of_the_run_is_the_local_one_with_its_line(lm, client, template,
         lm.run(template)
     error = client.refusal(template)
     assert (error["message"], error["kind"], error["line"]) == (str(local.value), kind, line)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [r'{{ gen("\ud800") }}', r'{{ gen("a", schema={"const": []}) }}{% do a.append("\ud800") %}'],
+)
+def test_half_a_character_is_refused_wherever_it_is(client, template):
+    assert "surrogate" in client.refusal(template)["message"]
 
 
 def test_an_error_in_a_stream_is_its_last_event(serve):

@@ -7,6 +7,10 @@ export function parse(text) {
   });
 }
 
+/** With a space after each comma and colon. */
+export const onOneLine = (value) =>
+  JSON.stringify(value, null, 1).replaceAll(",\n", ", \n").replace(/\n */g, "");
+
 export const isContainer = (value) =>
   typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);
 

@@ -6,6 +6,7 @@ import { byId, element } from "./dom.js";
 import { Editor } from "./editor.js";
 import { Inputs } from "./inputs.js";
 import { Job } from "./job.js";
+import { onOneLine } from "./json.js";
 import { INPUTS, starterFor } from "./samples.js";
 import { forGood } from "./storage.js";
 import { templatePieces } from "./syntax.js";
@@ -108,7 +109,7 @@ function finish({ values, generations }) {
 function showCaptures(pairs) {
   const rows = [...pairs].map(([name, value]) => {
     const isText = typeof value === "string" && value !== "";
-    const shown = isText ? value : JSON.stringify(value, null, 1).replace(/\n */g, " ");
+    const shown = isText ? value : onOneLine(value);
     return element(
       "div",
       "",
