@@ -19,10 +19,10 @@ from guidegen.training.student import Student
 _DEPTH = 2  # A head that has only seen true features goes astray on its own.
 _DEEPER_WEIGHT = 0.7
 _TOKEN_WEIGHT = 0.1  # of the cross-entropy, beside the features' loss
-_RATE = 2e-3  # at a width of 576. Wider layers need less.
+_RATE = 1.5e-3  # at a width of 576. Wider layers need less.
 _WARM_UP = 0.03
 _WEIGHT_DECAY = 0.1
-_CPU_QUERIES, _GPU_QUERIES = 512, 2048  # in a step
+_CPU_QUERIES, _GPU_QUERIES = 256, 2048  # in a step
 _MOST_ENTRIES = 8192
 _SAMPLE = 16_384  # tokens, for the inputs' statistics
 _FEWEST_TOKENS, _MOST_TOKENS = 4096, 32_768  # that the head scores

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from guidegen.backends.hf.eagle.checkpoint import CONFIG, WEIGHTS
@@ -69,9 +68,8 @@ class Workspace:
         self, state: dict[str, Any], settings: Mapping[str, Any], tensors: dict[str, Tensor]
     ) -> None:
         self._replace(self._state_path, lambda path: torch.save(state, path))
-        self._replace(
-            self.folder / WEIGHTS, lambda path: save_file(tensors, path, {"format": "pt"})
-        )
+        weights = save(tensors, {"format": "pt"})  # save_file would let only its owner read them
+        self._replace(self.folder / WEIGHTS, lambda path: path.write_bytes(weights))
         self._replace(self.folder / CONFIG, lambda path: path.write_text(json.dumps(settings)))
         self.note_progress()
 
@@ -124,7 +122,7 @@ class Workspace:
         with writing(path):
             try:
                 write(partial)
-            except (RuntimeError, SafetensorError) as error:  # how the libraries say "disk full"
+            except RuntimeError as error:  # how torch reports a full disk
                 raise OSError(0, describe(error).partition("\n")[0]) from error
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())

@@ -40,7 +40,10 @@ def short_runs():
 
 def train(home, folder, *more, prompts=None):
     arguments = ["-m", home / "model", "--prompts", prompts or home / "prompts.txt", "-o", folder]
-    command = ["train-draft", *map(str, [*arguments, "--max-tokens", 12, *more])]
+    command = [
+        "train-draft",
+        *map(str, [*arguments, "--max-tokens", 12, "--dtype", "float32", *more]),
+    ]
     return CliRunner().invoke(app, command, catch_exceptions=False)
 
 
@@ -65,7 +68,9 @@ def test_a_trained_head_saves_passes_and_no_head_changes_an_output(home, trained
     program = "{{ text }}{{ gen('x', regex=regex, max_tokens=12, token_healing=False) }}"
     greedy_passes = []
     for head in (home / "head", save_head(tmp_path, config=CONFIG)):
-        with gg.load(home / "model", draft=head, draft_lookup=False, draft_size=12) as lm:
+        with gg.load(
+            home / "model", draft=head, draft_lookup=False, draft_size=12, dtype="float32"
+        ) as lm:
             for regex, temperature in [("[a-z ]{8}, [0-9]", 0), (None, 0.3), (None, 0)]:
                 rows = [{"text": text, "regex": regex} for text in PROMPTS[:4]]
                 drafted, plain = (
