@@ -11,6 +11,7 @@ from guidegen.backends.backend import Cache, Feed, Limits, Logits
 from guidegen.backends.llama.batch import Run
 from guidegen.backends.llama.context import Context
 from guidegen.backends.llama.replay import Replayer
+from guidegen.backends.llama.splitting import split
 from guidegen.backends.llama.weights import Weights
 from guidegen.backends.logits import Floats, HostLogits
 from guidegen.backends.slots import SlotTable
@@ -45,7 +46,10 @@ class LlamaBackend:
         vocabulary: Vocabulary,
         chat: ChatTemplate,
         limits: Limits,
+        batch_cost: float | None,
     ) -> None:
+        """With a `batch_cost`, a pass is split where that pays."""
+        self._batch_cost = batch_cost
         self._weights = weights
         self._context = context
         self._replayer = Replayer(context, range(_REPLAY_LANES))
@@ -82,9 +86,12 @@ class LlamaBackend:
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
         with self._weights.use():
             self._table.place(list(feeds))
-            values = self._context.logits([run for feed in feeds for run in self._runs(feed)])
-        rows = (HostLogits(row.view, self.vocabulary) for row in values)
-        return [list(islice(rows, len(feed.all_rows))) for feed in feeds]
+            runs, logits = [self._runs(feed) for feed in feeds], {}
+            for numbers, most in self._groups(feeds):
+                values = self._context.logits([run for n in numbers for run in runs[n]], most)
+                rows = (HostLogits(row.view, self.vocabulary) for row in values)
+                logits |= {n: list[Logits](islice(rows, len(feeds[n].all_rows))) for n in numbers}
+        return [logits[number] for number in range(len(feeds))]
 
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
         """The lane of any leaf below the path goes on, cut back to the path."""
@@ -130,6 +137,12 @@ class LlamaBackend:
 
     def close(self) -> None:
         self._weights.close()
+
+    def _groups(self, feeds: Sequence[Feed]) -> list[tuple[list[int], int]]:
+        sizes = [feed.size for feed in feeds]
+        if self._batch_cost is None:
+            return [(list(range(len(feeds))), sum(sizes))]
+        return split(sizes, [self._table.slots(feed.cache) for feed in feeds], self._batch_cost)
 
     def _release(self, lanes: list[int]) -> None:
         self._free_lanes += lanes

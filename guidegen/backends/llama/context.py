@@ -1,6 +1,7 @@
 """A llama.cpp context, whose cache cells are allocated as they are needed."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -68,10 +69,10 @@ class Context:
             return False
         return bool(self._api.llama_memory_can_shift(self._memory))
 
-    def logits(self, runs: Iterable[Run]) -> list[Floats]:
-        """Compute the runs, and return their rows in order, as copies."""
+    def logits(self, runs: Iterable[Run], most: int = sys.maxsize) -> list[Floats]:
+        """Compute the runs, `most` tokens at a time, and return copies of their rows in order."""
         rows: list[Floats] = []
-        for batch in in_batches(runs, self._params.n_batch):
+        for batch in in_batches(runs, min(most, self._params.n_batch)):
             self._decode(batch, embeds=False)
             if count := sum(run.rows for run in batch):
                 address = self._api.llama_get_logits(self._pointer)

@@ -13,6 +13,7 @@ from guidegen.backends.llama.backend import LlamaBackend, lanes_for
 from guidegen.backends.llama.batch import BRANCHES, Run
 from guidegen.backends.llama.context import Context, Growth
 from guidegen.backends.llama.sources import find_file
+from guidegen.backends.llama.splitting import batch_cost
 from guidegen.backends.llama.tokenizer import Tokenizer
 from guidegen.backends.llama.trial import find_crash
 from guidegen.backends.llama.weights import Weights, cannot_load, load_weights
@@ -95,12 +96,13 @@ def _assemble(
             budget = _CACHE_BYTES if options.cache_bytes is None else options.cache_bytes
             cache_tokens = min(budget // _token_bytes(context, vocabulary.bos), most // 2)
             context.growth.budget = cache_tokens
+            cost = None if on_gpu else _batch_cost(weights, params)
     except BaseException:
         weights.close()
         raise
     dismiss_workers()
     limits = Limits(length, cache_tokens, sequences, pass_tokens, branches > 0, branches)
-    return LlamaBackend(weights, context, vocabulary, chat, limits)
+    return LlamaBackend(weights, context, vocabulary, chat, limits, cost)
 
 
 def _set_layout(api: Any, params: Any, lanes: int, pass_tokens: int, cells: int) -> None:
@@ -112,6 +114,15 @@ def _set_layout(api: Any, params: Any, lanes: int, pass_tokens: int, cells: int)
     if params.type_k == params.type_v == api.GGML_TYPE_F32:
         # Flash attention would round the whole cache to float16 in every pass.
         params.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
+
+
+def _batch_cost(weights: Weights, params: Any) -> float | None:
+    """None where attention is not the flash kernel's, or not the main work."""
+    api, model = weights.api, weights.pointer
+    if weights.is_recurrent or params.flash_attn_type == api.LLAMA_FLASH_ATTN_TYPE_DISABLED:
+        return None
+    shape = api.llama_model_n_layer(model), api.llama_model_n_embd(model)
+    return batch_cost(api.llama_model_n_params(model), *shape)
 
 
 def _cell_range(weights: Weights, length: int, lanes: int) -> tuple[int, int]:

@@ -9,6 +9,7 @@ import pytest
 from guidegen.backends.backend import Feed
 from guidegen.backends.llama.context import Context
 from guidegen.backends.llama.loading import load_gguf
+from guidegen.backends.llama.splitting import split
 from guidegen.backends.options import LoadOptions
 from guidegen.errors import ModelError
 from tests.backends.llama.tiny import ARCHITECTURES, TOKENS, stock, stock_logprobs
@@ -112,7 +113,9 @@ def test_a_recurrent_model_computes_a_shared_prefix_only_once_more(tiny, monkeyp
     with backend_for(tiny("mamba")) as backend:
         cache = filled(backend, some_tokens(110))
         monkeypatch.setattr(
-            Context, "logits", lambda c, runs: computed.extend(runs) or logits(c, runs)
+            Context,
+            "logits",
+            lambda c, runs, *most: computed.extend(runs) or logits(c, runs, *most),
         )
         for _ in range(5):
             backend.forward([Feed(backend.fork(cache, 100), 100, [7], 1)])
@@ -178,3 +181,29 @@ def test_one_cache_too_many_is_an_error(tiny):
             backend.fork(cache, 1)
         with pytest.raises(ModelError, match="no room"):
             backend.fork(cache, 1)
+
+
+def test_a_pass_that_is_split_gives_each_feed_its_own_rows(tiny, monkeypatch):
+    path, sizes, decode = tiny("llama"), [], Context._decode
+
+    def counted(self, runs, **arguments):
+        sizes.append(sum(len(run.tokens) for run in runs))
+        decode(self, runs, **arguments)
+
+    llama = stock(path)
+    with backend_for(path, context=256, dtype="float16") as backend:
+        texts = [some_tokens(40 + n, seed=n) for n in [3, 5, 70, *[1, 7, 2] * 7]]
+        feeds = [Feed(filled(backend, t[:40]), 40, t[40:], min(len(t) - 40, 2)) for t in texts]
+        monkeypatch.setattr(Context, "_decode", counted)
+        for rows, text in zip(backend.forward(feeds), texts, strict=True):
+            assert_rows_are_right(rows, llama, text, tolerance=0.2)
+    assert len(sizes) > 1
+    assert sizes[0] >= 70
+    assert max(sizes[1:]) < 64
+
+
+def test_sequences_that_share_a_long_prefix_stay_in_one_batch():
+    cells = [np.r_[:4000, 4000 + 8 * n : 4008 + 8 * n] for n in range(32)]
+    assert split([4] * 32, cells, cost=3000) == [(list(range(32)), 128)]
+    unrelated = [np.arange(4000 * n, 4000 * (n + 1)) for n in range(32)]
+    assert split([4] * 32, unrelated, cost=3000) == [(list(range(32)), 44)]
