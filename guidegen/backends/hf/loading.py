@@ -52,7 +52,7 @@ def load_backend(source: str, options: LoadOptions) -> Backend:
             check_is_decoder(config)
         # Wrong options are refused here, before the weights are fetched.
         is_packed = suits_packing(config, _context(config, options))
-        arguments = weight_arguments(options, device, config.dtype, is_packed=is_packed)
+        arguments = weight_arguments(options, device, is_packed=is_packed)
         tokenizer = load_tokenizer(nanogpt.TOKENIZER if is_checkpoint else source)
         model = _read_model(source, config, arguments, weights)
         if "device_map" not in arguments and device.type != "cpu":

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from guidegen.backends.hf.kernels import OneDnnLinear, int8_levels, works
+from guidegen.backends.hf.kernels import int8_levels
 from guidegen.backends.options import LoadOptions
 from guidegen.errors import InputError, ModelError
 
@@ -29,19 +29,12 @@ def choose_device(name: str) -> torch.device:
 
 
 def weight_arguments(
-    options: LoadOptions, device: torch.device, saved: torch.dtype | None, *, is_packed: bool
+    options: LoadOptions, device: torch.device, *, is_packed: bool
 ) -> dict[str, Any]:
-    """`saved` is the checkpoint's dtype. Only the packed path has our kernels for the CPU."""
-    has_kernels, is_auto = is_packed and device.type == "cpu", options.dtype == "auto"
-    if has_kernels and options.quantize == "int8" and int8_levels():
-        # It is quantised once it is loaded, so it loads in as little memory as it can.
-        return {"dtype": "auto" if is_auto else _named_dtype(options.dtype)}
-    if not is_auto:
-        dtype: Any = _named_dtype(options.dtype)
-    elif has_kernels and saved == torch.bfloat16 and works(OneDnnLinear, saved):
-        dtype = saved
-    else:
-        dtype = torch.float32 if device.type == "cpu" else "auto"
+    if is_packed and device.type == "cpu" and options.quantize == "int8" and int8_levels():
+        # Our kernel takes over once it is loaded, so it loads in as little memory as it can.
+        return {"dtype": "auto" if options.dtype == "auto" else _dtype(options.dtype, device)}
+    dtype = _dtype(options.dtype, device)
     if options.quantize is None:
         return {"dtype": dtype}
     if device.type not in _import_bitsandbytes().supported_torch_devices:
@@ -58,7 +51,9 @@ def weight_arguments(
     return {"dtype": dtype, "quantization_config": config, "device_map": {"": device}}
 
 
-def _named_dtype(name: Any) -> torch.dtype:
+def _dtype(name: Any, device: torch.device) -> Any:
+    if name == "auto":
+        return torch.float32 if device.type == "cpu" else "auto"
     if (dtype := _DTYPES.get(str(name).removeprefix("torch."))) is None:
         raise InputError(f'There is no dtype "{name}". Use auto, {", ".join(_DTYPES)}.')
     return dtype

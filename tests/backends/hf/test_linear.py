@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from guidegen.backends.backend import Feed
-from guidegen.backends.hf import kernels, linear, loading, placement
+from guidegen.backends.hf import kernels, linear, loading
 from guidegen.backends.hf.fused import FusedLayer
 from guidegen.backends.hf.loading import load_backend
 from guidegen.backends.options import LoadOptions
@@ -154,19 +154,24 @@ def test_int8_keeps_the_other_inputs_beside_a_huge_one_and_rows_apart(levels):
     assert product[2].abs().max() < 1e-20
 
 
-@pytest.mark.parametrize(
-    ("saved", "has_instructions", "chosen"),
-    [("bfloat16", True, "bfloat16"), ("bfloat16", False, "float32"), ("float32", True, "float32")],
-)
-def test_auto_takes_bfloat16_where_both_the_checkpoint_and_the_processor_have_it(
-    load, monkeypatch, saved, has_instructions, chosen
-):
-    if chosen == "bfloat16" and not kernels.has_bfloat16():
-        pytest.skip("needs AVX-512 BF16")
-    monkeypatch.setattr(kernels, "has_bfloat16", lambda: has_instructions)
-    monkeypatch.setattr(placement, "works", kernels.works.__wrapped__)
+@needs_x86
+def test_auto_gives_float32_results_from_a_16_bit_checkpoint(load):
     model, tokens = varied(tiny("qwen3", **WIDE), torch.bfloat16), random_tokens(21)
     expected = stock_rows(model, tokens)
-    backend = load(model.to(getattr(torch, saved)))
-    assert backend.model.dtype == getattr(torch, chosen)
-    assert_close(logprobs(backend, tokens), expected, tolerance=0.05)
+    backend = load(model.bfloat16())
+    assert "NarrowLinear" in kinds(backend.model)
+    assert_close(logprobs(backend, tokens), expected)
+
+
+@pytest.mark.parametrize("has_instructions", [True, False])
+def test_bfloat16_has_its_kernel_only_where_the_processor_has_it(
+    load, monkeypatch, has_instructions
+):
+    if has_instructions and not kernels.has_bfloat16():
+        pytest.skip("needs AVX-512 BF16")
+    monkeypatch.setattr(kernels, "has_bfloat16", lambda: has_instructions)
+    monkeypatch.setattr(linear, "works", kernels.works.__wrapped__)
+    model, tokens = varied(tiny("qwen3", **WIDE), torch.bfloat16), random_tokens(21)
+    backend = load(model, dtype="bfloat16")
+    assert ("OneDnnLinear" in kinds(backend.model)) == has_instructions
+    assert_close(logprobs(backend, tokens), stock_rows(model, tokens), tolerance=0.05)
