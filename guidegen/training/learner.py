@@ -52,8 +52,9 @@ class Learner:
         self._rate = _RATE * min(576 / model.config.hidden_size, 1) ** 0.75
         matrices = [p for p in self.student.parameters() if p.dim() > 1]
         vectors = [p for p in self.student.parameters() if p.dim() == 1]
+        groups: list[Any] = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
         self._optimizer = torch.optim.AdamW(
-            [{"params": matrices}, {"params": vectors, "weight_decay": 0}],
+            groups,
             betas=(0.9, 0.95),
             weight_decay=_WEIGHT_DECAY,
             fused=True,
@@ -165,4 +166,4 @@ def _frequent_tokens(corpus: Corpus, size: int) -> list[int]:
 def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())

@@ -58,7 +58,7 @@ def read_config(source: str) -> Any:
 
 def head_config(settings: Mapping[str, Any]) -> Any:
     """Whichever model a head's config names, it has Llama's keys, and the head is a Llama layer."""
-    for key in ("hidden_size", "intermediate_size", "num_attention_heads"):
+    for key in ("hidden_size", "intermediate_size", "num_attention_heads", "vocab_size"):
         if key not in settings:
             raise ModelError(f'Its {CONFIG} has no "{key}".')
     return LlamaConfig(**{key: value for key, value in settings.items() if key != "model_type"})

@@ -28,7 +28,7 @@ class Head(nn.Module):
         layer = {
             "self_attn": nn.ModuleDict(attention),
             "post_attention_layernorm": LlamaRMSNorm(width, config.rms_norm_eps),
-            "mlp": LlamaMLP(config),
+            "mlp": LlamaMLP(config),  # type: ignore[no-untyped-call]
         }
         self.config = config
         self.fc = nn.Linear(2 * width, width, bool(getattr(config, "bias", True)))

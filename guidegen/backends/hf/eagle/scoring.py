@@ -84,4 +84,6 @@ def output_weight(model: Any) -> Tensor:
         return layer.weight.detach()
     units = torch.eye(model.config.hidden_size, dtype=model.dtype, device=model.device)
     bias = layer(torch.zeros_like(units[:1]))
-    return torch.cat([(layer(part) - bias).T.bfloat16() for part in units.split(_PROBES)], dim=1)
+    return torch.cat(
+        [(layer(part) - bias).T.bfloat16() for part in torch.split(units, _PROBES)], dim=1
+    )
