@@ -35,7 +35,8 @@ class Gate:
         try:
             check_access(request, self._service.settings)
             if request.method == "POST":
-                await self._work(request, reply)
+                async with self._service.place() as place:
+                    await self._work(request, reply, place)
             else:
                 await self._app(scope, receive, reply.send)
         except Exception as error:
@@ -47,25 +48,24 @@ class Gate:
         self._service.metrics.count_request(route, reply.status, time.perf_counter() - started)
         return None
 
-    async def _work(self, request: Request, reply: "_Reply") -> None:
+    async def _work(self, request: Request, reply: "_Reply", place: asyncio.Timeout) -> None:
         body = await read_body(request, self._service.settings)
         inbox: asyncio.Queue[Message] = asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": body})
         # `curl -d` calls any body a form. The Origin check is what keeps other sites' forms out.
         MutableHeaders(scope=request.scope)["content-type"] = "application/json"
 
-        async def watch(place: asyncio.Timeout) -> None:
+        async def watch() -> None:
             await request.receive()  # With the body read, only the connection's end is left.
             if not reply.is_complete:
                 reply.is_abandoned = True
                 cancel(place)
 
-        async with self._service.place() as place:
-            watcher = asyncio.create_task(watch(place))
-            try:
-                await self._app(request.scope, inbox.get, reply.send)
-            finally:
-                watcher.cancel()
+        watcher = asyncio.create_task(watch())
+        try:
+            await self._app(request.scope, inbox.get, reply.send)
+        finally:
+            watcher.cancel()
 
 
 class _Reply:

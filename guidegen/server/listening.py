@@ -13,6 +13,7 @@ from guidegen.server.service import Service
 from guidegen.server.settings import Settings
 
 _LAST_WORDS = 2  # seconds for cancelled requests to tell their clients
+_KEEP_ALIVE = 75  # seconds. Clients reuse a connection for less, so none is closed under them.
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -48,6 +49,7 @@ class Server(uvicorn.Server):
             lifespan="off",
             log_config=None,
             access_log=False,
+            timeout_keep_alive=_KEEP_ALIVE,
             timeout_graceful_shutdown=round(settings.grace_seconds) + _LAST_WORDS,
         )
         super().__init__(config)

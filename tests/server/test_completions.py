@@ -7,6 +7,8 @@ import pytest
 from tests.scripted import END, piece_model, piece_tokenizer, random_model, scripted, wanting
 from tests.server.support import client_of
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's word for completions
+
 
 @pytest.fixture
 def complete(serve):

@@ -20,6 +20,8 @@ from tests.scripted import END, random_model, scripted
 from tests.server.support import client_of, metric, wait_until
 from tests.serving import serving
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's word for completions
+
 ENDLESS = {"model": "guidegen", "prompt": "a", "max_tokens": 30_000}
 
 
@@ -98,8 +100,8 @@ def test_a_body_that_stops_coming_is_given_up(serve):
 
 
 def test_a_client_that_stops_reading_loses_its_place(serve):
-    url = serve(random_model(), patience_seconds=0.1)
-    with sending(url, ENDLESS | {"stream": True, "logprobs": 20, "n": 8}):
+    url = serve(random_model(), patience_seconds=0.1, name="x" * 2**20)  # which each event repeats
+    with sending(url, ENDLESS | {"stream": True}):
         wait_until(
             lambda: metric(url, 'guidegen_requests_total{route="/v1/completions",status="499"}')
         )

@@ -4,6 +4,7 @@ import httpx2
 import openai
 import pytest
 
+from guidegen.server.api.chat import ChatRequest
 from tests.server.support import HELLO, answering, client_of
 from tests.serving import serving
 
@@ -237,3 +238,12 @@ def test_a_key_guards_all_but_the_health_check(serve):
     ]
     assert statuses == [200, 401, 401]
     assert httpx2.post(url + "/tokenize", json={"prompt": "a"}).status_code == 401
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_value_in_any_field_makes_the_server_fail(http):
+    values = [True, -1, 10**40, 1e308, 5e-324, "", "\0", [], [None], {"type": []}]
+    for name, field in ChatRequest.model_fields.items():
+        for value in values:
+            body = VALID[CHAT] | {"max_tokens": 4, field.alias or name: value}
+            assert http.post(CHAT, json=body).status_code in (200, 400, 404), body

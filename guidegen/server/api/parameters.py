@@ -128,7 +128,7 @@ class GenerationRequest(ModelRequest):
 
     @model_validator(mode="after")
     def _has_one_constraint(self) -> Self:
-        first, *others = [*self._constraints()] or [None]
+        first, others = self.constraint_field, self._constraints()[1:]
         if others:
             raise ApiError(f"{others[0]} cannot go with {first}. Choose one.", param=others[0])
         if self.source is not None and first in ("regex", "grammar", "choices"):

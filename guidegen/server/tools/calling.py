@@ -37,9 +37,8 @@ class Calling:
         self._ending = Choice(finish_reason="endoftext")
 
     async def write(self, p: Transcript) -> None:
-        if not await self._write_text(p):
+        if (opener := await self._write_text(p)) is None:
             return
-        opener = self._syntax.opener
         for count in range(1, self._offer.most_calls + 1):
             p.write(Raw(opener))
             try:
@@ -75,18 +74,21 @@ class Calling:
                 yield Delta(Choice(), ToolCallPart(count - 1, choice.text))
         yield Delta(replace(self._ending, text="", tokens=[], thinking=None), has_called=count > 0)
 
-    async def _write_text(self, p: Transcript) -> bool:
-        """Whether a call follows it."""
-        given, trigger = self._arguments, self._syntax.trigger
+    async def _write_text(self, p: Transcript) -> str | None:
+        """The opener of the call that follows the text, if one does."""
+        given, trigger, opener = dict(self._arguments), self._syntax.trigger, self._syntax.opener
         if self._offer.must_call or self._constrained:
             starts = await self._starts(p, trigger, think=given.get("think"))
             if starts or self._offer.must_call or not self._constrained:
-                return True
+                return opener
             await self._constrained(p)
         else:
-            await p.gen(**given | {"stop_regex": [trigger, *given.get("stop_regex", ())]})
+            given["stop_regex"] = [trigger, *given.get("stop_regex", ())]
+            await p.gen(**given)
         self._ending = _last(p).choices[0]
-        return re.fullmatch(trigger, self._ending.stop_text or "") is not None
+        if not re.fullmatch(trigger, found := self._ending.stop_text or ""):
+            return None
+        return found.removesuffix(found.lstrip()) + opener.lstrip()  # after the model's own spacing
 
     async def _write_call(self, p: Transcript) -> None:
         sampling = self._only(*_SAMPLING)

@@ -1,9 +1,13 @@
 """Telling the model of its tools, its earlier calls and their results."""
 
+import itertools
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+
+import pydantic_core
 
 from guidegen.server.api.messages import Message, ToolCall
 from guidegen.server.tools.offers import Offer
@@ -16,7 +20,11 @@ You can call these tools:
 {tools}
 
 To call a tool, answer only with {example}
-Call a tool whenever one fits the request. Once you have its result, answer in plain words."""
+Call a tool only if it fits the request. Otherwise, answer in plain words."""
+
+_TOOLS_SHOWN = 4
+_FIRST_SENTENCE = re.compile(r"\s*(\S[^\n]{0,199}?)(?:[.!?](?:\s|$)|\n|$)")
+_STAND_INS = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 
 
 def tell_of_tools(
@@ -25,22 +33,33 @@ def tell_of_tools(
     """The messages and the variables for the chat template."""
     if syntax.is_native:
         return _for_template(messages, syntax), {"tools": offer.listings} if offer else {}
-    told = _as_text(messages, syntax)
-    if offer:
-        if told[0]["role"] != "system":
-            told.insert(0, {"role": "system", "content": ""})
-        told[0]["content"] = f"{told[0]['content']}\n\n{_instructions(offer, syntax)}".lstrip()
-    return told, {}
+    told = _with_results_as_text(messages)
+    if not offer:
+        return told, {}
+    system = told.pop(0)["content"] if told and told[0]["role"] == "system" else ""
+    functions = [listing["function"] for listing in offer.listings]
+    instructions = _INSTRUCTIONS.format(
+        tools="\n".join(json.dumps(function, ensure_ascii=False) for function in functions),
+        example=_call("...", "{...}", syntax),
+    )
+    # A small model calls no tool unless it has seen that done. Once it has a result, the same
+    # examples would make it call again.
+    examples = [] if messages[-1].role == "tool" else _examples(functions[:_TOOLS_SHOWN], syntax)
+    return [_turn("system", f"{system}\n\n{instructions}".lstrip()), *examples, *told], {}
 
 
 def _for_template(messages: Sequence[Message], syntax: Syntax) -> list[Plain]:
-    told, calls = [], dict[str | None, Plain]()
+    told, calls, numbers = [], dict[str | None, Plain](), itertools.count()
     for message in messages:
         plain = message.plain()
         for call in message.tool_calls or ():
             arguments = call.function.arguments if syntax.takes_text else _parsed(call)
             function = {"name": call.function.name, "arguments": arguments}
-            calls[call.id] = {"id": call_id(len(calls)), "type": "function", "function": function}
+            calls[call.id] = {
+                "id": call_id(next(numbers)),
+                "type": "function",
+                "function": function,
+            }
             plain.setdefault("tool_calls", []).append(calls[call.id])
         if message.role == "tool" and (answered := calls.get(message.tool_call_id)):
             plain |= {"tool_call_id": answered["id"], "name": answered["function"]["name"]}
@@ -49,33 +68,57 @@ def _for_template(messages: Sequence[Message], syntax: Syntax) -> list[Plain]:
 
 
 def _parsed(call: ToolCall) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(call.function.arguments or "{}")
+    """Chat templates take a dict. The parser refuses deep nesting and lone surrogates."""
+    with suppress(ValueError):
+        return pydantic_core.from_json(call.function.arguments or "{}")
     return call.function.arguments
 
 
-def _as_text(messages: Sequence[Message], syntax: Syntax) -> list[Plain]:
+def _with_results_as_text(messages: Sequence[Message]) -> list[Plain]:
+    """Each call is told with its result, in the user's turn: a small model repeats what it said."""
     told: list[Plain] = []
-    for number, message in enumerate(messages):
+    calls: dict[str | None, str] = {}
+    is_open = False  # whether the last turn may go on, since many templates want roles to alternate
+    for message in messages:
         plain = message.plain()
-        calls = [
-            _call(c.function.name, c.function.arguments, syntax) for c in message.tool_calls or ()
-        ]
-        plain["content"] = "\n".join(filter(None, [plain["content"], *calls]))
+        for call in message.tool_calls or ():
+            calls[call.id] = f"{call.function.name} for {call.function.arguments}"
         if message.role == "tool":
-            plain = {"role": "user", "content": f"<tool_response>{message.content}</tool_response>"}
-        # Many templates insist that the roles take turns.
-        if number and messages[number - 1].role == "tool" and plain["role"] == "user":
-            told[-1]["content"] += "\n" + plain["content"]
-        else:
+            source = calls.get(message.tool_call_id) or plain.get("name", "a tool")
+            plain = _turn("user", f"The result of {source}: {message.content}")
+        is_of_tools = message.role == "tool" or bool(message.tool_calls)
+        if (is_open or is_of_tools) and told and told[-1]["role"] == plain["role"]:
+            told[-1]["content"] += f"\n\n{plain['content']}"
+        elif plain["content"] or not message.tool_calls:
             told.append(plain)
+        is_open = is_of_tools
+    if messages[-1].role == "tool":
+        told[-1]["content"] += "\n\nWhat is the answer?"
     return told
 
 
-def _instructions(offer: Offer, syntax: Syntax) -> str:
-    tools = [json.dumps(listing["function"], ensure_ascii=False) for listing in offer.listings]
-    return _INSTRUCTIONS.format(tools="\n".join(tools), example=_call("...", "{...}", syntax))
+def _examples(functions: list[Plain], syntax: Syntax) -> Iterator[Plain]:
+    yield _turn("user", "Who painted the Mona Lisa?")
+    yield _turn("assistant", "Da Vinci painted it.")
+    for function in functions:
+        sentence = _FIRST_SENTENCE.match(function["description"])
+        task = sentence[1] if sentence else function["name"].replace("_", " ")
+        call = _call(function["name"], json.dumps(_stand_in(function), ensure_ascii=False), syntax)
+        for request in (f"Can you {task[0].lower()}{task[1:]}?", f"{task}."):
+            yield _turn("user", request)
+            yield _turn("assistant", call)
+
+
+def _stand_in(function: Plain) -> Plain:
+    """Arguments that show the keys, and have no value that a model would want to copy."""
+    properties = function["parameters"].get("properties", {})
+    kinds = {key: part.get("type") for key, part in properties.items() if isinstance(part, dict)}
+    return {key: _STAND_INS.get(str(kind), "...") for key, kind in kinds.items()}
 
 
 def _call(name: str, arguments: str, syntax: Syntax) -> str:
     return syntax.opener + name + syntax.middle + arguments + syntax.closer
+
+
+def _turn(role: str, content: str) -> Plain:
+    return {"role": role, "content": content}
