@@ -12,6 +12,7 @@ from guidegen.errors import (
     GuidegenError,
     InputError,
     ModelError,
+    ServerError,
     TemplateError,
 )
 from guidegen.files import bundled
@@ -32,9 +33,10 @@ if TYPE_CHECKING:
 __all__ = [
     "BudgetError", "BudgetWarning", "Choice", "Chunk", "ConstraintError", "ContextError",
     "DeadlineError", "Generation", "GuidegenError", "InputError", "LlamaCppProcessor", "Model",
-    "ModelError", "Program", "Quote", "Raw", "RayMapper", "Result", "Stream", "TemplateError",
-    "Token", "TopLogprob", "Transcript", "TransformersProcessor", "Usage", "bundled", "extractor",
-    "from_function", "from_llama_cpp", "from_transformers", "load", "program",
+    "ModelError", "Program", "Quote", "Raw", "RayMapper", "Result", "ServerError", "Stream",
+    "TemplateError", "Token", "TopLogprob", "Transcript", "TransformersProcessor", "Usage",
+    "bundled", "extractor", "from_function", "from_llama_cpp", "from_transformers", "load",
+    "program",
 ]  # fmt: skip
 
 # The rest is imported on first use, so that the command line answers `--help` at once.
