@@ -1,8 +1,9 @@
 """Where a job's rows are run: in this process, or on Ray's workers."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -45,7 +46,8 @@ class OnRay:
         load = partial(options.load_model, model._replace(name=name, draft=draft))
         recipe = Recipe(lambda: job.mapper(load(), settings), self.code)
         use_gpus = model.device != "cpu" and "://" not in name
-        with connected(self.address, use_gpus):
+        # Ray prints a worker's death on standard output, where it would pass for a result.
+        with redirect_stdout(sys.stderr), connected(self.address, use_gpus):
             if self.address != LOCAL:
                 _learn_commit(name)
             count, resources = share_out(self.workers, use_gpus)

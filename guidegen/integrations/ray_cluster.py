@@ -30,7 +30,7 @@ def import_ray() -> ModuleType:
 
 @contextmanager
 def connected(address: str, use_gpus: bool = True) -> Iterator[None]:
-    """`address` is `local`, or what `ray.init` takes. Ray prints nothing, so stdout stays ours."""
+    """`address` is `local`, or what `ray.init` takes."""
     ray = import_ray()
     place = None if address in (LOCAL, "auto") else _host_and_port(address)
     with ExitStack() as stack:
