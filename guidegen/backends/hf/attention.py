@@ -1,11 +1,14 @@
 """Attention over our own cache pool, for many sequences packed into one row without padding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -39,9 +42,10 @@ class _Call:
 
 @dataclass(frozen=True, slots=True)
 class _Plan:
-    prefix: _Call | None
-    """All the queries against the prefix that all the sequences share, which `calls` leave out."""
     calls: list[_Call]
+    """One for each group of sequences."""
+    further: list[_Call]
+    """What `calls` leave out: the prefix that all share, and long runs of slots. None is masked."""
 
 
 class PackedBatch:
@@ -84,17 +88,39 @@ class PackedBatch:
     def _plan(self, window: int | None, repeats: int, can_join: bool, like: Tensor) -> _Plan:
         members = self._members
         shared = common_prefix(members) if can_join else 0
-        own = [m.after(-(window + m.new - 1) if window else shared) for m in members]
+        own: Sequence[Member] = [
+            m.after(-(window + m.new - 1) if window else shared) for m in members
+        ]
+        further = []
+        if shared:
+            prefix = _reader(np.sort(members[0].slots[:shared]), like)
+            further.append(_Call(slice(None), prefix, None))
+        if can_join:
+            own, runs = zip(*(member.without_long_run() for member in own), strict=True)
+            further += _run_calls(runs, [member.new * repeats for member in own])
         calls, start = [], 0
         for part in group(own, _CPU_CALL_COST if like.is_cpu else _ACCELERATOR_CALL_COST):
-            hidden = torch.from_numpy(~part.visible(window)).to(like.device)
-            mask = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
             rows = slice(start, start := start + part.queries * repeats)
-            calls.append(_Call(rows, _reader(part.slots, like), mask.repeat_interleave(repeats, 0)))
-        if not shared:
-            return _Plan(None, calls)
-        prefix = _reader(np.sort(members[0].slots[:shared]), like)
-        return _Plan(_Call(slice(None), prefix, None), calls)
+            mask = _mask(part.visible(window), repeats, like)
+            calls.append(_Call(rows, _reader(part.slots, like), mask))
+        return _Plan(calls, further)
+
+
+def _run_calls(runs: Sequence[slice | None], sizes: list[int]) -> Iterator[_Call]:
+    """Neighbours that have the same run share its call."""
+    start = 0
+    for run, neighbours in groupby(zip(runs, sizes, strict=True), key=itemgetter(0)):
+        rows = slice(start, start := start + sum(size for _, size in neighbours))
+        if run:
+            yield _Call(rows, run, None)
+
+
+def _mask(visible: NDArray[np.bool_], repeats: int, like: Tensor) -> Tensor | None:
+    if visible.all():
+        return None
+    hidden = torch.from_numpy(~visible).to(like.device)
+    mask = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+    return mask.repeat_interleave(repeats, 0)
 
 
 def _reader(slots: Slots, like: Tensor) -> slice | Tensor:
@@ -107,17 +133,26 @@ def _run(
     plan: _Plan, queries: Tensor, pool: Tensor, scale: float | None, softcap: float | None
 ) -> Tensor:
     """Takes and returns [1, key heads, tokens * repeats, width]."""
-    if plan.prefix is None:
+    if not plan.further:
         parts = [_attend(*c.operands(queries, pool), c.mask, scale, softcap) for c in plan.calls]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)
 
     assert _attend_with_totals
-    (shared, shared_total), *pairs = (
+    pairs = [
         _attend_with_totals(*call.operands(queries, pool), attn_mask=call.mask, scale=scale)
-        for call in (plan.prefix, *plan.calls)
-    )
-    own, own_total = (torch.cat(parts, dim=2) for parts in zip(*pairs, strict=True))
-    return own.lerp_(shared, (shared_total - own_total).sigmoid_()[..., None].to(own.dtype))
+        for call in plan.calls
+    ]
+    if len(pairs) > 1:
+        pairs = [tuple(torch.cat(parts, dim=2) for parts in zip(*pairs, strict=True))]
+    attended: Tensor = pairs[0][0]
+    for call in plan.further:
+        total = pairs[0][1][:, :, call.rows]
+        part, part_total = _attend_with_totals(*call.operands(queries, pool), scale=scale)
+        share = (part_total - total).sigmoid_()[..., None]
+        attended[:, :, call.rows].lerp_(part, share.to(part.dtype))
+        if call is not plan.further[-1]:
+            torch.logaddexp(total, part_total, out=total)
+    return attended
 
 
 def _attend(

@@ -11,6 +11,7 @@ from guidegen.backends.tree import NO_TREE, Tree
 
 _GATHER_COST = 2  # of reading one key, in units of one query meeting one key
 _SHORTEST_PREFIX = 32  # A shorter one saves less than its own call costs.
+_SHORTEST_RUN = 192  # A shorter one is gathered in less time than its own call takes.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,18 @@ class Member:
 
     def after(self, start: int) -> "Member":
         return replace(self, slots=self.slots[start:])
+
+    def without_long_run(self) -> tuple["Member", slice | None]:
+        """Take out the longest run of adjacent slots that every query sees, to read it in place."""
+        past = self.slots[: len(self.slots) - max(self.new, len(self.tree))]
+        if len(past) < _SHORTEST_RUN or np.ptp(self.slots) < len(self.slots):
+            return self, None
+        edges = np.r_[0, np.flatnonzero(np.diff(past) != 1) + 1, len(past)]
+        start, end = edges[(longest := np.diff(edges).argmax()) : longest + 2].tolist()
+        if end - start < _SHORTEST_RUN:
+            return self, None
+        rest = np.concatenate([self.slots[:start], self.slots[end:]])
+        return replace(self, slots=rest), slice(int(past[start]), int(past[end - 1]) + 1)
 
     def visible(self, window: int | None) -> NDArray[np.bool_]:
         """[queries, slots]: each query sees itself and what leads to it, within `window`."""
