@@ -109,10 +109,13 @@ def test_check_gives_the_place_of_a_fault(guidegen, tmp_path, name, text, place)
 
 def test_bench_reports_every_figure(guidegen, monkeypatch, smol):
     monkeypatch.setattr(options, "load_model", lambda *_: contextlib.nullcontext(smol))
-    _, output = guidegen("bench", "--json", "--tokens", "2", "--prompt-words", "8")
+    _, output = guidegen("bench", "--json", "--tokens", "2", "--prompt-words", "8", "--rows=2")
     figures = json.loads(output)
-    assert len(figures) == 7
+    assert len(figures) == 13
     assert all(value > 0 for value in figures.values())
+    ratio = figures["floor_rows_per_second"] / figures["extraction_rows_per_second"]
+    assert figures["times_the_floor"] == pytest.approx(ratio)
+    assert figures["field_accuracy"] > 0.5
 
 
 def test_a_terminal_gets_colour_a_bar_and_no_escape_from_the_text(tmp_path):
