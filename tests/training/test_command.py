@@ -170,3 +170,11 @@ def test_a_chat_is_answered_from_its_last_question():
     system = {"role": "system", "content": "Be brief."}
     inputs = task.prompt_inputs([user, reply, user, reply], "Be brief.")
     assert inputs == {"messages": [system, user, reply, user]}
+
+
+@pytest.mark.parametrize(("family", "dtype"), [("gpt2", "float32"), ("gemma3_text", "bfloat16")])
+def test_other_families_get_a_head_too(home, tmp_path, family, dtype):
+    tiny(family).save_pretrained(tmp_path / "model")
+    tokenizer().save_pretrained(tmp_path / "model")
+    result = train(home, tmp_path / "head", "-m", tmp_path / "model", "--dtype", dtype, "--json")
+    assert json.loads(result.stdout)["held_out_prompts"] == 2

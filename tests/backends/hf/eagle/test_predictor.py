@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import guidegen as gg
 from guidegen.backends.backend import Feed
 from guidegen.backends.hf.eagle.loading import attach_head
 from guidegen.backends.tree import ROOT, Tree
@@ -127,3 +128,14 @@ def test_listed_tokens_are_scored_alone_unless_a_constraint_allows_few(tmp_path,
         assert [token for token, _ in top] == best
         total = np.logaddexp.reduce(expected[list(scored)])
         assert_close([logprob for _, logprob in top], expected[best] - total, 0.02)
+
+
+@pytest.mark.parametrize("overflow", ["slide", "sinks"])
+def test_a_head_changes_no_output_past_the_context(tmp_path, overflow):
+    options = {"context": 32, "overflow": overflow, "draft_lookup": False, "draft_size": 4}
+    with gg.from_transformers(
+        tiny("llama"), tokenizer(), draft=save_head(tmp_path), **options
+    ) as lm:
+        length = {"min_tokens": 70, "max_tokens": 70}
+        drafted, plain = (lm.generate("Once", draft=on, **length) for on in (True, False))
+    assert [token.id for token in drafted.tokens] == [token.id for token in plain.tokens]
