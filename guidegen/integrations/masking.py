@@ -71,6 +71,8 @@ class Masker:
 class _State(Enum):
     OPEN = auto()
     ENDED = auto()
+    VETOED = auto()
+    """By a token that was in the mask, so the loop may well have sampled it."""
     INVALID = auto()
 
 
@@ -88,7 +90,7 @@ class _Row:
         self._state = _State.OPEN
         for token in output[len(self._consumed) :]:
             if not self._is_text(token) or self._guide.consume(token) is None:
-                self._state = _State.ENDED if token in self._ends else _State.INVALID
+                self._state = self._stopped_by(token)
                 break
             self._consumed.append(token)
         return self._state
@@ -99,11 +101,21 @@ class _Row:
             return np.array(self._ends)
         if forced := self._guide.forced():
             return np.array(forced[:1])
-        mask = self._guide.allowed()
-        assert mask is not None
+        mask = self._mask()
         self._veto(mask, scores)
         mask[self._ends] = self._guide.can_end() or not mask.any()
         return np.flatnonzero(mask)
+
+    def _stopped_by(self, token: int) -> _State:
+        if token in self._ends:
+            return _State.ENDED
+        is_masked = self._guide.forced() or not self._is_text(token) or not self._mask()[token]
+        return _State.INVALID if is_masked else _State.VETOED
+
+    def _mask(self) -> Mask:
+        mask = self._guide.allowed()
+        assert mask is not None
+        return mask
 
     def _veto(self, mask: Mask, scores: Scores) -> None:
         """A sampled token cannot be refused here, so the likeliest are put to the matcher first."""

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import guidegen as gg
+from guidegen.integrations import masking
 from tests.backends.hf.tiny import VOCABULARY, tiny
 from tests.scripted import piece_tokenizer
 
@@ -149,6 +150,18 @@ def test_a_likely_token_that_only_the_matcher_refuses_is_masked(model, tokenizer
     )
     twelve, ninety_nine = tokenizer.convert_tokens_to_ids(["12", "99"])
     assert {twelve, ninety_nine} & allowed(processor, [5]) == {twelve}
+
+
+def test_an_unlikely_token_that_was_not_checked_ends_the_output(model, tokenizer, monkeypatch):
+    monkeypatch.setattr(masking, "CHECKED", 1)
+    processor = gg.TransformersProcessor(
+        model, tokenizer, schema={"type": "integer", "maximum": 95}
+    )
+    ninety_nine = tokenizer.convert_tokens_to_ids("99")
+    assert ninety_nine in allowed(processor, [5])
+    assert allowed(processor, [5, ninety_nine]) == {END}
+    with pytest.raises(gg.ConstraintError):
+        processor.value([ninety_nine, END])
 
 
 def test_only_the_end_tokens_that_generate_stops_at_are_allowed_and_no_padding(model, tokenizer):
