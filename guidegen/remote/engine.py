@@ -130,7 +130,7 @@ class _Answer:
         most = estimate(prompt) + len(ascii([prompt.text, prompt.closed, prompt.arguments]))
         if most + wanted + (call.think or 0) <= context:
             return context - most
-        count = await self._dialect.count(prompt)
+        count = await self._dialect.count(prompt) if self._dialect.context else None
         if count is None:
             return max(context - estimate(prompt), call.max_tokens or context // 8)
         if count >= context:
@@ -167,25 +167,23 @@ class _Answer:
         emit: Emit | None,
     ) -> Choice:
         request = Request(call, index, language, *prepared)
-        post = await asyncio.to_thread(self._dialect.post, request)
+        post = await self._dialect.plan(request)
         if post.fallback:
             with suppress(Invalid):
                 return await self._send(request, post, emit)
-            request, post = replace(request, lead=""), post.fallback
+            post = post.fallback
+            if post.held_by != "server":  # Only a grammar makes the model write the lead.
+                request = replace(request, lead="")
         return await self._send(request, post, emit)
 
     async def _send(self, request: Request, post: Post, emit: Emit | None) -> Choice:
         dialect = self._dialect
-        reading = await asyncio.to_thread(Reading, request, post, emit)
-        place = len(self._readings)
-        self._readings.append(reading)
-        is_fresh = True
+        tries: list[Reading] = []
 
         async def attempt() -> None:
-            nonlocal reading, is_fresh
-            if not is_fresh:
-                reading = self._readings[place] = Reading(request, post, emit)
-            is_fresh = False
+            reading = await asyncio.to_thread(Reading, request, post, emit)
+            tries.append(reading)
+            self._readings.append(reading)
             events = dialect.connection.events(dialect.event, post.url, post.body)
             async with aclosing(events):
                 async for event in events:
@@ -196,8 +194,8 @@ class _Answer:
                     if reading.has_enough:  # Hanging up is what stops the server's work.
                         return
 
-        await dialect.connection.retrying(attempt, lambda: not reading.has_emitted)
-        return await asyncio.to_thread(reading.finish)
+        await dialect.connection.retrying(attempt, lambda: not tries[-1].has_emitted)
+        return await asyncio.to_thread(tries[-1].finish)
 
     def _usage(self) -> Usage:
         total = Usage()

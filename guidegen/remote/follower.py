@@ -1,12 +1,11 @@
 """Follows a server's text through the constraint: where its value ends, and how to close it."""
 
 from collections.abc import Iterable
-from functools import cache
 
 from guidegen.constraints.matcher import Language
 from guidegen.text.vocabulary import byte_vocabulary
 
-_bytes = cache(byte_vocabulary)
+BYTES = byte_vocabulary()
 
 
 class Follower:
@@ -18,7 +17,7 @@ class Follower:
 
     def __init__(self, language: Language, followed_by: Iterable[str], is_free: bool) -> None:
         self._is_free = is_free
-        self._matcher = language.matcher(_bytes())
+        self._matcher = language.matcher(BYTES)
         self._starts = {text[:1] for text in followed_by} | ({"\n"} if is_free else set())
         self._length = 0
         self._end: int | None = None

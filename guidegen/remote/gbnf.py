@@ -44,6 +44,8 @@ def to_gbnf(rules: Rules) -> str:
     def atom(part: Expression) -> str:
         if isinstance(part, Characters):
             return _class(part)
+        if isinstance(part, Reference) and part.name.startswith("<["):  # a token, by its id
+            return part.name
         if isinstance(part, Reference) and part.name in names:
             return names[part.name]
         name = f"r{len(agenda)}"

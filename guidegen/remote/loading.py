@@ -72,7 +72,8 @@ def _check(options: LoadOptions) -> None:
 async def _discover(connection: Connection, options: LoadOptions) -> Dialect:
     connection.open(1)
     try:
-        cards = await _cards(connection, options.model)
+        is_told = options.server == "openai" and options.model
+        cards = [] if is_told else await _cards(connection, options.model)
         kind = DIALECTS[options.server] if options.server else await _kind(connection, cards)
         dialect = kind(connection, _card(cards, options.model, kind))
         await dialect.discover(options.context)

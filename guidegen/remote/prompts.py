@@ -13,6 +13,7 @@ from guidegen.text.prompts import broken, check_roles, is_prefilled, without_thi
 MARKER = re.compile(r"<[\w|｜▁/:.\-]{1,64}>|\[[\w/]{2,40}\]|\]~!?b[\[\]]|\[e~\[")
 """The shapes that models' control tokens have."""
 
+_EVERY_MARKER = re.compile(f"(?=({MARKER.pattern}))")  # also those that overlap
 _PLAIN = re.compile(r"</?(?!s>|[bes]o[sp]>|pad>|unk>)[A-Za-z]+[0-9]?>|\[(?![\w/]*[A-Z]{2})[\w/]+\]")
 _BREAK = "\u200b"  # A server tokenises text itself, so the break has to be a real character.
 _CURSOR = "\ue000cursor\ue000"
@@ -71,7 +72,7 @@ def looks_like_control(marker: str) -> bool:
 
 async def prompt_for(call: Call, is_control: IsControl) -> Prompt:
     async def text_of(turn: Turn) -> str:
-        spans = [found.span() for found in MARKER.finditer(turn.text) if await is_control(found[0])]
+        spans = [m.span(1) for m in _EVERY_MARKER.finditer(turn.text) if await is_control(m[1])]
         return broken(turn, spans, _BREAK)
 
     async def data_of(data: Any) -> Any:

@@ -155,18 +155,15 @@ class Reading:
         call, is_cut = self._request.call, self._reason == "length"
         ended: FinishReason = "complete" if call.options or follower.is_complete() else "endoftext"
         if follower.is_lost and self._spacer:
-            if not is_cut or _is_json(self._output.text):
-                return "complete"
-        elif follower.may_have_ended and (follower.is_lost or follower.final < self._length):
+            if is_cut and not _is_json(self._output.text):
+                raise self._over_budget(" No way to close it validly was found.")
+            return "complete"
+        if follower.may_have_ended and (follower.is_lost or follower.final < self._length):
             self._cut(follower.final)
             return ended
-        elif follower.is_lost:
+        if follower.is_lost:
             raise self._invalid(f"The text {self._output.text[-200:]!r} leaves its constraint.")
-        elif not is_cut:
-            return ended
-        elif follower.is_complete():
-            return "complete"
-        return self._close(follower)
+        return self._close(follower) if is_cut and not follower.is_complete() else ended
 
     def _close(self, follower: Follower) -> FinishReason:
         call = self._request.call
@@ -174,7 +171,6 @@ class Reading:
             raise self._over_budget("")
         if (closing := follower.closing()) is None:
             raise self._over_budget(" No way to close it validly was found.")
-        self._cut(follower.final)
         if closing:
             self._append(Token(NO_ID, closing, closing.encode(), None, 0.0, [], "forced"), closing)
         return "length"

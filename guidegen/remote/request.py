@@ -39,7 +39,6 @@ HeldBy = Literal["guidegen", "server", "string", "nobody"]
 ours does; a grammar or schema; the schema of a JSON string that has the text in it; or nothing."""
 
 _ANY_TEXT = repeat(characters([], negated=True), 0, None)
-_VALUE = "<value>"
 
 
 def language_of(call: Call) -> Language | None:
@@ -90,10 +89,7 @@ class Request:
 
     @cached_property
     def rules(self) -> Rules | None:
-        """The lead, then the value, then any text that starts as a follower does. Not for JSON.
-
-        Without the last, a model could end a value only by ending its whole text.
-        """
+        """What the server is to write, unless that is JSON or free."""
         constraint = self.call.constraint
         if isinstance(self.language, Grammar):
             rules = self.language.rules
@@ -102,10 +98,13 @@ class Request:
         else:
             is_needed = self.lead and not constraint
             return {START: series([literal(self.lead), _ANY_TEXT])} if is_needed else None
+        return self.with_tail(rules | {START: series([literal(self.lead), rules[START]])})
+
+    def with_tail(self, rules: Rules) -> Rules:
+        """Let a follower come next. Otherwise a model could end a value only by ending its text."""
         starts = characters((ord(text[0]),) * 2 for text in self.followed_by if text)
         tail = repeat(series([starts, _ANY_TEXT]), 0, 1)
-        whole = series([literal(self.lead), Reference(_VALUE), tail])
-        return rules | {_VALUE: rules[START], START: whole}
+        return rules | {START: series([rules[START], tail])}
 
     @cached_property
     def string_schema(self) -> dict[str, Any] | None:
@@ -126,7 +125,7 @@ class Post:
     body: dict[str, Any]
     held_by: HeldBy = "server"
     fallback: "Post | None" = None
-    """For when this one's answer lacks the lead or is invalid. Its own answer has no lead."""
+    """For when this one's answer lacks the lead or is invalid."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,6 @@ from email.utils import format_datetime
 import pytest
 
 import guidegen as gg
-from guidegen.errors import ServerError
 from guidegen.remote import connection
 from tests.remote.standin import CUT, HANG, Sends, says
 
@@ -50,7 +49,7 @@ def test_a_passing_fault_is_tried_again_from_the_start(remote, fault):
 def test_waits_double_and_then_the_last_fault_is_the_error(remote, waits):
     lm, server = remote(Sends(503, {"error": "busy"}), retries=3)
     with pytest.raises(
-        ServerError, match=r"/v1/completions: .*503: busy\. Gave up after 4 tries"
+        gg.ServerError, match=r"/v1/completions: .*503: busy\. Gave up after 4 tries"
     ) as caught:
         lm.generate("a")
     assert (caught.value.status, len(server.bodies)) == (503, 4)
@@ -68,7 +67,7 @@ def test_retry_after_is_honoured_as_seconds_and_as_a_date(remote, waits):
 
 def test_a_very_long_wait_is_left_to_the_caller(remote):
     lm, _ = remote(Sends(429, headers={"Retry-After": "3600"}), says("ok"))
-    with pytest.raises(ServerError, match="3600 seconds"):
+    with pytest.raises(gg.ServerError, match="3600 seconds"):
         lm.generate("a")
 
 
@@ -82,7 +81,10 @@ def test_a_runs_timeout_ends_a_wait(remote):
 def test_streamed_text_is_never_repeated(remote, fault):
     lm, server = remote(says("one", fault), says("one", " two"), read_timeout=1)
     seen = []
-    with pytest.raises(ServerError, match="streamed already"), lm.stream("{{ gen() }}") as stream:
+    with (
+        pytest.raises(gg.ServerError, match="streamed already"),
+        lm.stream("{{ gen() }}") as stream,
+    ):
         seen.extend(chunk.text for chunk in stream)
     assert (seen, len(server.bodies)) == (["one"], 1)
 
@@ -90,18 +92,18 @@ def test_streamed_text_is_never_repeated(remote, fault):
 @pytest.mark.parametrize(
     ("reply", "error", "cause"),
     [
-        (says("a", CUT), ServerError, "broke off"),
-        (says("a", finish=None), ServerError, "ended before"),
-        (says("a", b"data: [DONE]\n\n", finish=None), ServerError, "ended before"),
-        (says("a", finish="content_filter"), ServerError, "content_filter"),
-        (says("a", finish="abort"), ServerError, "abort"),
-        (says(b"data: {oops\n\n"), ServerError, "not JSON"),
-        (says(b'data: {"choices": [{"text": "\\ud800"}]}\n\n'), ServerError, "malformed"),
-        (says(b"data: [1]\n\n"), ServerError, "malformed"),
-        (says({"text": 5}), ServerError, r"choices\.0\.text"),
-        (Sends(200, "<html>Welcome</html>"), ServerError, "Welcome"),
-        (Sends(404, {"error": {"message": "No such route"}}), ServerError, "404: No such route"),
-        (Sends(501), ServerError, "501"),
+        (says("a", CUT), gg.ServerError, "broke off"),
+        (says("a", finish=None), gg.ServerError, "ended before"),
+        (says("a", b"data: [DONE]\n\n", finish=None), gg.ServerError, "ended before"),
+        (says("a", finish="content_filter"), gg.ServerError, "content_filter"),
+        (says("a", finish="abort"), gg.ServerError, "abort"),
+        (says(b"data: {oops\n\n"), gg.ServerError, "not JSON"),
+        (says(b'data: {"choices": [{"text": "\\ud800"}]}\n\n'), gg.ServerError, "malformed"),
+        (says(b"data: [1]\n\n"), gg.ServerError, "malformed"),
+        (says({"text": 5}), gg.ServerError, r"choices\.0\.text"),
+        (Sends(200, "<html>Welcome</html>"), gg.ServerError, "Welcome"),
+        (Sends(404, {"error": {"message": "No such route"}}), gg.ServerError, "404: No such route"),
+        (Sends(501), gg.ServerError, "501"),
         (
             Sends(400, {"object": "error", "message": "maximum context length is 5"}),
             gg.ContextError,
@@ -126,7 +128,7 @@ def test_a_lasting_fault_is_a_typed_error_at_once_and_the_model_stays_usable(
 def test_a_refused_connection_is_a_typed_error():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with pytest.raises(ServerError, match="Cannot connect"):
+        with pytest.raises(gg.ServerError, match="Cannot connect"):
             gg.load(f"http://127.0.0.1:{unused.getsockname()[1]}/v1")
 
 

@@ -10,7 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 import guidegen as gg
-from guidegen.errors import ServerError
+from guidegen.constraints.expressions import Reference
+from guidegen.remote.dialects import llama
 from tests.remote.servers import CONTEXT, KEY, llama_server, ollama
 from tests.serving import serving
 
@@ -63,6 +64,32 @@ def test_select(lm):
     assert lm.select("The capital of France is ", ["Rome", "Paris", "Oslo"]).value == "Paris"
 
 
+@WITH_GRAMMARS
+def test_words_are_written_in_their_usual_tokens(lm):
+    assert len(lm.select("Rating: ", ["good", "bad", "average"]).tokens) == 1
+    assert lm.generate("Year: ", regex="[A-Za-z]{3,8}").text[0].isupper()
+    assert lm.select("The Statue of Liberty is in New ", ["York", "Yorkshire"]).value == "York"
+
+
+@pytest.mark.parametrize("kind", ["llama-server"])
+def test_a_server_that_drops_a_grammar_of_tokens_is_asked_again_with_text(lm, monkeypatch):
+    monkeypatch.setattr(llama, "Reference", lambda name: Reference(f"<[no {name}"))
+    assert lm.select("The capital of France is ", ["zebra", "yak"]).value in ("zebra", "yak")
+
+
+@pytest.mark.parametrize("kind", ["llama-server"])
+def test_what_llama_server_would_drop_is_refused(lm):
+    with pytest.raises(gg.ConstraintError, match="cycle"):
+        lm.generate("a", grammar='start: other "a" | "b"\nother: start "c"')
+    with pytest.raises(gg.InputError, match="min_tokens"):
+        lm.generate("a", min_tokens=2)
+
+
+@EVERY
+def test_a_regex_that_the_model_would_never_write(lm):
+    assert lm.generate("Hello ", regex=r"🦊-\][äö]").value in ("🦊-]ä", "🦊-]ö")
+
+
 @EVERY
 def test_a_regex(lm):
     answer = lm.generate("The Second World War ended in the year ", regex=r"\d{4}")
@@ -73,17 +100,24 @@ def test_a_regex(lm):
 def test_a_template_of_several_calls_streams_what_it_returns(lm):
     template = (
         "{% system %}Be brief.{% endsystem %}{% user %}{{ question }}{% enduser %}{% assistant %}"
-        "The capital of Italy is {{ select('city', ['Paris', 'Rome']) }}, founded in {{ gen('year', regex='[0-9]{3}') }} BC. "
+        "The capital of Italy is {{ select('city', ['Paris', 'Rome']) }}, founded in {{ gen('year', regex='[0-9]{3}') }} BC. It "
         "{{ gen('more', stop_regex='[ ,.]', max_tokens=6) }}{% endassistant %}"
     )
     with lm.stream(template, {"question": "What is the capital of Italy?"}) as stream:
         streamed = "".join(chunk.text for chunk in stream)
         result = stream.result()
     assert result["city"] == "Rome" and re.fullmatch(
-        r"\d{3} [A-Z]\w*", f"{result['year']} {result['more']}"
+        r"\d{3} [a-z]+", f"{result['year']} {result['more']}"
     )
-    assert streamed.endswith(f"is Rome, founded in {result['year']} BC. {result['more']}")
+    assert streamed.endswith(f"is Rome, founded in {result['year']} BC. It {result['more']}")
     assert result.generations[-1].finish_reason == "stop"
+
+
+@WITH_GRAMMARS
+def test_thinking_ends_at_its_budget_and_the_constraint_applies_after_it(lm):
+    answer = lm.generate("Let me think it over. <think>\n", regex="[0-9]", think=3)
+    assert answer.thinking and answer.value.isdigit()
+    assert answer.usage.generated_tokens < 10
 
 
 @EVERY
@@ -143,6 +177,6 @@ def test_a_prompt_past_the_context_is_an_error_and_is_not_cut(lm):
 
 @WITH_GRAMMARS
 def test_a_wrong_key_is_refused(kind, url_of):
-    with pytest.raises(ServerError, match="api_key") as caught:
+    with pytest.raises(gg.ServerError, match="api_key") as caught:
         gg.load(url_of(kind), api_key="wrong-key-1234").generate("Hi", max_tokens=1)
     assert caught.value.status == 401

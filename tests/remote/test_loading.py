@@ -7,7 +7,6 @@ import traceback
 import pytest
 
 import guidegen as gg
-from guidegen.errors import ServerError
 from guidegen.remote.address import address_of
 from tests.remote.standin import Sends, says
 
@@ -42,7 +41,7 @@ def test_one_of_several_models_must_be_named(start):
 
 def test_a_server_behind_a_gateway_is_named_by_the_caller(start):
     server = start(says("1"), models=None, kind="sglang")
-    with pytest.raises(ServerError, match="model="):
+    with pytest.raises(gg.ServerError, match="model="):
         gg.load(server.url)
     with gg.load(server.url, model="any", server="sglang") as lm:
         lm.generate("a", regex="1")
@@ -83,7 +82,7 @@ def test_the_key_follows_no_redirect_and_passes_no_proxy(start, monkeypatch):
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("http_proxy", other.url.removesuffix("/v1"))
-    with pytest.raises(ServerError, match="redirect"):
+    with pytest.raises(gg.ServerError, match="redirect"):
         ask(server.url, api_key=KEY)
     assert not other.paths
     assert [
@@ -106,7 +105,7 @@ def test_the_key_follows_no_redirect_and_passes_no_proxy(start, monkeypatch):
 def test_the_key_is_in_no_error_log_or_repr_even_if_the_server_repeats_it(remote, caplog, reply):
     caplog.set_level(logging.DEBUG)
     lm, _ = remote(reply, api_key=KEY, retries=0)
-    with pytest.raises(ServerError) as caught:
+    with pytest.raises(gg.ServerError) as caught:
         lm.generate("a")
     error = caught.value
     told = [

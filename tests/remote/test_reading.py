@@ -137,6 +137,14 @@ def test_a_value_that_the_budget_cuts_is_closed_afterwards_or_is_an_error(remote
     assert caught.value.partial_text == '{"story": "Once'
 
 
+@pytest.mark.parametrize("reply", ["Sure! Here is", '{"year": 1, "story": "Once'])
+def test_cut_text_that_cannot_be_closed_is_not_replaced_by_a_made_up_value(remote, reply):
+    lm, _ = remote(says(reply, finish="length"))
+    with pytest.raises(gg.BudgetError) as caught:
+        lm.generate("a", schema=STORY | {"additionalProperties": False})
+    assert caught.value.partial_text == reply
+
+
 def test_the_limit_ends_free_text_and_closes_a_regex(remote):
     lm, _ = remote(says("ab", finish="length"))
     assert lm.generate("a").finish_reason == "length"

@@ -1,5 +1,6 @@
 """What the engine needs of a kind of server."""
 
+import asyncio
 import re
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -14,6 +15,7 @@ from guidegen.remote.prompts import Prompt, looks_like_control
 from guidegen.remote.request import Post, Request
 
 IN_OTHER_TURNS = "a call in a turn other than the assistant's"
+EMPTY_PROMPT = "an empty prompt"
 MID_TURN = "a call in the middle of a turn"
 
 # About a token each. It errs on the high side, so that a chunk of a long text fits.
@@ -67,6 +69,10 @@ class Dialect(ABC):
         """How many tokens a rendered prompt has, if the server tells."""
         return None
 
+    async def plan(self, request: Request) -> Post:
+        """Writing a large grammar out is slow, so it is done aside."""
+        return await asyncio.to_thread(self.post, request)
+
     @abstractmethod
     def post(self, request: Request) -> Post: ...
 
@@ -105,6 +111,7 @@ def _asked_of(call: Call) -> dict[str, bool]:
         "repetition_penalty": sampling.repetition_penalty != 1,
         "chat_arguments": bool(call.chat_arguments),
         IN_OTHER_TURNS: last.role not in (None, "assistant"),
+        EMPTY_PROMPT: last.role is None and not last.text,
         MID_TURN: last.role == "assistant" and bool(last.text),
     }
 

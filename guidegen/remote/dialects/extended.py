@@ -110,6 +110,8 @@ class Guidegen(_Extended):
         call, body = request.call, self.basics(request)
         body |= {"token_healing": call.token_healing, "draft": call.draft, "think": call.think}
         body |= {"raw": True} if self.reads_control_tokens(call) else {}
+        if call.max_tokens is None and (request.language or request.prompt.role):
+            del body["max_tokens"]  # The server's own default then applies, which may be lower.
         if call.options is not None:
             body |= {"choices": call.options, "probabilities": call.probabilities}
         else:

@@ -1,19 +1,35 @@
 """llama.cpp's server. It renders a chat for us, and completes that as plain text."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import groupby
 from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
+from guidegen.constraints.expressions import (
+    START,
+    Characters,
+    Expression,
+    Reference,
+    either,
+    parts_of,
+    series,
+)
+from guidegen.constraints.grammar import Grammar
+from guidegen.constraints.matcher import Language
 from guidegen.errors import ConstraintError
 from guidegen.records.outputs import Usage
 from guidegen.remote.connection import Json
-from guidegen.remote.dialects.dialect import Dialect
+from guidegen.remote.dialects.dialect import EMPTY_PROMPT, Dialect
 from guidegen.remote.dialects.wire import Count, Event, Items, Logprob, Text, finish_of, tokens_of
+from guidegen.remote.follower import BYTES
 from guidegen.remote.gbnf import is_left_recursive, to_gbnf
-from guidegen.remote.prompts import Prompt
+from guidegen.remote.prompts import MARKER, Prompt
 from guidegen.remote.request import Delta, Post, Request
 from guidegen.text.chat import ChatTemplate, Message
+
+_APART = -1  # Among texts to tokenise, a number is passed on as it is.
 
 
 class _Slot(BaseModel):
@@ -66,7 +82,7 @@ class _Completion(Event):
 class Llama(Dialect):
     name = "llama-server"
     event = _Completion
-    lacks = frozenset(["probabilities", "min_tokens"])
+    lacks = frozenset(["probabilities", "min_tokens", EMPTY_PROMPT])
 
     async def discover(self, context: int | None) -> None:
         url = f"{self.root}/props?{urlencode({'model': self.model})}"
@@ -75,9 +91,12 @@ class Llama(Dialect):
         self.concurrency = found.total_slots or 4
         self.can_chat = bool(found.chat_template)
         self.thinking_markers = ChatTemplate(found.chat_template).thinking_markers
+        first, *between, _ = await self._tokens("a 1")
+        self._adds_space = first == (await self._tokens("b a"))[-1]
+        self._bare_space = between[-1:]  # where digits have no token with a space
 
     async def is_control(self, marker: str) -> bool:
-        return await self._tokens(marker) != await self._tokens(marker, parse_special=False)
+        return len(await self._tokens(marker)) == 1
 
     async def rendered(self, prompt: Prompt) -> Prompt:
         async def render(messages: list[Message]) -> str:
@@ -92,6 +111,23 @@ class Llama(Dialect):
     async def count(self, prompt: Prompt) -> int:
         return len(await self._tokens(prompt.text, add_special=True))
 
+    async def plan(self, request: Request) -> Post:
+        """Options go as their tokens. As text, a model that wants " a" gets " average".
+
+        An older server drops such a grammar, and is then asked again with the text.
+        """
+        post = await super().plan(request)
+        texts = [request.lead + option for option in request.call.options or ()]
+        if not texts or (self._adds_space and not all(text[:1] == " " for text in texts)):
+            return post
+        content = [part for text in texts for part in (text[self._adds_space :], _APART)]
+        runs = groupby(await self._tokens(content, parse_special=False), _APART.__eq__)
+        paths = [[Reference(f"<[{t}]>") for t in run] for is_apart, run in runs if not is_apart]
+        if len(paths) != len(texts):  # One is empty.
+            return post
+        grammar = to_gbnf(request.with_tail({START: either(map(series, paths))}))
+        return Post(post.url, post.body | {"grammar": grammar}, fallback=post)
+
     def post(self, request: Request) -> Post:
         call = request.call
         body: Json = {
@@ -102,6 +138,7 @@ class Llama(Dialect):
             "n_probs": 0 if call.logprobs is None else max(call.logprobs, 1),
             "return_progress": True,
             "timings_per_token": True,
+            "preserved_tokens": MARKER.findall("".join(self.thinking_markers or ())),
             **sampling_of(request),
         }
         if request.schema is not None:
@@ -113,11 +150,30 @@ class Llama(Dialect):
                     "Write that part of the grammar with a repeat."
                 )
             body["grammar"] = to_gbnf(request.rules)
+        if request.lead and request.call.options is None and _is_one_word(request.language):
+            # A model picks a bare space for a digit. Given letters then, it writes half a word.
+            body["logit_bias"] = [[token, False] for token in self._bare_space]
         return Post(f"{self.root}/completion", body)
 
-    async def _tokens(self, text: str, **options: bool) -> list[int]:
-        body = {"model": self.model, "content": text, **options}
+    async def _tokens(self, content: str | Sequence[object], **options: bool) -> list[int]:
+        body = {"model": self.model, "content": content, **options}
         return (await self.connection.fetch(_Tokenized, f"{self.root}/tokenize", body)).tokens
+
+
+def _is_one_word(language: Language | None) -> bool:
+    """Whether every text starts with a letter, and has no space."""
+
+    def has_space(part: Expression) -> bool:
+        return (
+            ord(" ") in part
+            if isinstance(part, Characters)
+            else any(map(has_space, parts_of(part)))
+        )
+
+    if not isinstance(language, Grammar) or any(map(has_space, language.rules.values())):
+        return False
+    matcher = language.matcher(BYTES)
+    return bytes(matcher.allowed().nonzero()[0].tolist()).isalpha() and not matcher.can_end()
 
 
 def sampling_of(request: Request) -> Json:

@@ -7,14 +7,14 @@ from pydantic import BaseModel, Field
 from guidegen.errors import InputError
 from guidegen.records.outputs import Usage
 from guidegen.remote.connection import Json
-from guidegen.remote.dialects.dialect import MID_TURN, Dialect
+from guidegen.remote.dialects.dialect import EMPTY_PROMPT, MID_TURN, Dialect
 from guidegen.remote.dialects.llama import sampling_of
 from guidegen.remote.dialects.wire import Count, Event, Items, Logprob, Text, finish_of, tokens_of
 from guidegen.remote.prompts import Prompt, looks_like_control
 from guidegen.remote.request import Delta, Post, Request
 from guidegen.text.chat import Message
 
-_CONTROL = (2, 3)  # GGUF's token types "unknown" and "control"
+_CONTROL = (2, 3, 4)  # GGUF's token types "unknown", "control" and "user-defined"
 
 
 class _Vocabulary(BaseModel):
@@ -74,7 +74,7 @@ class _Embeddings(BaseModel):
 class Ollama(Dialect):
     name = "Ollama"
     event = _Completion
-    lacks = frozenset(["probabilities", "min_tokens", "think", "chat_arguments"])
+    lacks = frozenset(["probabilities", "min_tokens", "think", "chat_arguments", EMPTY_PROMPT])
     concurrency = 4
 
     async def discover(self, context: int | None) -> None:
@@ -117,8 +117,6 @@ class Ollama(Dialect):
         if call.logprobs is not None:
             body |= {"logprobs": True, "top_logprobs": call.logprobs}
         if prompt.role is None:
-            if not prompt.text:
-                raise InputError("Ollama cannot do an empty prompt. Write some text first.")
             url, body = "generate", body | {"prompt": prompt.text, "raw": True}
         else:
             url, body = "chat", body | {"messages": prompt.messages, "think": False}

@@ -1,0 +1,76 @@
+"""A model behind `guidegen serve` gives what it gives in this process."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+import guidegen as gg
+from tests.scripted import CHAT, piece_model, piece_tokenizer, random_model
+from tests.serving import serving
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"a": {"type": "string"}, "b": {"type": "string", "x-quote": True}},
+    "required": ["a", "b"],
+}
+CALLS = """{{ select('pick', ['ab', 'abc', 'b'], probabilities=true) }} {{ gen('word', regex=pattern) }},
+{{ quote('q', source) }}. {{ gen('json', schema=schema, source=source, whitespace='compact', max_tokens=24) }}
+{{ gen('sum', grammar=grammar, max_tokens=4) }}{{ gen('free', stop_regex='[a-f]', min_tokens=1, max_tokens=9) }}"""
+INPUTS = {
+    "pattern": re.compile("[A-Z]{3}", re.IGNORECASE),
+    "source": "one two",
+    "schema": SCHEMA,
+    "grammar": gg.bundled("arithmetic"),
+}
+
+
+@pytest.fixture(scope="module")
+def both():
+    with (
+        random_model(chat_template=CHAT) as local,
+        serving(local, max_tokens=100) as url,
+        gg.load(url) as remote,
+    ):
+        yield local, remote
+
+
+@pytest.mark.filterwarnings("ignore::guidegen.BudgetWarning")
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Go: " + CALLS,
+        "{% user %}Hi {{ gen(max_tokens=2) }}{% enduser %}{% assistant %}"
+        + CALLS
+        + "{% endassistant %}",
+    ],
+)
+def test_every_kind_of_call_gives_the_local_result(both, template):
+    local, remote = (lm.run(template, INPUTS) for lm in both)
+    assert remote.text == local.text
+    for here, there in zip(local.generations, remote.generations, strict=True):
+        assert replace(there.choices[0], tokens=[]) == replace(here.choices[0], tokens=[])
+    assert any(field.filled for each in remote.generations for field in each.fields.values())
+
+
+def test_the_servers_errors_keep_their_type(both):
+    _, remote = both
+    with pytest.raises(gg.BudgetError) as caught:
+        remote.generate("a", regex="[a-z]+!", max_tokens=3, on_limit="error")
+    assert len(caught.value.partial_text) == 3
+    with pytest.raises(gg.ContextError):
+        remote.generate("a" * 5000, max_tokens=1)
+
+
+def test_only_the_templates_own_text_holds_control_tokens():
+    seen = []
+    local = piece_model(
+        piece_tokenizer(), lambda pieces: "</s>", seen, chat_template=CHAT, draft=None
+    )
+    with local, serving(local) as url, gg.load(url) as remote:
+        remote.run("a</s>{{ value }}{{ gen() }}", {"value": "b</s>c"})
+        assert seen[-1].count("</s>") == 1
+        remote.generate("b</s>c")
+        assert "".join(seen[-1]).endswith("b</s>c") and "</s>" not in seen[-1]
+        with pytest.raises(gg.InputError, match="control token"):
+            remote.run("{% assistant %}<|tool|>{{ gen() }}{% endassistant %}")
