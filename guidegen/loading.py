@@ -39,8 +39,8 @@ def load(
 
     The default is `$GUIDEGEN_MODEL`, or else a small model. A GGUF file is named by its path or as
     "owner/repo:*Q8_0.gguf". The other options are `draft`, `chat_template`, `overflow`,
-    `cache_bytes` and `heads`. A server takes `model`, `api_key`, `server`, `concurrency`, `retries`
-    and `read_timeout`.
+    `cache_bytes`, `fast_cuda` and `heads`. A server takes `model`, `api_key`, `server`,
+    `concurrency`, `retries` and `read_timeout`.
     """
     if not isinstance(source, str | os.PathLike | None):
         raise InputError(f"load() needs a model's name or path, not {type(source).__name__}.")
@@ -67,7 +67,7 @@ def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
 
 def from_llama_cpp(llama: Any, **options: Any) -> Model:
     """Run a `llama_cpp.Llama`. It shares its weights and adapter, and stays usable as it was."""
-    checked = _options("from_llama_cpp", options, *_FOR_LOAD)
+    checked = _options("from_llama_cpp", options, "fast_cuda", *_FOR_LOAD)
     from guidegen.backends.llama.loading import wrap_llama
 
     return _model(wrap_llama(llama, checked), checked)
@@ -87,7 +87,7 @@ def from_function(
 
     if not callable(next_logits):
         raise InputError(f"from_function() needs a function, not {type(next_logits).__name__}.")
-    checked = _options("from_function", {"context": context, **options}, *_FOR_LOAD)
+    checked = _options("from_function", {"context": context, **options}, "fast_cuda", *_FOR_LOAD)
     return _model(function_backend(next_logits, tokenizer, checked), checked)
 
 
@@ -100,6 +100,8 @@ def _options(function: str, options: dict[str, Any], *not_taken: str) -> LoadOpt
 
 def _backend(name: str, options: LoadOptions) -> Backend:
     if is_gguf(name):
+        if options.fast_cuda:
+            raise InputError("fast_cuda is for transformers models, not GGUF files. Leave it out.")
         from guidegen.backends.llama.loading import load_gguf
 
         return load_gguf(name, options)
@@ -139,7 +141,9 @@ def _network(backend: Backend, name: str, options: LoadOptions, width: int) -> D
         )
     own = LoadOptions(device=options.device, cache_bytes=options.cache_bytes)
     if not is_gguf(name):
-        own = replace(own, dtype=options.dtype, quantize=options.quantize)
+        own = replace(
+            own, dtype=options.dtype, quantize=options.quantize, fast_cuda=options.fast_cuda
+        )
     try:
         small = _backend(name, own)
     except ModelError as error:

@@ -11,6 +11,9 @@ import guidegen as gg
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
+if not shutil.which("nvidia-smi"):  # Triton reads this as it is imported, which torch may do.
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
 
 @pytest.fixture(scope="session")
 def smol():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,8 @@ class Limits:
     """How many leaves the trees of a pass may have, beyond one each. With none they are chains."""
     pass_cost: float | None = None
     """What a pass costs apart from its tokens, in tokens. None has it measured."""
+    is_async: bool = False
+    """Whether `forward` returns while its pass still runs, so that its rows gain by `expect`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,24 @@ class Draw:
     token: int
     logprob: float
     constrained_logprob: float
+
+
+class Pick(NamedTuple):
+    """The arguments of `Logits.sample`."""
+
+    mask: Mask | None
+    sampling: Sampling
+    repeated: Sequence[int]
+    noise: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """What is likely to be asked of one row: a sample, the best `top`, and some logprobs."""
+
+    pick: Pick | None = None
+    top: int | None = None
+    tokens: Sequence[int] = ()
 
 
 class Prediction(Protocol):
@@ -82,6 +102,9 @@ class Prediction(Protocol):
 
 
 class Logits(Prediction, Protocol):
+    def expect(self, query: Query) -> None:
+        """A hint, before any row of the pass is read. Its mask must not change until it is used."""
+
     def sample(
         self, mask: Mask | None, sampling: Sampling, repeated: Sequence[int], noise: bytes
     ) -> Draw:

@@ -10,18 +10,19 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from guidegen.backends.backend import Draw
+from guidegen.backends.backend import Draw, Query
 from guidegen.errors import ModelError
 from guidegen.records.calls import Sampling
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 Floats = NDArray[np.float32]
 
-_BLOCK = 256
+BLOCK = 256
 # exp() of less than this is a subnormal float, which is many times slower and rounds to nothing.
-_LOWEST_EXPONENT = -80.0
-_NEGLIGIBLE = 1e-30  # a weight, relative to the best token's
+LOWEST_EXPONENT = -80.0
+NEGLIGIBLE = 1e-30  # a weight, relative to the best token's
 _FAINT = 1e-20  # Below this, too, a weight is too near the lowest to be compared or summed.
+COLDEST = 1e-20  # The inverse of a lower temperature could overflow.
 
 _thread = threading.local()
 
@@ -33,6 +34,9 @@ class HostLogits:
         self._fetch = fetch
         self._vocabulary = vocabulary
         self._fetched: _Row | None = None
+
+    def expect(self, query: Query) -> None:
+        """Here nothing is gained by knowing early."""
 
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
         return self._row().logprobs(tokens)
@@ -81,7 +85,7 @@ class _Row:
     def top(self, count: int) -> list[tuple[int, float]]:
         # At least `count` values reach the count-th best of the blocks' maxima, and few more do.
         values = self._values
-        maxima = np.sort(np.maximum.reduceat(values, np.arange(0, len(values), _BLOCK)))
+        maxima = np.sort(np.maximum.reduceat(values, np.arange(0, len(values), BLOCK)))
         ids = np.flatnonzero(values >= (maxima[-count] if count <= len(maxima) else -np.inf))
         best = ids[np.argsort(-values[ids], kind="stable")[:count]].tolist()
         pairs = zip(best, self.logprobs(best), strict=True)
@@ -99,7 +103,7 @@ class _Row:
             scores = _penalise(scores, list(repeated), sampling.repetition_penalty)
             token = int(_only(scores, mask).argmax())
         if sampling.temperature:
-            temperature = max(sampling.temperature, 1e-20)
+            temperature = max(sampling.temperature, COLDEST)
             weights = _weigh(scores, float(scores[token]), temperature, _scratch(len(scores)))
             if mask is not None:
                 weights *= mask
@@ -149,7 +153,7 @@ def _scratch(length: int) -> Floats:
 @lru_cache(maxsize=4)
 def _bounds(length: int) -> tuple[Floats, Floats]:
     """As arrays, since numpy clips by an array four times as fast as by a number."""
-    return np.full(length, _LOWEST_EXPONENT, np.float32), np.zeros(length, np.float32)
+    return np.full(length, LOWEST_EXPONENT, np.float32), np.zeros(length, np.float32)
 
 
 def _penalise(scores: Floats, tokens: list[int], penalty: float) -> Floats:
@@ -160,7 +164,7 @@ def _penalise(scores: Floats, tokens: list[int], penalty: float) -> Floats:
 
 def _choose(weights: Floats, sampling: Sampling, noise: bytes) -> int:
     """Apply top-k, top-p and min-p, in the order that transformers does, and draw."""
-    lightest = max(sampling.min_p, _lightest_kept(weights, sampling), _NEGLIGIBLE)
+    lightest = max(sampling.min_p, _lightest_kept(weights, sampling), NEGLIGIBLE)
     weights *= weights >= np.float32(lightest)
     return _draw(weights, noise)
 
@@ -183,15 +187,21 @@ def _lightest_kept(weights: Floats, sampling: Sampling) -> float:
     return float(heavy[min(int(kept), len(heavy) - 1)])
 
 
+def race_times(noise: bytes, blocks: int) -> NDArray[np.float64]:
+    """Exponential times: one for each place in a block, and then one for each block."""
+    bits = np.frombuffer(hashlib.shake_128(noise).digest(4 * (BLOCK + blocks)), dtype="<u4")
+    times: NDArray[np.float64] = -np.log((bits + 0.5) / 2**32)
+    return times
+
+
 def _draw(weights: Floats, noise: bytes) -> int:
     """Draw a block of tokens, and then a token in it, each by an exponential race.
 
     A race keeps its winner under the rounding differences that batching brings, where a search of
     cumulative sums does not. Two levels need a few hundred random numbers, not one for each token.
     """
-    sums = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK))
-    bits = np.frombuffer(hashlib.shake_128(noise).digest(4 * (_BLOCK + len(sums))), dtype="<u4")
-    times = -np.log((bits + 0.5) / 2**32)
-    start = _BLOCK * int((sums / times[_BLOCK:]).argmax())
-    block = weights[start : start + _BLOCK]
+    sums = np.add.reduceat(weights, np.arange(0, len(weights), BLOCK))
+    times = race_times(noise, len(sums))
+    start = BLOCK * int((sums / times[BLOCK:]).argmax())
+    block = weights[start : start + BLOCK]
     return start + int((block / times[: len(block)]).argmax())

@@ -26,6 +26,8 @@ class LoadOptions:
     overflow: str = "error"
     chat_template: str | None = None
     cache_bytes: int | None = None
+    fast_cuda: bool = False
+    """CUDA graphs, Triton kernels and sampling on the device. See docs/gpu.md."""
     draft: str | PathLike[str] | None = "lookup"
     draft_lookup: bool = True
     """Whether lookup's guesses join those of a small model or an EAGLE head."""
@@ -62,8 +64,9 @@ class LoadOptions:
                 'draft must be "lookup", None, or the name or path of a small model or an EAGLE '
                 f"head, not {self.draft!r:.60}."
             )
-        if not isinstance(self.draft_lookup, bool):
-            raise InputError(f"draft_lookup must be True or False, not {self.draft_lookup!r:.60}.")
+        for name in ("draft_lookup", "fast_cuda"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise InputError(f"{name} must be True or False, not {value!r:.60}.")
         if not isinstance(self.chat_template, str | None):
             raise InputError("chat_template must be a template's text, or a Path to it.")
 

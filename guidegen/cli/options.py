@@ -42,6 +42,9 @@ class ModelChoice(NamedTuple):
     draft: Annotated[
         str, Option(help="What guesses ahead: lookup, none, a small model or an EAGLE head.")
     ] = "lookup"
+    fast_cuda: Annotated[
+        bool, Option("--fast-cuda", help="CUDA graphs and Triton kernels. Experimental.")
+    ] = False
     remote_model: Annotated[
         str | None, Option(metavar="NAME", help="With a server's URL: which of its models.")
     ] = None

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from guidegen.backends.backend import Draw, Logits
+from guidegen.backends.backend import Draw, Logits, Pick, Query
 from guidegen.constraints.matcher import Rejection
 from guidegen.engine.detours import MOST_DEAD_ENDS, MOST_REJECTIONS, Detours
 from guidegen.engine.guide import Guide
@@ -36,8 +36,12 @@ class Decoder(Sequence):
         vocabulary: Vocabulary,
         meter: Meter,
         emit: Callable[[Choice], None] | None,
+        masks_can_wait: bool = False,
     ) -> None:
-        """Commits what is forced from the start, which may be everything."""
+        """Commits what is forced from the start, which may be everything.
+
+        If `masks_can_wait`, later masks are left for `query`, to be worked out beside the pass.
+        """
         super().__init__(prompt, meter)
         self.call = call
         self._index = index
@@ -47,6 +51,9 @@ class Decoder(Sequence):
         self._emit = emit
         self.allowed: Mask | None = None
         """The text tokens that the model may choose next. None stands for all."""
+        self._options = 0  # how many those are
+        self._is_mask_late = self._masks_can_wait = False
+        self._pick: Pick | None = None  # the next one, once `query` has worked it out
         self.last_choice = 0
         """Where in `tokens` the model last chose."""
         self._seen: Counter[int] = Counter()
@@ -62,6 +69,7 @@ class Decoder(Sequence):
         """Whether the output's end was filled in to meet the budget."""
         self._check_budget()
         self._advance()
+        self._masks_can_wait = masks_can_wait
 
     @property
     def is_done(self) -> bool:
@@ -77,12 +85,30 @@ class Decoder(Sequence):
         """How many more tokens the output may have."""
         return self._budget - self._count
 
+    def query(self, position: int) -> Query:
+        if position < len(self.tokens) - 1:
+            return Query(top=self.call.logprobs, tokens=[self.tokens[position + 1]])
+        if self.finish_reason:
+            return Query()
+        return Query(self._next_pick(), self.call.logprobs)
+
+    def pick_after(self, ahead: tuple[int, ...], allowed: Mask | None, can_end: bool) -> Pick:
+        """How the model would choose once these tokens are committed too."""
+        sampling, may_end = self.call.sampling, self._count + len(ahead) >= self.call.min_tokens
+        repeated = sorted({*+self._seen, *ahead}) if sampling.repetition_penalty != 1 else ()
+        mask = self._mask(allowed, can_end and may_end)
+        return Pick(mask, sampling, repeated, self._noise(len(self.tokens) + len(ahead), 0))
+
     def read(self, position: int, logits: Logits, guessed: Container[int] = ()) -> None:
         if position < len(self.tokens) - 1:
             self._score_forced(position, logits)
         elif self.finish_reason is None:
-            self.last_choice = position + 1
-            self._sample(logits, guessed)
+            pick = self._next_pick()
+            if not self._is_mask_late or self._leaves_choice():
+                self.last_choice = position + 1
+                self._sample(logits, pick, guessed)
+            elif self.first_row == position:  # The mask forced a token, which needs its logprob.
+                self._score_forced(position, logits)
             self._advance()
             if self._emit and self.finish_reason is None:
                 self._stream(self._emit)
@@ -117,21 +143,44 @@ class Decoder(Sequence):
             if forced := self.guide.forced():
                 self._force(forced)
                 continue
-            self.allowed = self.guide.allowed()
-            if self.allowed is not None and (banned := self._detours.banned(self._count)):
-                self.allowed[banned] = False
-            options = 2 if self.allowed is None else np.count_nonzero(self.allowed)
-            can_end = self.guide.can_end()
-            if options == 0 and can_end:
-                self._finish("complete")
-            elif options == 0:
-                self._back_up()
-            elif options == 1 and not can_end and self.allowed is not None:
-                self._force([int(np.argmax(self.allowed))])
-            elif self._is_full and not (can_end and self.call.on_limit == "error"):
-                self._meet_limit()
-            else:  # With on_limit="error", a full output gets one pass in which to end.
+            # In these places the mask often shows that no pass is needed, so it cannot wait.
+            self._is_mask_late = self._masks_can_wait and not (
+                self._is_full or self.guide.can_end() or self.guide.open
+            )
+            self._pick = None
+            if self._is_mask_late:
                 return
+            self._find_allowed()
+            if self._leaves_choice():
+                return
+
+    def _find_allowed(self) -> None:
+        self.allowed = self.guide.allowed()
+        if self.allowed is not None and (banned := self._detours.banned(self._count)):
+            self.allowed[banned] = False
+        self._options = 2 if self.allowed is None else int(np.count_nonzero(self.allowed))
+
+    def _leaves_choice(self) -> bool:
+        """Whether the mask leaves the model a choice. If not, this does what follows from it."""
+        can_end = self.guide.can_end()
+        if self._options == 0 and can_end:
+            self._finish("complete")
+        elif self._options == 0:
+            self._back_up()
+        elif self._options == 1 and not can_end and self.allowed is not None:
+            self._force([int(np.argmax(self.allowed))])
+        elif self._is_full and not (can_end and self.call.on_limit == "error"):
+            self._meet_limit()
+        else:  # With on_limit="error", a full output gets one pass in which to end.
+            return True
+        return False
+
+    def _next_pick(self) -> Pick:
+        if self._pick is None:
+            if self._is_mask_late:
+                self._find_allowed()
+            self._pick = self.pick_after((), self.allowed, self.guide.can_end())
+        return self._pick
 
     def _force(self, tokens: list[int]) -> None:
         for token in tokens:
@@ -142,12 +191,10 @@ class Decoder(Sequence):
                 self._back_up()
                 return
 
-    def _sample(self, logits: Logits, guessed: Container[int]) -> None:
-        call, allowed, mask = self.call, self.allowed, self._mask()
-        repeated = list(+self._seen) if call.sampling.repetition_penalty != 1 else ()
+    def _sample(self, logits: Logits, pick: Pick, guessed: Container[int]) -> None:
+        call, allowed, mask = self.call, self.allowed, pick.mask
         for attempt in itertools.count():
-            noise = repr((call.noise, self._index, len(self.tokens) - self.fixed, attempt)).encode()
-            draw = logits.sample(mask, call.sampling, repeated, noise)
+            draw = logits.sample(*pick)
             if draw.token in self._vocabulary.end or not (allowed is None or allowed[draw.token]):
                 self._finish("endoftext")
                 return
@@ -163,12 +210,15 @@ class Decoder(Sequence):
             narrow(mask, draw.token, attempt, self.guide, self._vocabulary)
             if not mask.any():
                 break
+            pick = pick._replace(noise=self._noise(len(self.tokens), attempt + 1))
         self._back_up()
 
-    def _mask(self) -> Mask | None:
-        may_end = self.guide.can_end() and self._count >= self.call.min_tokens
-        if self.allowed is not None:
-            return self.guide.with_endings(self.allowed) if may_end else self.allowed
+    def _noise(self, position: int, attempt: int) -> bytes:
+        return repr((self.call.noise, self._index, position - self.fixed, attempt)).encode()
+
+    def _mask(self, allowed: Mask | None, may_end: bool) -> Mask | None:
+        if allowed is not None:
+            return self.guide.with_endings(allowed) if may_end else allowed
         if may_end:
             return None
         mask = np.ones(self._vocabulary.size, dtype=bool)

@@ -55,7 +55,8 @@ class LocalEngine:
         window = Window.of(overflow, self.limits.context, len(self.vocabulary.start))
         self.longest = sys.maxsize if window else self.limits.context
         """The most tokens of prompt and output."""
-        self.loop = Loop(backend, window, speculator or Speculator(backend, (), Shape()))
+        self.speculator = speculator or Speculator(backend, (), Shape())
+        self.loop = Loop(backend, window, self.speculator)
         # More threads than rows in flight, so that rows which wait for one slow compile leave some.
         self._pool = ThreadPoolExecutor(self.concurrency + 8, thread_name_prefix="guidegen-prepare")
 
@@ -147,6 +148,7 @@ class _Answer:
             tokens, lead = self._heal(call, prompt)
             matcher = language.matcher(self._vocabulary) if language else None
             room = self._engine.longest - len(prompt.tokens)
+            is_drafted = call.draft and self._engine.speculator.is_on  # A draft needs the mask.
             return Decoder(
                 tokens,
                 call,
@@ -156,6 +158,7 @@ class _Answer:
                 vocabulary=self._vocabulary,
                 meter=self._meter,
                 emit=None if isinstance(language, Validating) and language.may_reject else emit,
+                masks_can_wait=self._engine.limits.is_async and not is_drafted,
             )
 
         emit = with_partials(emit, language) if emit and language else emit

@@ -15,13 +15,14 @@ from typing import TypeVar
 
 from guidegen.backends.backend import Backend, Feed, Logits, OutOfMemory
 from guidegen.engine.drafting.speculator import Speculator
-from guidegen.engine.drafting.verification import read_rows
+from guidegen.engine.drafting.verification import announce_rows, read_rows
 from guidegen.engine.overflow import Window
 from guidegen.engine.scheduler import Batch, Scheduler
 from guidegen.engine.sequence import Sequence
 from guidegen.errors import GuidegenError, ModelError, describe
 
 T = TypeVar("T")
+_Action = Callable[[Sequence, Feed, list[Logits]], None]
 
 
 @dataclass(eq=False)
@@ -105,11 +106,9 @@ class Loop:
         except Exception as error:
             self._abandon(batch, error)
             return
-        for (sequence, feed), logits in zip(batch.items(), rows, strict=True):
-            try:
-                self._commit(sequence, feed, logits)
-            except Exception as error:
-                self._fail([sequence], error)
+        if self._backend.limits.is_async:
+            self._for_each(self._announce, batch, rows)
+        self._for_each(self._commit, batch, rows)
         self._speculator.review(batch, time.perf_counter() - started)
 
     def _with_drafts(self, batch: Batch) -> Batch:
@@ -128,9 +127,20 @@ class Loop:
             remedy = "Shorten the prompt, free some memory, or load a smaller or quantised model."
             self._fail(batch, ModelError(f"One sequence alone ran out of memory. {remedy} {error}"))
 
+    def _for_each(self, act: _Action, batch: Batch, rows: list[list[Logits]]) -> None:
+        for (sequence, feed), logits in zip(batch.items(), rows, strict=True):
+            try:
+                if sequence in self._jobs:  # Another of its job may have failed in this pass.
+                    act(sequence, feed, logits)
+            except Exception as error:
+                self._fail([sequence], error)
+
+    def _announce(self, sequence: Sequence, feed: Feed, rows: list[Logits]) -> None:
+        """The device is still at work, so the masks that are made here cost no time."""
+        announce_rows(sequence, feed, rows, self._speculator.placed(sequence))
+
     def _commit(self, sequence: Sequence, feed: Feed, rows: list[Logits]) -> None:
-        if (job := self._jobs.get(sequence)) is None:  # Another of its job failed in this pass.
-            return
+        job = self._jobs[sequence]
         sequence.computed = feed.start + len(feed.tokens)
         end = sequence.computed + sequence.dropped
         sequence.meter.count_pass(self._passes, sys.maxsize if rows else end)

@@ -8,7 +8,7 @@ from itertools import chain, repeat, takewhile
 
 import numpy as np
 
-from guidegen.backends.backend import Logits
+from guidegen.backends.backend import Logits, Query
 from guidegen.engine.options import Node, OptionTrie
 from guidegen.engine.sequence import Meter, Sequence, top_logprobs
 from guidegen.records.calls import Call
@@ -29,15 +29,20 @@ class _Probe(Sequence):
         nodes: list[Node],
         meter: Meter,
         read: Callable[[Node, Logits], None],
+        top: int | None,
     ) -> None:
         self.nodes = nodes
         super().__init__(prompt + self.nodes[-1].path, meter)
         self.first_row = self._start = len(prompt) + len(nodes[0].path) - 1
         self._read = read
+        self._top = top
 
     @property
     def is_done(self) -> bool:
         return self.first_row >= len(self.tokens)
+
+    def query(self, position: int) -> Query:
+        return Query(top=self._top, tokens=list(self.nodes[position - self._start].children))
 
     def read(self, position: int, logits: Logits, guessed: Container[int] = ()) -> None:
         self._read(self.nodes[position - self._start], logits)
@@ -119,7 +124,7 @@ class Selection:
         nodes = node.stretch()
         if not (is_best or self._call.probabilities):
             nodes = nodes[: max(2, len(node.path) - len(self._trie.fork.path))]
-        probe = _Probe(self._prompt, nodes, self._meter, self._read)
+        probe = _Probe(self._prompt, nodes, self._meter, self._read, self._call.logprobs)
         has_prompt = not self._logprobs
         probe.is_worth_keeping = has_prompt or any(c.children for c in nodes[-1].children.values())
         return probe

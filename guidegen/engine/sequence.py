@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable
 
-from guidegen.backends.backend import Cache, Logits
+from guidegen.backends.backend import Cache, Logits, Query
 from guidegen.engine.engine import OnProgress
 from guidegen.records.outputs import TopLogprob, Usage
 from guidegen.text.vocabulary import Vocabulary
@@ -71,6 +71,10 @@ class Sequence(ABC):
 
         `guessed` has the tokens that the same pass computed in that place.
         """
+
+    def query(self, position: int) -> Query:
+        """What `read` is going to ask there. This is called while the pass runs, if at all."""
+        return Query()
 
     @property
     def length(self) -> int:

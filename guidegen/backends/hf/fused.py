@@ -34,8 +34,7 @@ class FusedLayer(nn.Module):
         self._width, self._epsilon = attention.head_dim, config.rms_norm_eps
         self._index, self._scale = attention.layer_idx, attention.scaling
         self._rotates = getattr(attention, "use_rope", True)
-        usual_window = config.sliding_window if config.model_type == "mistral" else None
-        self._window = getattr(attention, "sliding_window", usual_window)
+        self._window = window_of(attention)
         self._head_gains = None
         if hasattr(attention, "q_norm"):
             gains = [attention.q_norm.weight] * self._heads
@@ -76,7 +75,7 @@ class FusedLayer(nn.Module):
 def fuse_layers(model: Any, packing: Packing) -> None:
     """Replace all of a model's layers, if they are of this kind and nobody has altered them."""
     layers: Any = getattr(model.base_model, "layers", ())
-    if not (layers and all(map(_can_fuse, layers))):
+    if not (layers and all(map(can_fuse, layers))):
         return
 
     def fuse(index: int) -> None:
@@ -87,7 +86,12 @@ def fuse_layers(model: Any, packing: Packing) -> None:
     model.base_model.rotary_emb.register_forward_hook(_for_fused_layers)
 
 
-def _can_fuse(layer: Any) -> bool:
+def window_of(attention: Any) -> int | None:
+    usual = attention.config.sliding_window if attention.config.model_type == "mistral" else None
+    return getattr(attention, "sliding_window", usual)
+
+
+def can_fuse(layer: Any) -> bool:
     return (
         type(layer).__name__ in _LAYERS
         and layer.self_attn.config.hidden_act == "silu"

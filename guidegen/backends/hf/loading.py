@@ -12,6 +12,7 @@ import transformers
 
 from guidegen.backends.backend import Backend, Limits
 from guidegen.backends.hf import nanogpt
+from guidegen.backends.hf.cuda.loading import can_be_fast, fast_or
 from guidegen.backends.hf.families import can_pack, check_is_decoder, suits_packing
 from guidegen.backends.hf.fused import fuse_layers
 from guidegen.backends.hf.linear import Packing, speed_up_linears
@@ -141,16 +142,18 @@ def _backend(model: Any, tokenizer: Any, options: LoadOptions, *, is_ours: bool)
     chat = read_chat_template(tokenizer, options.chat_template)
     context, budget = _context(config, options), _cache_bytes(model.device, options)
     pass_tokens = 256 if on_cpu else 2048
+    is_fast = options.fast_cuda and can_be_fast(model.device, is_packed=can_pack(model, context))
 
     if can_pack(model, context):
         model = model if is_ours else _twin(model)
-        if on_cpu:
+        if on_cpu and not is_fast:
             _suit_to_cpu(model, options, is_ours=is_ours)
         cache_tokens, sequences = budget // cache_token_bytes(model), 32 if on_cpu else 128
         limits = Limits(
             context, cache_tokens, sequences, pass_tokens, takes_trees=True, branches=pass_tokens
         )
-        return PackedBackend(model, vocabulary, chat, limits)
+        packed = PackedBackend(model, vocabulary, chat, limits)
+        return fast_or(packed, is_ours=is_ours) if is_fast else packed
 
     stepper = Stepper(model, pass_tokens)
     state_bytes, token_bytes = stepper.cache_sizes()

@@ -28,6 +28,7 @@ class Node:
     """What those give the matcher."""
     chance: float = 1.0
     """That the model comes this way."""
+    can_end: bool = False
 
     @property
     def tokens(self) -> tuple[int, ...]:
@@ -77,11 +78,11 @@ class Draft:
                 self._text += data
             if tokens := guide.forced():
                 continue
-            node.allowed = guide.allowed()
+            node.allowed, node.can_end = guide.allowed(), guide.can_end()
             options = 2 if node.allowed is None else np.count_nonzero(node.allowed)
             if options == 0:
                 return False
-            if options == 1 and node.allowed is not None and not guide.can_end():
+            if options == 1 and node.allowed is not None and not node.can_end:
                 tokens = [int(node.allowed.argmax())]
         return True
 

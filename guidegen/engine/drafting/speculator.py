@@ -34,8 +34,13 @@ class Speculator:
         self._odds_for = lru_cache(TOPICS)(lambda topic: Odds())
         # Of the pass under way:
         self._drafts: dict[Decoder, Draft] = {}
+        self._placed: dict[Sequence, list[Node]] = {}
         self._bets: dict[Node, dict[int, Bet]] = {}
         self._favourites: dict[Node, list[tuple[Pace, int]]] = defaultdict(list)
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._drafters)
 
     def extend(self, batch: Batch) -> Batch:
         """The batch with a tree on each feed that is worth one."""
@@ -63,10 +68,16 @@ class Speculator:
             chosen[node.decoder].append(node)
         extended = dict(batch)
         for decoder, own in chosen.items():
-            own = [*fitting(own, self._limits.context - decoder.length, len(own))]
+            own = self._placed[decoder] = [
+                *fitting(own, self._limits.context - decoder.length, len(own))
+            ]
             tree = lay_out(own, own if decoder.call.logprobs is None else None)
             extended[decoder] = replace(batch[decoder], tree=tree)
         return extended if chosen else batch
+
+    def placed(self, sequence: Sequence) -> list[Node]:
+        """The nodes of the tree that `extend` gave a sequence, in its order."""
+        return self._placed.get(sequence, [])
 
     def review(self, batch: Batch, seconds: float) -> None:
         """Learn from a pass that has been read, also from guesses that got no place in it."""
@@ -84,7 +95,7 @@ class Speculator:
         self.drop_drafts()
 
     def drop_drafts(self) -> None:
-        self._drafts, self._bets = {}, {}
+        self._drafts, self._placed, self._bets = {}, {}, {}
         self._favourites.clear()
 
     def forget(self, sequence: Sequence) -> None:

@@ -1,10 +1,28 @@
 """Reading a pass's logits: the sequence's own rows, and then those of its tree."""
 
 from collections import defaultdict
+from itertools import accumulate
 
-from guidegen.backends.backend import Feed, Logits
+from guidegen.backends.backend import Feed, Logits, Query
 from guidegen.backends.tree import ROOT
+from guidegen.engine.drafting.draft import Node
 from guidegen.engine.sequence import Sequence
+
+
+def announce_rows(sequence: Sequence, feed: Feed, rows: list[Logits], nodes: list[Node]) -> None:
+    """Tell each row what `read_rows` will ask of it, should the sequence come its way."""
+    end = feed.start + len(feed.tokens) + sequence.dropped
+    queries = [sequence.query(position) for position in range(end - feed.rows, end)]
+    ending_at = dict(zip(accumulate(len(node.tokens) for node in nodes), nodes, strict=True))
+    for row in feed.tree.rows:
+        top = nodes[0].decoder.call.logprobs
+        if node := ending_at.get(row + 1):
+            pick = node.decoder.pick_after(node.ahead, node.allowed, node.can_end)
+            queries.append(Query(pick, top))
+        else:  # The next token is forced.
+            queries.append(Query(top=top, tokens=[feed.tree.tokens[row + 1]]))
+    for logits, query in zip(rows, queries, strict=True):
+        logits.expect(query)
 
 
 def read_rows(sequence: Sequence, feed: Feed, rows: list[Logits]) -> list[int]:

@@ -1,0 +1,1 @@
+"""The `fast_cuda` path: CUDA graphs, Triton kernels and sampling on the device."""

@@ -1,0 +1,77 @@
+"""The packed back end, with passes that return at once and logits that stay on the device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from guidegen.backends.backend import Feed, Limits, Logits
+from guidegen.backends.hf.cuda.attention import Heads
+from guidegen.backends.hf.cuda.graphs import Capture
+from guidegen.backends.hf.cuda.networks import Network, logits_of
+from guidegen.backends.hf.cuda.rows import device_rows
+from guidegen.backends.hf.cuda.runner import Runner, Tuning
+from guidegen.backends.hf.cuda.sampler import Sampler
+from guidegen.backends.hf.cuda.transfer import upload
+from guidegen.backends.hf.packed import PackedBackend
+from guidegen.text.chat import ChatTemplate
+from guidegen.text.vocabulary import Vocabulary
+
+
+class CudaBackend(PackedBackend):
+    """Shifts and embeddings go the ordinary way, over the same pool."""
+
+    @torch.inference_mode()
+    def __init__(
+        self,
+        model: Any,
+        vocabulary: Vocabulary,
+        chat: ChatTemplate,
+        limits: Limits,
+        *,
+        network: Network,
+        tuning: Tuning,
+        new_capture: Callable[[], Capture],
+    ) -> None:
+        super().__init__(model, vocabulary, chat, replace(limits, is_async=True))
+        self._heads = Heads.of(model.config)
+        self._runner = Runner(network, self._heads, self._pool, self._device, tuning, new_capture)
+        self._sampler = Sampler(vocabulary, self._device)
+        self._reserved = 0
+        # A pool that moves takes the graphs with it, so it gets its whole budget now.
+        self._reserve(max(min(limits.cache_tokens, 3 * limits.sequences * limits.context), 1))
+
+    def close(self) -> None:
+        del self._runner, self._sampler
+        super().close()
+
+    def _rows(self, feeds: Sequence[Feed], wanted: list[int]) -> list[Logits]:
+        placed = self._place(feeds)
+        self._reserve(self._table.size)
+        # Triton launches on the current device, whatever its tensors are on.
+        with torch.cuda.device(self._device if self._device.type == "cuda" else -1):
+            hidden = self._runner.run(*placed)
+        if self._watcher:
+            self._watcher.computed(feeds, hidden)
+        if not wanted:
+            hidden[0, 0].item()  # Nobody else would wait, and the pass would seem to take no time.
+            return []
+        if len(wanted) < len(hidden):
+            hidden = hidden.index_select(0, upload(np.array(wanted), self._device))
+        return device_rows(logits_of(self._model, hidden), self.vocabulary, self._sampler)
+
+    def _withdraw(self, feeds: Sequence[Feed]) -> None:
+        self._runner.drop_graphs()
+        super()._withdraw(feeds)
+        self._reserved = 0
+
+    def _reserve(self, size: int) -> None:
+        if size <= self._reserved:
+            return
+        shape = (0, 2, self._heads.keys, self._heads.width)
+        nothing = torch.empty(shape, dtype=self._model.dtype, device=self._device)
+        nowhere = torch.empty(0, dtype=torch.long, device=self._device)
+        layers = range(self._model.config.num_hidden_layers)
+        self._reserved = min(len(self._pool.write(i, nowhere, nothing, size)) for i in layers)

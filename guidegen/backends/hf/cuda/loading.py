@@ -1,0 +1,65 @@
+"""Turning the fast path on, if it works here and gives what the ordinary one does."""
+
+import os
+import warnings
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from guidegen.backends.backend import Backend
+from guidegen.backends.hf.packed import PackedBackend
+from guidegen.errors import describe
+
+# The error of log probabilities, relative to their spread. Rounding to 16 bits gives a tenth of it.
+_EXACT, _ROUNDED = 0.002, 0.25
+
+
+def can_be_fast(device: torch.device, *, is_packed: bool) -> bool:
+    """Warns if not. On the CPU, Triton's interpreter can stand in for a GPU, slowly."""
+    if device.type != "cuda" and not (
+        device.type == "cpu" and os.getenv("TRITON_INTERPRET") == "1"
+    ):
+        _warn(f'it needs a CUDA device, and the model is on "{device}"')
+        return False
+    if not is_packed:
+        _warn("this model takes the plain path, one sequence at a time")
+    return is_packed
+
+
+def fast_or(ordinary: PackedBackend, *, is_ours: bool) -> Backend:
+    """The fast back end for the same model, warmed up. If that fails, this one, with a warning."""
+    try:
+        return _checked(ordinary, is_ours=is_ours)
+    except Exception as error:  # Whatever it was, the ordinary way does without it.
+        lines = describe(error).splitlines()
+        _warn(" ".join(lines if len(lines) < 3 else [lines[0], "...", lines[-1]]))
+    return ordinary
+
+
+def _warn(reason: str) -> None:
+    message = f"fast_cuda is off, and the model runs the ordinary way: {reason.rstrip('.')}."
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+def _checked(ordinary: PackedBackend, *, is_ours: bool) -> Backend:
+    # These need Triton, which not every platform has.
+    from guidegen.backends.hf.cuda import graphs, networks, runner, warm_up
+    from guidegen.backends.hf.cuda.backend import CudaBackend
+
+    model, device = ordinary.model, ordinary.model.device
+    parts = (model, ordinary.vocabulary, ordinary.chat, ordinary.limits)
+    tuning = runner.tuning_for(device, model.dtype)
+    sizes = tuning.sizes
+    if not networks.can_capture(model):
+        tuning = replace(tuning, sizes=())
+    network = networks.network_for(model, is_ours=is_ours)
+    torch.cuda.empty_cache()  # of the weights that were joined
+    new_capture = partial(graphs.capture_for, device)
+    fast = CudaBackend(*parts, network=network, tuning=tuning, new_capture=new_capture)
+    warm_up.check_sampler(fast.vocabulary, device)
+    is_exact = model.dtype == torch.float32 and not getattr(model, "is_quantized", False)
+    with closing(PackedBackend(*parts)) as reference:
+        warm_up.check_passes(fast, reference, sizes, _EXACT if is_exact else _ROUNDED)
+    return fast

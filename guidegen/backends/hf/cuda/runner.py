@@ -1,0 +1,100 @@
+"""Runs each pass in the graph of the next size up, over buffers that stay in place."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from guidegen.backends.hf.cuda.attention import Heads, PagedBatch
+from guidegen.backends.hf.cuda.graphs import Capture, Run
+from guidegen.backends.hf.cuda.networks import Network
+from guidegen.backends.hf.cuda.plan import Shape, encode
+from guidegen.backends.hf.cuda.transfer import staged
+from guidegen.backends.hf.groups import Member
+from guidegen.backends.hf.pool import Pool
+
+_SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+_SPLITS = ((8, 16), (48, 4))
+_FIRST_INTEGERS = 2**22
+_DECODING_ROWS = 16  # in a tile. Most sequences of a small pass have one token, or a few.
+_MOST_DECODED = 128  # tokens in a small pass
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    sizes: Sequence[int]
+    """Of the graphs, rising. A larger pass takes longer than launching its kernels does."""
+    splits: Sequence[tuple[int, int]]
+    """Pairs of a size, rising, and the splits for passes up to it: a power of two."""
+    prompt_rows: int = _DECODING_ROWS
+    """In a tile of a large pass."""
+
+    def shape(self, tokens: int, heads: Heads) -> Shape:
+        size = next((size for size in self.sizes if size >= tokens), tokens)
+        rows = _DECODING_ROWS if size <= _MOST_DECODED else self.prompt_rows
+        splits = next((splits for most, splits in self.splits if size <= most), 1)
+        return Shape(size, max(rows // heads.repeats, 1), splits)
+
+
+def tuning_for(device: torch.device, dtype: torch.dtype) -> Tuning:
+    if device.type == "cpu":  # The interpreter takes milliseconds for each program.
+        return Tuning((1, 4), ((1, 2),))
+    # More rows of float32 do not fit in the registers.
+    return Tuning(_SIZES, _SPLITS, _DECODING_ROWS if dtype == torch.float32 else 64)
+
+
+class Runner:
+    def __init__(
+        self,
+        network: Network,
+        heads: Heads,
+        pool: Pool,
+        device: torch.device,
+        tuning: Tuning,
+        new_capture: Callable[[], Capture],
+    ) -> None:
+        self._network = network
+        self._heads = heads
+        self._pool = pool
+        self._tuning = tuning
+        self._new_capture = new_capture
+        self._integers = torch.zeros(_FIRST_INTEGERS, dtype=torch.int32, device=device)
+        self._addresses: list[int] = []  # that the graphs hold
+        self.drop_graphs()
+
+    def run(self, tokens: list[int], positions: list[int], members: Sequence[Member]) -> Tensor:
+        """Start a pass, whose slots the pool holds. Its hidden states last until the next."""
+        shape = self._tuning.shape(len(tokens), self._heads)
+        integers = staged(encode(shape, tokens, positions, members), self._integers.device)
+        if len(integers) > len(self._integers):
+            self._integers = self._integers.new_zeros(2 * len(integers))
+        self._integers[: len(integers)].copy_(integers, non_blocking=True)
+        return self._graph(shape)()[: len(tokens)]
+
+    def drop_graphs(self) -> None:
+        """Each is captured again when it is next needed."""
+        self._graphs: dict[Shape, Run] = {}
+        self._capture = self._new_capture()
+
+    def _graph(self, shape: Shape) -> Run:
+        addresses = [tensor.data_ptr() for tensor in (self._integers, *self._pool.layers.values())]
+        if addresses != self._addresses:
+            self._addresses = addresses
+            self.drop_graphs()
+        if shape in self._graphs:
+            return self._graphs[shape]
+        run = partial(_run, self._network, self._pool, self._heads, shape, self._integers)
+        if shape.size not in self._tuning.sizes:
+            return run
+        try:  # Running a pass twice does no harm: it writes the same slots again.
+            self._graphs[shape] = self._capture(run)
+        except BaseException:
+            self.drop_graphs()
+            raise
+        return self._graphs[shape]
+
+
+def _run(network: Network, pool: Pool, heads: Heads, shape: Shape, integers: Tensor) -> Tensor:
+    return network(PagedBatch(pool, heads, shape, integers))

@@ -1,0 +1,154 @@
+"""What `backends/logits.py` does for one row, for all the rows of a pass, on their device.
+
+Nothing here reads a tensor's values until the last copy, so it can all queue behind the pass.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guidegen.backends.backend import Draw, Pick, Query
+from guidegen.backends.hf.cuda.transfer import upload
+from guidegen.backends.logits import BLOCK, COLDEST, LOWEST_EXPONENT, NEGLIGIBLE, race_times
+from guidegen.records.calls import Sampling
+from guidegen.text.vocabulary import Vocabulary
+
+_GREEDY = Pick(None, Sampling(), (), b"")
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    draw: Draw
+    top: list[tuple[int, float]]
+    logprobs: list[float]
+
+
+class Sampler:
+    def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
+        self._device = device
+        self._size = vocabulary.size
+        self._width = -(-vocabulary.size // BLOCK) * BLOCK
+        absent = np.arange(self._width) >= self._size
+        absent[vocabulary.unused] = True
+        self._absent = upload(absent, device)
+        self._bits = self._tensor([1 << bit for bit in range(8)], np.uint8)
+        self._ids = torch.arange(self._width, device=device)
+
+    def answer(self, logits: Tensor, queries: Sequence[Query]) -> list[Answer | None]:
+        """`logits` has a row for each query. None marks one that is faulty, or all ruled out."""
+        most = min(max(query.top or 0 for query in queries), self._size)
+        table = self.tabulate(logits, queries, most).cpu().tolist()  # This waits for the device.
+        return [_answer(row, query, most) for row, query in zip(table, queries, strict=True)]
+
+    def tabulate(self, logits: Tensor, queries: Sequence[Query], most: int) -> Tensor:
+        """Each row has two log-sum-exps, of all and of the allowed, then tokens, then their logits.
+
+        The tokens are the one drawn, the `most` best, and those that the query names.
+        """
+        values = logits.new_empty((len(logits), self._width), dtype=torch.float32)
+        values[:, : self._size] = logits[:, : self._size]
+        values.masked_fill_(self._absent, -math.inf)
+        picks = [query.pick or _GREEDY for query in queries]
+        allowed = self._masked(values, picks)
+        total = values.logsumexp(1, keepdim=True)
+        allowed_total = total if allowed is values else allowed.logsumexp(1, keepdim=True)
+
+        parts = [self._choose(self._penalised(allowed, picks), picks)]
+        if most:
+            parts.append(self._best(values, most))
+        if any(query.tokens for query in queries):
+            parts.append(self._ragged([query.tokens for query in queries]))
+        tokens = torch.cat(parts, 1)
+        columns = (total, allowed_total, tokens, values.gather(1, tokens))
+        return torch.cat([column.double() for column in columns], 1)
+
+    def _masked(self, values: Tensor, picks: list[Pick]) -> Tensor:
+        if all(pick.mask is None for pick in picks):
+            return values
+        packed = np.full((len(picks), self._width // 8), 255, dtype=np.uint8)
+        for row, pick in zip(packed, picks, strict=True):
+            if pick.mask is not None:
+                bits = np.packbits(pick.mask, bitorder="little")
+                row[: len(bits)] = bits
+        banned = (upload(packed, self._device)[:, :, None] & self._bits) == 0
+        return values.masked_fill(banned.flatten(1), -math.inf)
+
+    def _penalised(self, scores: Tensor, picks: list[Pick]) -> Tensor:
+        penalties = [pick.sampling.repetition_penalty if pick.repeated else 1 for pick in picks]
+        if all(penalty == 1 for penalty in penalties):
+            return scores
+        tokens, penalty = self._ragged([pick.repeated for pick in picks]), self._column(penalties)
+        seen = scores.gather(1, tokens)
+        return scores.scatter(1, tokens, torch.where(seen < 0, seen * penalty, seen / penalty))
+
+    def _choose(self, scores: Tensor, picks: list[Pick]) -> Tensor:
+        """[rows, 1]"""
+        highest, best = scores.max(1, keepdim=True)
+        settings = [pick.sampling for pick in picks]
+        if not any(s.temperature for s in settings):
+            return best
+        coldness = self._column([1 / max(s.temperature, COLDEST) for s in settings])
+        weights = (scores - highest).mul_(coldness).clamp_(LOWEST_EXPONENT, 0).exp_()
+        lightest = self._column([max(s.min_p, NEGLIGIBLE) for s in settings])
+        if any(s.temperature and (s.top_k or s.top_p < 1) for s in settings):
+            lightest = lightest.maximum(self._lightest_kept(weights, settings))
+        drawn = self._draw(weights.masked_fill_(weights < lightest, 0), picks)
+        return torch.where(self._column([s.temperature > 0 for s in settings], bool), drawn, best)
+
+    def _lightest_kept(self, weights: Tensor, settings: list[Sampling]) -> Tensor:
+        """The weight of the last token that top-k and top-p keep."""
+        counts = [min(s.top_k or self._size, self._size) if s.temperature else 1 for s in settings]
+        if (most := max(counts)) < self._size:
+            heavy = weights.topk(most).values
+        else:
+            heavy = weights.sort(descending=True).values
+        last = self._column(counts, np.int64) - 1
+        if any(s.top_p < 1 for s in settings):
+            sums = heavy.cumsum(1, dtype=torch.float64)
+            shares = self._column([s.top_p if s.top_p < 1 else 2 for s in settings], np.float64)
+            last = last.minimum((sums < shares * sums.gather(1, last)).sum(1, keepdim=True))
+        return heavy.gather(1, last)
+
+    def _draw(self, weights: Tensor, picks: list[Pick]) -> Tensor:
+        blocks = weights.view(len(weights), -1, BLOCK)
+        times = np.stack([race_times(pick.noise, blocks.shape[1]) for pick in picks])
+        inner, outer = upload(times, self._device).tensor_split([BLOCK], 1)
+        start = BLOCK * (blocks.sum(2) / outer).argmax(1, keepdim=True)
+        block = weights.gather(1, start + self._ids[:BLOCK])
+        return start + (block / inner).argmax(1, keepdim=True)
+
+    def _best(self, values: Tensor, count: int) -> Tensor:
+        """16-bit logits often tie, and `topk` breaks ties anyhow. So the id is part of the key."""
+        bits = (values + 0.0).view(torch.int32)  # The sum turns -0.0 into 0.0.
+        ordered = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+        return (ordered.long() * 2**32 - self._ids).topk(count).indices
+
+    def _ragged(self, rows: Sequence[Sequence[int]]) -> Tensor:
+        """[rows, longest]. A short row repeats its last token, and an empty one is all zeros."""
+        table = np.zeros((len(rows), max(map(len, rows))), dtype=np.int64)
+        for padded, row in zip(table, rows, strict=True):
+            if row:
+                padded[: len(row)], padded[len(row) :] = row, row[-1]
+        return upload(table, self._device)
+
+    def _column(self, numbers: Sequence[float], dtype: Any = np.float32) -> Tensor:
+        return self._tensor(numbers, dtype)[:, None]
+
+    def _tensor(self, numbers: Sequence[float], dtype: Any) -> Tensor:
+        return upload(np.array(numbers, dtype=dtype), self._device)
+
+
+def _answer(row: list[float], query: Query, most: int) -> Answer | None:
+    total, allowed_total, *rest = row
+    if not math.isfinite(total + allowed_total):
+        return None
+    tokens, values = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+    draw = Draw(int(tokens[0]), values[0] - total, values[0] - allowed_total)
+    ranks = range(1, 1 + min(query.top or 0, most))
+    top = [(int(tokens[i]), values[i] - total) for i in ranks if values[i] > -math.inf]
+    return Answer(draw, top, [value - total for value in values[1 + most :][: len(query.tokens)]])
