@@ -3,6 +3,7 @@
 import json
 import threading
 from functools import lru_cache
+from os.path import commonprefix
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -76,6 +77,7 @@ class GrammarMatcher:
         self._matcher = self._compile({"lark_grammar": lark})
         self.text = bytearray()
         """All that is consumed."""
+        self._masked = b""  # llguidance's last mask is for some start of this text.
         self._after_lead: dict[bytes, Mask] = {}  # Copies share it.
 
     def copy(self) -> "GrammarMatcher":
@@ -86,6 +88,7 @@ class GrammarMatcher:
 
     def allowed(self, lead: bytes = b"") -> Mask:
         if not lead:
+            self._replace_stale_mask()
             return self._mask(self._matcher)
         mask = self._after_lead.get(lead)
         if mask is None:
@@ -137,6 +140,22 @@ class GrammarMatcher:
         self._check(matcher)
         flags: Mask = np.unpackbits(bits, count=self._alphabet.size, bitorder="little").view(bool)
         return flags & self._alphabet.is_text
+
+    def _replace_stale_mask(self) -> None:
+        """llguidance reuses its last mask at any place with the same lexer state and row number.
+
+        That is wrong once the text has gone back and another way, so a mask at the fork evicts it.
+        """
+        text = bytes(self.text)
+        if self._masked.startswith(text):
+            return
+        if not text.startswith(self._masked):
+            rest = text[len(commonprefix([text, self._masked])) :]  # noqa: RUF071 (not paths)
+            self._matcher.rollback(len(rest))
+            self._matcher.compute_bitmask()
+            self._matcher.consume_tokens(self._byte_tokens(rest))
+            self._check(self._matcher)
+        self._masked = text
 
     def _mask_after_lead(self, lead: bytes) -> Mask:
         literal = "".join(f"\\x{byte:02x}" for byte in lead)

@@ -95,6 +95,16 @@ def test_asking_for_forced_text_does_not_move_the_matcher():
     assert matcher.forced() == b"" and matcher.consume(b"z") and matcher.can_end()
 
 
+@pytest.mark.parametrize("stops_on_the_way", [[], [b"a1]"], [b"a"], [b""], [b"b"]])
+def test_a_mask_does_not_depend_on_the_ways_that_were_tried_before(stops_on_the_way):
+    matcher = GrammarMatcher('start: "a" NUMBER "]" "]" | "b" NUMBER ")"\nNUMBER: /[12]+/')
+    for text in (b"a1", *stops_on_the_way, b"b1"):
+        matcher.rollback(len(matcher.text))
+        assert matcher.consume(text)
+        allowed = matcher.allowed()
+    assert np.flatnonzero(allowed).tolist() == [*b")12"]
+
+
 def test_llguidance_lexes_greedily_and_by_bytes():
     """If this fails after an upgrade, lexemes.py may no longer be needed."""
     matcher = GrammarMatcher('start: /[0-9]+/ "1"')
