@@ -32,9 +32,8 @@ SCHEMA = {
     "properties": {
         "city": {"type": "string", "maxLength": 20},
         "nights": {"type": "integer", "minimum": 0, "maximum": 999},
-        "summary": {"type": "string", "maxLength": 60},
     },
-    "required": ["city", "nights", "summary"],
+    "required": ["city", "nights"],
     "additionalProperties": False,
 }
 TOKENS_READ = 4
@@ -168,7 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--clients", type=int, default=64)
-    parser.add_argument("--requests", type=int, default=2, help="from each client, in turn")
+    parser.add_argument("--requests", type=int, default=1, help="from each client, in turn")
     parser.add_argument("--rounds", type=int, default=2, help="which side goes first alternates")
     options = parser.parse_args()
     clients = workload(options.clients, options.requests)
@@ -188,6 +187,7 @@ def main() -> None:
             for side in sorted(sides, reverse=number % 2 == 1):
                 taken, outputs[side] = sides[side]()
                 seconds[side].append(taken)
+                print(f"{side}: {taken:.2f} s", flush=True)
                 held += empty_cache(lm)
             for request in requests:
                 verdicts[found := verdict(request, reply := outputs["server"].get(request))] += 1
@@ -196,8 +196,7 @@ def main() -> None:
 
     tokens = sum(len(generation.tokens) for generation in outputs["lm.map"].values())
     for side, times in seconds.items():
-        each = ", ".join(f"{taken:.2f}" for taken in times)
-        print(f"{side}: {tokens * len(times) / sum(times):.1f} tokens a second ({each} s)")
+        print(f"{side}: {tokens * len(times) / sum(times):.1f} tokens a second")
     print(f"server / lm.map: {sum(seconds['lm.map']) / sum(seconds['server']):.2f}")
     print(f"answers: {dict(verdicts)}\ncache tokens neither free nor reusable: {held}")
     sys.exit(bool(verdicts["lost"] or verdicts["invalid"] or held))

@@ -24,7 +24,6 @@ Call a tool only if it fits the request. Otherwise, answer in plain words."""
 
 _TOOLS_SHOWN = 4
 _FIRST_SENTENCE = re.compile(r"\s*(\S[^\n]{0,199}?)(?:[.!?](?:\s|$)|\n|$)")
-_STAND_INS = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 
 
 def tell_of_tools(
@@ -103,17 +102,23 @@ def _examples(functions: list[Plain], syntax: Syntax) -> Iterator[Plain]:
     for function in functions:
         sentence = _FIRST_SENTENCE.match(function["description"])
         task = sentence[1] if sentence else function["name"].replace("_", " ")
-        call = _call(function["name"], json.dumps(_stand_in(function), ensure_ascii=False), syntax)
+        call = _call(function["name"], _stand_in(function), syntax)
         for request in (f"Can you {task[0].lower()}{task[1:]}?", f"{task}."):
             yield _turn("user", request)
             yield _turn("assistant", call)
 
 
-def _stand_in(function: Plain) -> Plain:
-    """Arguments that show the keys, and have no value that a model would want to copy."""
-    properties = function["parameters"].get("properties", {})
-    kinds = {key: part.get("type") for key, part in properties.items() if isinstance(part, dict)}
-    return {key: _STAND_INS.get(str(kind), "...") for key, kind in kinds.items()}
+def _stand_in(function: Plain) -> str:
+    """Arguments that show the keys, and have no value that a model could copy."""
+    members = [
+        json.dumps(key, ensure_ascii=False) + (': "..."' if _is_string(part) else ": ...")
+        for key, part in function["parameters"].get("properties", {}).items()
+    ]
+    return f"{{{', '.join(members)}}}"
+
+
+def _is_string(schema: Any) -> bool:
+    return isinstance(schema, dict) and schema.get("type") == "string"
 
 
 def _call(name: str, arguments: str, syntax: Syntax) -> str:
