@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.figures import Panel, read_panels
 
 WIDTH, MARGIN, ROW = 860, 20, 24
-BARS_START, LONGEST_BAR = 280, 330
+BARS_START, LONGEST_BAR = 280, 300
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .title { font-size: 15px; font-weight: 600 } .note { fill: #59636e; font-weight: 400 }

@@ -105,7 +105,7 @@ def is_narrow(weight: Tensor) -> bool:
     """
     return all(
         bool((rows.half().float().sub_(rows).norm(dim=1) <= 2**-20 * rows.norm(dim=1)).all())
-        for rows in weight.split(_TYPICAL_ROWS)
+        for rows in torch.split(weight, _TYPICAL_ROWS)
     )
 
 

@@ -1,5 +1,7 @@
 """Gives each linear layer on the CPU the fastest kernel that its weights and this torch allow."""
 
+import ctypes
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +76,8 @@ def speed_up_linears(model: Any, *, repack: bool, int8: bool = False) -> None:
         model.set_submodule(
             name, _in_place(layer) if tied and not int8 else packing.joined([layer])
         )
+    if repack:
+        _return_freed_memory()
 
 
 def is_replaceable(module: Any) -> bool:
@@ -88,6 +92,12 @@ def is_replaceable(module: Any) -> bool:
 
 def is_hooked(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the old weights' pages, which lie between the new ones."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _in_place(layer: Any) -> nn.Module:

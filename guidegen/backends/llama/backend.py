@@ -86,11 +86,12 @@ class LlamaBackend:
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
         with self._weights.use():
             self._table.place(list(feeds))
-            runs, logits = [self._runs(feed) for feed in feeds], {}
+            runs = [self._runs(feed) for feed in feeds]
+            logits: dict[int, list[Logits]] = {}
             for numbers, most in self._groups(feeds):
                 values = self._context.logits([run for n in numbers for run in runs[n]], most)
                 rows = (HostLogits(row.view, self.vocabulary) for row in values)
-                logits |= {n: list[Logits](islice(rows, len(feeds[n].all_rows))) for n in numbers}
+                logits |= {n: list(islice(rows, len(feeds[n].all_rows))) for n in numbers}
         return [logits[number] for number in range(len(feeds))]
 
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
