@@ -72,12 +72,12 @@ class Guide:
         space = b"" if self.lead else b" "
         if space and not self.matcher.consume(space):
             return False
-        is_needed = (
-            self.matcher.can_end() or self.matcher.allowed()[self._vocabulary.unspaced].any()
-        )
-        if space:
-            self.matcher.rollback(1)
-        return not is_needed
+        try:
+            unspaced = self._vocabulary.unspaced
+            return not (self.matcher.can_end() or self.matcher.allowed()[unspaced].any())
+        finally:
+            if space:
+                self.matcher.rollback(1)
 
     def can_end(self) -> bool:
         return not self.lead and (self.matcher is None or self.matcher.can_end())

@@ -83,6 +83,7 @@ class Loop:
                 self._step()
             except BaseException as error:  # Whatever it was, no reader may be left waiting.
                 self._fail(list(self._jobs), error)
+            self._speculator.drop_drafts()
         self._fail(list(self._jobs), ModelError("The model was closed."))
         self._speculator.close()
         self._backend.close()
@@ -117,7 +118,6 @@ class Loop:
 
     def _abandon(self, batch: Batch, error: Exception) -> None:
         """A lack of memory makes sequences wait. It fails only one that does not fit alone."""
-        self._speculator.drop_drafts()
         if not isinstance(error, OutOfMemory):
             self._fail(batch, error)
         elif self._scheduler.give_way(batch):

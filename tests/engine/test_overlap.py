@@ -14,7 +14,7 @@ from guidegen.backends.hf.cuda.sampler import Sampler
 from guidegen.engine.drafting.lookup import Lookup
 from guidegen.engine.guide import Guide
 from guidegen.errors import ConstraintError
-from tests.engine.test_drafts import PIECES, RECORD, backend_of, drafted, piece_logits
+from tests.engine.drafting.support import PIECES, RECORD, backend_of, drafted, piece_logits
 
 CALLS = {
     "free": {"max_tokens": 20, "min_tokens": 12},

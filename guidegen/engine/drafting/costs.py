@@ -9,9 +9,7 @@ from guidegen.backends.backend import Limits
 _USUAL_PASS_COST = 16.0  # in tokens. It shapes the curve where nothing is measured.
 _TOKEN_SECONDS = 1e-3  # until something is
 _SAMPLES = 5  # for each range of sizes
-_LIFETIME = (
-    256  # passes. Contexts grow and loads change, and a size that looked bad gets a new try.
-)
+_LIFETIME = 256  # passes. Loads change, and a size that looked bad gets a new try.
 _REFIT_EVERY = 4  # passes
 
 

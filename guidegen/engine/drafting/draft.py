@@ -20,6 +20,7 @@ class Node:
 
     decoder: Decoder
     guide: Guide
+    """Its matcher is the whole draft's, and is here only while the node grows."""
     allowed: Mask | None
     parent: "Node | None" = None
     ahead: tuple[int, ...] = ()
@@ -42,7 +43,7 @@ class Draft:
     """All its nodes share the decoder's matcher, which `rewind` must put back."""
 
     def __init__(self, decoder: Decoder, vocabulary: Vocabulary) -> None:
-        self.root = Node(decoder, decoder.guide, decoder.allowed)
+        self.root = Node(decoder, decoder.guide, decoder.allowed, can_end=decoder.guide.can_end())
         self.start = len(decoder.tokens)
         self._vocabulary = vocabulary
         self._matcher = decoder.guide.matcher

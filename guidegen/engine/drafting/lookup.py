@@ -102,7 +102,7 @@ class Lookup:
     def _first_token(self, node: Node, sequel: bytes) -> int | None:
         """The allowed token that starts this text, by choice as the tokenizer would cut it."""
         if not sequel:
-            return self._vocabulary.end[0] if node.guide.can_end() else None
+            return self._vocabulary.end[0] if node.can_end else None
         text = node.guide.open + sequel
         with suppress(ConstraintError):  # Some vocabularies cannot spell every byte.
             if node.allows(token := self._encode(text)[0]):

@@ -40,7 +40,7 @@ class Odds:
             bet.chance = bet.odds / total
         return bets
 
-    def learn(self, bets: dict[int, Bet], chosen: int | None) -> None:
+    def learn(self, bets: dict[int, Bet], chosen: int) -> None:
         errors: dict[Hashable, float] = defaultdict(float)
         for token, bet in bets.items():
             for clue in bet.clues:
@@ -48,6 +48,5 @@ class Odds:
         for clue, error in errors.items():
             self._surprise[clue] += error**2
             step = max(_FIRST_STEP / math.sqrt(1 + self._surprise[clue]), _LEAST_STEP)
-            self._trust[clue] = min(
-                max(self._trust[clue] + step * error, -_MOST_TRUST), _MOST_TRUST
-            )
+            trust = self._trust[clue] + step * error
+            self._trust[clue] = min(max(trust, -_MOST_TRUST), _MOST_TRUST)

@@ -88,13 +88,13 @@ class Speculator:
             end = start + len(node.ahead)
             written = decoder.tokens[start : end + 1]  # at once: a finished one has a new owner
             if decoder.last_choice >= end and tuple(written[: end - start]) == node.ahead:
-                chosen = written[-1] if len(written) > len(node.ahead) else None
+                chosen = written[-1] if len(written) > len(node.ahead) else self._vocabulary.end[0]
                 self._odds_for(topic_of(decoder)).learn(bets, chosen)
                 for pace, favourite in self._favourites[node]:
                     pace.scored(favourite == chosen)
-        self.drop_drafts()
 
     def drop_drafts(self) -> None:
+        """Call this after every pass, however it ended."""
         self._drafts, self._placed, self._bets = {}, {}, {}
         self._favourites.clear()
 

@@ -1,0 +1,93 @@
+"""Scripted models with habits, and ways to give them drafters."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import guidegen as gg
+from guidegen.backends.function import function_backend
+from guidegen.backends.options import LoadOptions
+from guidegen.engine.drafting.drafter import Guess
+from guidegen.engine.drafting.lookup import Lookup
+from guidegen.engine.drafting.sizing import Shape
+from guidegen.engine.drafting.small_model import SmallModel
+from guidegen.engine.drafting.speculator import Speculator
+from guidegen.engine.local import LocalEngine
+from tests.scripted import piece_tokenizer
+
+FIXED = Shape(4, 3, 12, is_fixed=True)
+RECORD = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "maxLength": 6},
+        "kind": {"enum": ["ab", "abc", "ba", None]},
+        "tags": {"type": "array", "items": {"enum": [1, 2, 12]}, "uniqueItems": True},
+    },
+    "required": ["name", "kind", "tags"],
+    "additionalProperties": False,
+}
+PIECES = piece_tokenizer("ab", "abc", "ba", '",', '":', ' "', "null", "name", "],", "12", " a")
+
+
+def habitual(size, favourites, blur=0.0):
+    """Logits that follow the last two tokens, as a drafter can learn, and a little all the rest."""
+    noise = np.random.default_rng(0).normal(size=(4093, len(favourites)))
+
+    def next_logits(tokens):
+        habit, whim = (noise[hash(tuple(some)) % len(noise)] for some in (tokens[-2:], tokens))
+        logits = np.full(size, -9.0)
+        logits[favourites] = 2 * habit + (0.3 + blur) * whim
+        return logits
+
+    return next_logits
+
+
+def piece_logits(blur=0.0):
+    pieces = ["a", "b", "c", "ab", "abc", "ba", '",', '"', ",", "]", "1", "2", "▁a", "."]
+    return habitual(len(PIECES), PIECES.convert_tokens_to_ids(pieces), blur)
+
+
+def backend_of(next_logits, tokenizer="bytes", context=4096, **limits):
+    backend = function_backend(next_logits, tokenizer, LoadOptions(context=context))
+    backend.limits = replace(backend.limits, **limits)
+    return backend
+
+
+def drafted(backend, *drafters, shape=FIXED, overflow="error"):
+    return gg.Model(LocalEngine(backend, overflow, Speculator(backend, drafters, shape)))
+
+
+def watched(backend):
+    """The feeds of each pass."""
+    passes, forward = [], backend.forward
+    backend.forward = lambda feeds: passes.append(feeds) or forward(feeds)
+    return passes
+
+
+class Guessing:
+    """Guesses the same tokens everywhere."""
+
+    is_slow = False
+
+    def __init__(self, tokens):
+        self.guesses = [
+            Guess(token, 10 / rank, ("same",)) for rank, token in enumerate(tokens, start=1)
+        ]
+
+    def guess(self, nodes):
+        return [self.guesses for _ in nodes]
+
+    def forget(self, decoder):
+        pass
+
+    def close(self):
+        pass
+
+
+def drafters_for(kind, backend):
+    if kind == "lookup":
+        return [Lookup(backend.vocabulary)]
+    if kind == "nonsense":
+        return [Guessing(PIECES.convert_tokens_to_ids(["a", "</s>", '"', "ab", "<0xE6>", "]"]))]
+    small = backend_of(piece_logits(blur=0.5), PIECES, pass_tokens=24, branches=3)
+    return [SmallModel(small, "small", backend.vocabulary, 3), Lookup(backend.vocabulary)]
