@@ -10,10 +10,11 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from guidegen.backends.backend import Backend, Feed, Logits, OutOfMemory
+from guidegen.backends.threads import dismiss_workers
 from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.drafting.verification import announce_rows, read_rows
 from guidegen.engine.overflow import Window
@@ -22,6 +23,8 @@ from guidegen.engine.sequence import Sequence
 from guidegen.errors import GuidegenError, ModelError, describe
 
 T = TypeVar("T")
+
+_IDLE_SECONDS = 0.02  # more than a program takes between two calls
 _Action = Callable[[Sequence, Feed, list[Logits]], None]
 
 
@@ -91,11 +94,17 @@ class Loop:
     def _read_inbox(self) -> bool:
         """Act on every message, and sleep while there is no work. False means stop."""
         while self._scheduler.is_idle or not self._inbox.empty():
-            if (message := self._inbox.get()) is None:
+            if (message := self._next_message()) is None:
                 return False
             message()
             del message  # or the last job would live for as long as the loop sleeps
         return True
+
+    def _next_message(self) -> Callable[[], None] | None:
+        with suppress(Empty):
+            return self._inbox.get(timeout=_IDLE_SECONDS)
+        dismiss_workers()  # or they would slow another model, or the caller's own torch
+        return self._inbox.get()
 
     def _step(self) -> None:
         batch = self._scheduler.next_batch()
