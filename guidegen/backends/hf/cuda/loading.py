@@ -12,8 +12,9 @@ from guidegen.backends.backend import Backend
 from guidegen.backends.hf.packed import PackedBackend
 from guidegen.errors import describe
 
-# The error of log probabilities, relative to their spread. Rounding to 16 bits gives a tenth of it.
-_EXACT, _ROUNDED = 0.002, 0.25
+# The error of logits, relative to their spread. Rounding to bfloat16 gives up to about 0.1, and
+# attention that ignores its scores gives about 1.
+_EXACT, _ROUNDED = 0.002, 0.35
 
 
 def can_be_fast(device: torch.device, *, is_packed: bool) -> bool:

@@ -1,6 +1,7 @@
 """From a pass to its last hidden states: through fused layers, or else the model's own."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -107,13 +108,12 @@ class _Layer:
         self.mlp_gain = layer.post_attention_layernorm.weight
         self._index, self._scale = attention.layer_idx, attention.scaling
         self._window, self._rotates = window_of(attention), getattr(attention, "use_rope", True)
-        self._epsilon = attention.config.rms_norm_eps
         norms = (getattr(attention, name, None) for name in ("q_norm", "k_norm"))
-        self._query_gain, self._key_gain = (norm.weight if norm else None for norm in norms)
+        query_gain, key_gain = (norm.weight if norm else None for norm in norms)
+        self._turn = Turn(None, None, query_gain, key_gain, attention.config.rms_norm_eps)
 
     def attend(self, batch: PagedBatch, states: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        angles = (cos, sin) if self._rotates else (None, None)
-        turn = Turn(*angles, self._query_gain, self._key_gain, self._epsilon)
+        turn = replace(self._turn, cos=cos, sin=sin) if self._rotates else self._turn
         query, key, value = self._attention_in(states)
         query = batch.store(self._index, query, key, value, turn)
         attended = batch.read(self._index, query, self._scale, self._window, None)

@@ -61,7 +61,7 @@ class Shape:
         return (len(Plan._fields) - 1) * self._stride
 
     def plan(self, array: A) -> Plan[A]:
-        parts = [array[at : at + self.size] for at in range(0, self.fixed, self._stride)]
+        parts: list[A] = [array[at : at + self.size] for at in range(0, self.fixed, self._stride)]
         return Plan._make([*parts, array[self.fixed :]])
 
     @property
@@ -92,8 +92,9 @@ def encode(
         table += length
 
     plan.fresh[len(places) :] = -1
-    by_token = (tokens, positions, plan.slots[places], ranks, reaches)
-    for part, values in zip(plan[:-1], (*by_token, *zip(*tiles, strict=True)), strict=True):
+    columns: list[Sequence[int]] = [tokens, positions, plan.slots[places].tolist(), ranks, reaches]
+    columns += zip(*tiles, strict=True)
+    for part, values in zip(plan[:-1], columns, strict=True):
         part[: len(values)] = values
     return array
 

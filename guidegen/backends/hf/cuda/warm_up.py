@@ -31,7 +31,7 @@ class Disagreement(Exception):
 
 
 def check_passes(fast: Backend, ordinary: Backend, sizes: Sequence[int], tolerance: float) -> None:
-    """`tolerance` is for the error of a pass's log probabilities, relative to their spread."""
+    """`tolerance` is for the error of a pass's logits, relative to their spread."""
     # Large graphs come first, and small ones use their memory. Then each end runs on new tokens.
     order = [*reversed(sizes), sizes[0], sizes[-1], sizes[-1] + 1]
     for (size, actual), (_, expected) in zip(
@@ -39,7 +39,7 @@ def check_passes(fast: Backend, ordinary: Backend, sizes: Sequence[int], toleran
     ):
         error = float(np.sqrt(np.mean((actual - expected) ** 2)))
         if not error <= tolerance * max(float(expected.std()), 0.1):
-            raise Disagreement(f"a pass of {size} tokens is off by {error:.2g} in its logprobs")
+            raise Disagreement(f"a pass of {size} tokens is off by {error:.2g} in its logits")
 
 
 def _trial(backend: Backend, sizes: list[int]) -> list[tuple[int, NDArray[np.float64]]]:
@@ -56,7 +56,8 @@ def _trial(backend: Backend, sizes: list[int]) -> list[tuple[int, NDArray[np.flo
         rows = [row for some in backend.forward(feeds) for row in some]
         for row in rows:
             row.expect(query)
-        return sum(feed.size for feed in feeds), np.array([r.logprobs(query.tokens) for r in rows])
+        values = np.array([row.logprobs(query.tokens) for row in rows])
+        return sum(feed.size for feed in feeds), values - values.mean(1, keepdims=True)
 
     def feed(start: int, size: int) -> Feed:
         tokens, nodes = random.choice(text, size).tolist(), min(len(_PARENTS), size - 1)
