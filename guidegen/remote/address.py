@@ -10,6 +10,7 @@ import httpx2
 from guidegen.errors import InputError
 
 OPENAI = "https://api.openai.com/v1"
+_SHORTEST_SECRET = 12  # A shorter key, such as "ollama", may be a word of the URL.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,7 @@ class Address:
     def may_use_proxy(self) -> bool:
         """Not for this machine, and not where the proxy could read the key."""
         url = httpx2.URL(self.api)
-        return not _is_loopback(url.host) and (url.scheme == "https" or not self.key)
+        return not _is_this_machine(url.host) and (url.scheme == "https" or not self.key)
 
     def redacted(self, text: str) -> str:
         """Somebody else's text without the key. Servers do repeat a key that they refuse."""
@@ -32,7 +33,7 @@ class Address:
             return text
         # A placeholder such as "x" would otherwise be found in every other word.
         edge = r"\b" * (len(self.key) < 8 and self.key.isalnum())
-        return re.sub(edge + re.escape(self.key).replace("/", r"\\?/") + edge, "[key]", text)
+        return re.sub(edge + "".join(map(_spellings, self.key)) + edge, "[key]", text)
 
 
 def address_of(source: str, api_key: object) -> Address:
@@ -50,7 +51,18 @@ def address_of(source: str, api_key: object) -> Address:
         raise InputError("The server's URL is not valid. One looks like http://localhost:8000/v1.")
     api = re.sub(r"(/chat)?/completions$", "", str(url).rstrip("/"))
     api += "" if httpx2.URL(api).path.strip("/") else "/v1"
-    return Address(api, api.removesuffix("/v1"), _key(api, api_key))
+    key = _key(api, api_key)
+    if key and len(key) >= _SHORTEST_SECRET and key in source:
+        raise InputError("The server's URL holds its key, which errors and logs would then show.")
+    return Address(api, api.removesuffix("/v1"), key)
+
+
+def _spellings(character: str) -> str:
+    """A pattern for it as it is, and as JSON, Python, a URL or HTML escapes it."""
+    if character.isalnum():
+        return character
+    code = f"{ord(character):02x}"
+    return rf"(?i:%{code}|\\+u00{code}|&#?\w{{2,4}};|\\{{0,3}}{re.escape(character)})"
 
 
 def _key(api: str, given: object) -> str | None:
@@ -71,8 +83,9 @@ def _origin(source: str) -> tuple[str, str, int | None] | None:
     return url.scheme, url.host, url.port
 
 
-def _is_loopback(host: str) -> bool:
+def _is_this_machine(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
     except ValueError:
         return host == "localhost"
+    return address.is_loopback or address.is_unspecified  # Servers print 0.0.0.0 as their URL.

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import random
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 import httpx2
@@ -13,6 +13,7 @@ from pydantic_core import from_json
 
 from guidegen.errors import GuidegenError, InputError, ServerError, describe
 from guidegen.remote.address import Address
+from guidegen.remote.documents import documents
 from guidegen.remote.faults import PassingFault, error_in, refusal
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ CONNECT_SECONDS = 10.0
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 30.0
 LONGEST_WAIT = 120.0
+_NO_ROUTE = (200, 400, 403, 404, 405, 501)
+"""How servers and gateways answer for a route that they lack. 200 comes with some other page."""
 
 
 class Connection:
@@ -38,13 +41,18 @@ class Connection:
     def open(self, concurrency: int) -> None:
         key = self.address.key
         self._slots = asyncio.Semaphore(concurrency)
-        self._client = httpx2.AsyncClient(
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=httpx2.Timeout(self._read_seconds, connect=CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency),
-            follow_redirects=False,
-            trust_env=self.address.may_use_proxy,
-        )
+        try:
+            self._client = httpx2.AsyncClient(
+                headers={"Authorization": f"Bearer {key}"} if key else {},
+                timeout=httpx2.Timeout(self._read_seconds, connect=CONNECT_SECONDS),
+                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency),
+                follow_redirects=False,
+                trust_env=self.address.may_use_proxy,
+            )
+        except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
+            raise InputError(
+                f"The environment's proxy or certificate settings are unusable: {describe(error)}"
+            ) from None
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -56,9 +64,20 @@ class Connection:
             async with aclosing(self.events(shape, url, body)) as events:
                 if replies := [reply async for reply in events]:
                     return replies[0]
-            raise ServerError("The server's reply is empty.").at(url)
+            raise ServerError("The server's reply is empty.", 200).at(url)
 
         return await self.retrying(attempt)
+
+    async def optional(
+        self, shape: type[Shape], url: str, body: Json | None = None
+    ) -> Shape | None:
+        """From a route that a gateway or an older version may lack."""
+        try:
+            return await self.fetch(shape, url, body)
+        except ServerError as error:
+            if error.status not in _NO_ROUTE:
+                raise
+        return None
 
     async def retrying(
         self, attempt: Callable[[], Awaitable[T]], may_repeat: Callable[[], bool] = lambda: True
@@ -98,7 +117,7 @@ class Connection:
                 has_answered = True
                 if not response.is_success:
                     raise await self._refusal(response)
-                async for document in _documents(response):
+                async for document in documents(response):
                     yield self._parsed(shape, document)
         except httpx2.HTTPError as error:
             raise self._failure(error, has_answered).at(url) from None
@@ -106,16 +125,20 @@ class Connection:
             raise error.at(url) from None
 
     async def _refusal(self, response: httpx2.Response) -> GuidegenError:
-        await response.aread()
-        text = self.address.redacted(response.text or response.reason_phrase)
+        body = b""
+        with suppress(httpx2.HTTPError):  # The status holds, even if its text breaks off.
+            body = await anext(documents(response), b"")
+        text = self.address.redacted(body.decode(errors="replace") or response.reason_phrase)
+        if response.has_redirect_location:
+            text = f"Moved to {self.address.redacted(response.headers['location'])}"
         try:
-            error = self._error_in(from_json(response.text))
+            error = self._error_in(from_json(body))
         except ValueError:
             error = None
         retry_after = response.headers.get("retry-after")
         return refusal(response.status_code, error or {"message": text}, retry_after)
 
-    def _parsed(self, shape: type[Shape], document: str) -> Shape:
+    def _parsed(self, shape: type[Shape], document: bytes) -> Shape:
         try:
             data = from_json(document)
             if error := self._error_in(data):
@@ -126,10 +149,11 @@ class Connection:
             problem = f"{'.'.join(map(str, first['loc'])) or 'it'}: {first['msg']}"
         except ValueError:
             problem = "it is not JSON"
-        problem, shown = self.address.redacted(problem), self.address.redacted(document)
+        problem, shown = map(self.address.redacted, (problem, document.decode(errors="replace")))
         raise ServerError(
             f"The server's reply is malformed ({problem}): {shown[:120]!r}. Check that the URL "
-            "is that of its API, which mostly ends in /v1."
+            "is that of its API, which mostly ends in /v1.",
+            200,
         )
 
     def _error_in(self, data: Any) -> Json | None:
@@ -160,22 +184,3 @@ def _encoded(body: Json | None) -> bytes | None:
         raise InputError(
             f"For a server, chat_arguments and a message's keys must be JSON data: {error}."
         ) from None
-
-
-async def _documents(response: httpx2.Response) -> AsyncIterator[str]:
-    kind = response.headers.get("content-type", "").lower()
-    if kind.startswith("text/event-stream"):
-        async for event in httpx2.EventSource(response):
-            if event.data.strip() not in ("", "[DONE]"):
-                yield event.data
-    elif kind.startswith("application/x-ndjson"):
-        rest = ""
-        async for text in response.aiter_text():
-            *lines, rest = (rest + text).split("\n")  # `splitlines` would also cut within strings.
-            for line in filter(str.strip, lines):
-                yield line
-        if rest.strip():
-            yield rest
-    else:
-        await response.aread()
-        yield response.text

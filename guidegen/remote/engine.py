@@ -14,12 +14,12 @@ from guidegen.constraints.matcher import Language
 from guidegen.engine.engine import OnChoice, OnProgress, Reply
 from guidegen.engine.local import DEFAULT_MAX_TOKENS
 from guidegen.engine.thinking import think
-from guidegen.errors import ContextError, ServerError, TemplateError
+from guidegen.errors import ConstraintError, ContextError, ServerError, TemplateError
 from guidegen.records.calls import Call, Segment, Turn
 from guidegen.records.outputs import Choice, Usage
 from guidegen.remote.dialects.dialect import Dialect, estimate
 from guidegen.remote.prompts import Prompt, prompt_for
-from guidegen.remote.reading import Invalid, Reading
+from guidegen.remote.reading import Reading
 from guidegen.remote.request import Post, Request, language_of
 from guidegen.text import prompts as local
 
@@ -169,7 +169,7 @@ class _Answer:
         request = Request(call, index, language, *prepared)
         post = await self._dialect.plan(request)
         if post.fallback:
-            with suppress(Invalid):
+            with suppress(ConstraintError):
                 return await self._send(request, post, emit)
             post = post.fallback
             if post.held_by != "server":  # Only a grammar makes the model write the lead.
@@ -194,7 +194,12 @@ class _Answer:
                     if reading.has_enough:  # Hanging up is what stops the server's work.
                         return
 
-        await dialect.connection.retrying(attempt, lambda: not tries[-1].has_emitted)
+        try:
+            await dialect.connection.retrying(attempt, lambda: not tries[-1].has_emitted)
+        except ServerError as error:
+            if error.status in (404, 405, 501):
+                error.args = (f"{error.args[0]} {post.if_missing}".rstrip(),)
+            raise error.at(post.url) from None
         return await asyncio.to_thread(tries[-1].finish)
 
     def _usage(self) -> Usage:

@@ -18,7 +18,9 @@ from guidegen.errors import (
 _LONGEST_MESSAGE = 400
 _OURS = {kind.__name__: kind for kind in (ConstraintError, ContextError, InputError, TemplateError)}
 _CONTEXT = re.compile(r"(?i)context (length|size|window)|maximum model length")
-_CONSTRAINT = re.compile(r"(?i)schema|grammar|ebnf|structured.output|response.format")
+_CONSTRAINT = re.compile(
+    r"(?i)(json|invalid|unsupported).?schema|grammar|ebnf|structured.output|response.format"
+)
 
 
 class PassingFault(ServerError):
@@ -33,6 +35,8 @@ def error_in(data: Any) -> dict[str, Any] | None:
         return None
     if error := data.get("error"):
         return error if isinstance(error, dict) else {"message": error}
+    if data.keys() == {"detail"}:
+        return {"message": data["detail"]}
     return data if data.get("object") == "error" else None
 
 
@@ -52,10 +56,10 @@ def refusal(
         return ServerError(f"{cause} Check api_key=, or GUIDEGEN_API_KEY.", status)
     if status and 300 <= status < 400:
         return ServerError(f"{cause} A redirect is not followed: load its final URL.", status)
-    # Some servers answer these with 500, although no second try can help.
-    if status != 429 and _CONTEXT.search(said):
+    may_be_ours = status in (400, 413, 422, 500, None)  # 500 too, though no second try can help
+    if may_be_ours and _CONTEXT.search(said):
         return ContextError(f"{cause} Shorten the prompt, or lower max_tokens.")
-    if status in (400, 422, 500, None) and _CONSTRAINT.search(said):
+    if may_be_ours and _CONSTRAINT.search(said):
         return ConstraintError(f"{cause} Simplify the constraint, or use another kind of server.")
     if status in (408, 429) or (status and status >= 500 and status != 501):
         fault = PassingFault(cause, status)

@@ -4,21 +4,21 @@ import asyncio
 import math
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from numbers import Real
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from guidegen.backends.options import LoadOptions
-from guidegen.errors import GuidegenError, InputError, ModelError, ServerError, suggest
+from guidegen.errors import InputError, ModelError, ServerError, suggest
 from guidegen.remote.address import address_of
 from guidegen.remote.connection import Connection
 from guidegen.remote.dialects.dialect import Dialect
 from guidegen.remote.dialects.extended import Guidegen, Sglang, Vllm
 from guidegen.remote.dialects.llama import Llama
 from guidegen.remote.dialects.ollama import Ollama
-from guidegen.remote.dialects.openai import OpenAI
+from guidegen.remote.dialects.openai import Completions, OpenAI
 from guidegen.remote.dialects.wire import Card, Items
 from guidegen.remote.engine import RemoteEngine
 
@@ -31,6 +31,7 @@ DIALECTS: dict[str, type[Dialect]] = {
     "llama-server": Llama,
     "ollama": Ollama,
     "openai": OpenAI,
+    "completions": Completions,
 }
 _BY_OWNER = {"guidegen": Guidegen, "vllm": Vllm, "sglang": Sglang, "llamacpp": Llama}
 _TAKEN = ("context", "model", "api_key", "server", "concurrency", "retries", "read_timeout")
@@ -72,39 +73,45 @@ def _check(options: LoadOptions) -> None:
 async def _discover(connection: Connection, options: LoadOptions) -> Dialect:
     connection.open(1)
     try:
-        is_told = options.server == "openai" and options.model
+        is_told = options.server in ("openai", "completions") and options.model
         cards = [] if is_told else await _cards(connection, options.model)
         kind = DIALECTS[options.server] if options.server else await _kind(connection, cards)
-        dialect = kind(connection, _card(cards, options.model, kind))
-        await dialect.discover(options.context)
+        card = _card(cards, options.model, kind)
+        dialect = kind(connection, card)
+        try:
+            await dialect.discover(options.context)
+        except ServerError as error:
+            if options.server or error.status not in (404, 405):
+                raise
+            # A gateway passed the list of models on, but only lets OpenAI's routes through.
+            return OpenAI(connection, card)
         return dialect
     finally:
         await connection.aclose()
 
 
 async def _cards(connection: Connection, model: str | None) -> list[Card]:
+    url = f"{connection.address.api}/models"
     try:
-        return (await connection.fetch(_Listing, f"{connection.address.api}/models")).data
+        listing = await (connection.optional if model else connection.fetch)(_Listing, url)
     except ServerError as error:
-        if error.status not in (404, 405):
+        if error.status not in (404, 405, 501):
             raise
-    if model is None:
         raise ServerError(
             f"{connection.address.api} has no list of models. Check the URL, which mostly ends "
-            "in /v1, or name the model as model=.",
-            404,
-        )
-    return []
+            "in /v1, or name the model as model=, or --remote-model.",
+            error.status,
+        ) from None
+    return listing.data if listing else []
 
 
 async def _kind(connection: Connection, cards: list[Card]) -> type[Dialect]:
     """Ollama names a model's publisher as its owner, but it alone gives every name a tag."""
     if cards and (kind := _BY_OWNER.get(str(cards[0].owned_by))):
         return kind
-    if cards and all(":" in card.id for card in cards):
-        with suppress(GuidegenError):
-            await connection.fetch(_Version, f"{connection.address.root}/api/version")
-            return Ollama
+    are_tagged = cards and all(":" in card.id for card in cards)
+    if are_tagged and await connection.optional(_Version, f"{connection.address.root}/api/version"):
+        return Ollama
     return OpenAI
 
 
@@ -122,7 +129,10 @@ def _card(cards: list[Card], model: str | None, kind: type[Dialect]) -> Card:
     for card in cards:
         if card.id in (model, f"{model}:latest"):
             return card
-    if not cards or kind is OpenAI:  # A gateway may take names that it does not list.
+    if not cards or kind in (
+        OpenAI,
+        Completions,
+    ):  # A gateway may take names that it does not list.
         return Card(id=model)
     hint = suggest(model, names) or f" It has: {listed}."
     raise ModelError(f'The server has no model "{model}".{hint}')

@@ -1,6 +1,7 @@
 """One choice, from the pieces that a server streams to a checked value."""
 
 import json
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,9 +19,7 @@ from guidegen.remote.request import NO_ID, Delta, Post, Request
 from guidegen.remote.spacing import Spacer
 from guidegen.text.stops import compile_stops
 
-
-class Invalid(ConstraintError):
-    """The server's answer does not meet the constraint."""
+_WRAPPER = re.compile(r'\s*\{\s*("|$)')
 
 
 class Reading:
@@ -45,6 +44,7 @@ class Reading:
         self._is_held = may_reject or bool(language and post.fallback)
         self._has_missed_lead = False
         self._wrapped: list[Token] = []
+        self._scored: set[bool] = set()  # whether tokens came with logprobs, without, or both
         self._thinking = ""
         self._length = 0  # of the output, in characters
         self._reason: FinishReason | None = None
@@ -63,6 +63,7 @@ class Reading:
         self.usage = delta.usage or replace(self.usage, generated_tokens=count)
         self._reason = delta.finish_reason or self._reason
         self._probabilities = delta.probabilities or self._probabilities
+        self._scored |= {t.logprob is not None for t in delta.tokens if t.origin != "forced"}
         if delta.thinking:
             self._thinking += delta.thinking
             self._send(Choice(self._request.index, thinking=delta.thinking))
@@ -81,6 +82,8 @@ class Reading:
         """Check the whole text, which may run the caller's validators."""
         if self._reason is None and not self.has_enough:
             raise ServerError("The server's stream ended before its answer did.").at(self._post.url)
+        if self._request.call.logprobs is not None and self._scored == {False}:
+            raise ServerError("The server gives no logprobs. Leave them out.").at(self._post.url)
         if self._post.fallback and self._lead:
             raise self._invalid(f"The text does not start with {self._lead!r}.")
         if self._wrapped:
@@ -133,13 +136,18 @@ class Reading:
     def _unwrap(self) -> None:
         """A server that ignores the schema writes the bare text, which is as good."""
         whole = "".join([token.text for token in self._wrapped])
-        found: Any = partial_value(whole)
+        is_whole, is_cut = _is_json(whole), self._reason == "length"
+        found: Any = partial_value(whole) if is_whole or is_cut else None
         text = found.get("value") if isinstance(found, dict) else found
-        if isinstance(text, str):
+        if isinstance(text, str) and (text or is_whole):
             self._lead = ""
-            self._reason = "endoftext" if _is_json(whole) else self._reason
-        else:
+            self._reason = "endoftext" if is_whole else self._reason
+        elif text != "" and not _WRAPPER.match(whole):
             text = whole
+        elif is_cut and not is_whole:
+            raise self._over_budget("")
+        else:
+            raise self._invalid(f"The reply {whole[:200]!r} lacks the string that was asked for.")
         logprobs = [token.logprob for token in self._wrapped if token.logprob is not None]
         self._take(Token(NO_ID, text, text.encode(), sum(logprobs) if logprobs else None))
 
@@ -180,9 +188,9 @@ class Reading:
             self.has_emitted = True
             self._emit(choice)
 
-    def _invalid(self, cause: str) -> Invalid:
+    def _invalid(self, cause: str) -> ConstraintError:
         how = "cannot enforce" if self._post.held_by == "nobody" else "did not enforce all of"
-        return Invalid(
+        return ConstraintError(
             f"{cause} The server {how} this constraint, so it was checked afterwards. Say what "
             "is wanted in the prompt, or use a local model."
         )

@@ -126,6 +126,8 @@ class Post:
     held_by: HeldBy = "server"
     fallback: "Post | None" = None
     """For when this one's answer lacks the lead or is invalid."""
+    if_missing: str = ""
+    """Advice for when the server has no such route."""
 
 
 @dataclass(frozen=True, slots=True)

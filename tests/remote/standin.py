@@ -12,6 +12,7 @@ _SAMPLING = "top_k min_p repetition_penalty min_tokens"
 _CHAT = "continue_final_message add_generation_prompt chat_template_kwargs"
 # From each project's own request classes. SGLang ignores add_generation_prompt, which is harmless.
 FIELDS = {
+    "llamacpp": f"{_OPENAI} prompt",
     "openai": f"{_OPENAI} prompt messages top_logprobs reasoning_effort",
     "vllm": f"{_OPENAI} {_SAMPLING} {_CHAT} prompt messages top_logprobs structured_outputs thinking_token_budget",
     "sglang": f"{_OPENAI} {_SAMPLING} {_CHAT} prompt messages top_logprobs ebnf regex",
@@ -28,6 +29,7 @@ class Says:
 
     pieces: list
     finish: str | None = "stop"
+    label: str = "text/event-stream"
 
 
 @dataclass
@@ -37,8 +39,8 @@ class Sends:
     headers: dict = field(default_factory=dict)
 
 
-def says(*pieces, finish="stop"):
-    return Says(list(pieces), finish)
+def says(*pieces, **settings):
+    return Says(list(pieces), **settings)
 
 
 class StandIn(ThreadingHTTPServer):
@@ -49,7 +51,7 @@ class StandIn(ThreadingHTTPServer):
         self.kind, self.replies, self.models, self.context = kind, list(replies), models, context
         self.key = key
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.bodies, self.paths, self.keys = [], [], []
+        self.bodies, self.paths, self.keys, self.ports = [], [], [], []
         self.hung_up = threading.Event()
         self.lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -74,12 +76,14 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         if not self._is_let_in():
             return
-        if self.path != "/v1/models" or server.models is None:
+        if isinstance(server.models, Sends):
+            self._send(server.models)
+        elif self.path != "/v1/models" or server.models is None:
             self._send(Sends(404, {"detail": "Not Found"}))
-            return
-        size = {} if server.kind == "openai" else {"max_model_len": server.context}
-        cards = [{"id": name, "owned_by": server.kind, **size} for name in server.models]
-        self._send(Sends(200, {"object": "list", "data": cards}))
+        else:
+            size = {} if server.kind == "openai" else {"max_model_len": server.context}
+            cards = [{"id": name, "owned_by": server.kind, **size} for name in server.models]
+            self._send(Sends(200, {"object": "list", "data": cards}))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -103,6 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
             return Sends(404, {"detail": "Not Found"})
         with server.lock:
             server.bodies.append(body)
+            server.ports.append(self.client_address[1])
             reply = server.replies.pop(0) if len(server.replies) > 1 else server.replies[0]
         return self._fault(body) or (reply(body) if callable(reply) else reply)
 
@@ -145,7 +150,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _stream(self, body, reply):
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", reply.label)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         usage = {"prompt_tokens": _prompt_tokens(body), "completion_tokens": 0}

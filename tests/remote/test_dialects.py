@@ -99,6 +99,34 @@ def test_a_plain_server_gets_options_and_regexes_as_a_schema_and_may_ignore_it(r
 
 
 @pytest.mark.parametrize(
+    ("reply", "finish", "error"),
+    [
+        ('{"value', "length", gg.BudgetError),
+        ('{"value": "', "length", gg.BudgetError),
+        ('{"value": "ab', "stop", gg.ConstraintError),
+        ('{"other": "ab"}', "stop", gg.ConstraintError),
+    ],
+)
+def test_the_json_around_a_string_is_never_taken_for_the_value(remote, reply, finish, error):
+    lm, _ = remote(says(reply, finish=finish), kind="openai")
+    with pytest.raises(gg.GuidegenError) as caught:
+        lm.generate(CHAT, regex=".+")
+    assert type(caught.value) is error
+
+
+def test_a_bare_reply_that_starts_with_a_string_is_kept_whole(remote):
+    lm, _ = remote(says('"Hi," she said'), kind="openai")
+    assert lm.generate(CHAT, regex=".+").value == '"Hi," she said'
+
+
+def test_the_json_around_a_string_is_not_paid_from_the_budget(remote):
+    pieces = ['{"', "value", '":', ' "', "1", "2", '"}']
+    lm, _ = remote(lambda body: says(*pieces[: body["max_tokens"]], finish="length"), kind="openai")
+    answer = lm.generate(CHAT, regex="[0-9]{2}", max_tokens=2)
+    assert (answer.value, answer.finish_reason) == ("12", "complete")
+
+
+@pytest.mark.parametrize(
     ("kind", "program", "settings", "name"),
     [
         ("openai", MID_TURN, {}, "middle of a turn"),
@@ -174,6 +202,11 @@ def test_logprobs_are_read_in_both_of_openais_forms(remote):
             -0.5,
             [(b"a", -0.5), (b"b", -1.0)],
         )
+
+
+def test_logprobs_that_a_server_leaves_out_are_an_error(remote):
+    with pytest.raises(gg.ServerError, match="no logprobs"):
+        remote(says("a"), kind="openai")[0].generate(CHAT, logprobs=2)
 
 
 @pytest.mark.parametrize("kind", ["vllm", "openai"])

@@ -34,6 +34,9 @@ def waits(monkeypatch):
     "fault",
     [
         *map(Sends, (408, 429, 500, 502, 503)),
+        Sends(500, '<html itemtype="http://schema.org/WebPage">'),
+        Sends(503, {"error": "no worker with this context length is free"}),
+        Sends(503, headers={"Content-Length": 99, "Connection": "close"}),
         CUT,
         says(HANG),
         says("o", HANG),
@@ -99,6 +102,10 @@ def test_streamed_text_is_never_repeated(remote, fault):
         (says("a", finish="abort"), gg.ServerError, "abort"),
         (says(b"data: {oops\n\n"), gg.ServerError, "not JSON"),
         (says(b'data: {"choices": [{"text": "\\ud800"}]}\n\n'), gg.ServerError, "malformed"),
+        (says(b'data: {"choices": [{"text": "\xff"}]}\n\n'), gg.ServerError, "malformed"),
+        (says("a", b'ces": [{"text": "lost"}]}\n\n', "b"), gg.ServerError, "malformed"),
+        (says({"delta": {"refusal": "I cannot"}}), gg.ServerError, "declined"),
+        (Sends(200, {"detail": "Still loading"}), gg.ServerError, "failed: Still loading"),
         (says(b"data: [1]\n\n"), gg.ServerError, "malformed"),
         (says({"text": 5}), gg.ServerError, r"choices\.0\.text"),
         (Sends(200, "<html>Welcome</html>"), gg.ServerError, "Welcome"),
@@ -123,6 +130,16 @@ def test_a_lasting_fault_is_a_typed_error_at_once_and_the_model_stays_usable(
     with pytest.raises(error, match=cause):
         lm.generate("a")
     assert lm.generate("a").text == "ok"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "advice"),
+    [("a", "role blocks"), ([{"role": "user", "content": "a"}], 'server="completions"')],
+)
+def test_a_server_with_only_the_other_route_is_told_of(remote, prompt, advice):
+    lm, _ = remote(Sends(404), kind="openai")
+    with pytest.raises(gg.ServerError, match=advice):
+        lm.generate(prompt)
 
 
 def test_a_refused_connection_is_a_typed_error():

@@ -1,13 +1,17 @@
 """URLs, models, options and keys."""
 
 import asyncio
+import html
+import json
 import logging
 import traceback
+from urllib.parse import quote
 
 import pytest
 
 import guidegen as gg
 from guidegen.remote.address import address_of
+from guidegen.remote.connection import Connection
 from tests.remote.standin import Sends, says
 
 KEY = "sk-secret/0123456789"
@@ -49,6 +53,30 @@ def test_a_server_behind_a_gateway_is_named_by_the_caller(start):
 
 
 @pytest.mark.parametrize(
+    "listing", [*map(Sends, (400, 403, 404, 501)), Sends(200, "<html>"), Sends(200, [{"id": "a"}])]
+)
+def test_a_named_model_needs_no_list(start, listing):
+    server = start(says("ok"), kind="openai", models=listing)
+    assert ask(server.url, model="any") == "ok"
+    with pytest.raises(gg.ServerError):
+        gg.load(server.url)
+
+
+def test_a_server_whose_own_routes_are_hidden_is_used_as_a_plain_one(start):
+    server = start(says("ok"), kind="llamacpp")
+    assert ask(server.url) == "ok"
+    with pytest.raises(gg.ServerError, match="props"):
+        gg.load(server.url, server="llama-server")
+
+
+def test_a_server_that_cannot_chat_extracts_with_a_plain_prompt(start):
+    server = start(says("[1]"), kind="openai")
+    with gg.load(server.url, server="completions") as lm:
+        assert lm.extract("One", list[int]).value == [1]
+    assert "One" in server.bodies[0]["prompt"]
+
+
+@pytest.mark.parametrize(
     "options",
     [{"device": "cuda"}, {"quantize": "int8"}, {"overflow": "slide"}, {"chat_template": "x"}, {"draft": "gpt2"},
      {"server": "tgi"}, {"model": 3}, {"concurrency": 0}, {"retries": -1}, {"read_timeout": "5"}],
@@ -82,12 +110,34 @@ def test_the_key_follows_no_redirect_and_passes_no_proxy(start, monkeypatch):
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("http_proxy", other.url.removesuffix("/v1"))
-    with pytest.raises(gg.ServerError, match="redirect"):
+    with pytest.raises(gg.ServerError, match=f"Moved to {other.url}.*redirect"):
         ask(server.url, api_key=KEY)
     assert not other.paths
     assert [
         address_of(f"{scheme}://example.test", KEY).may_use_proxy for scheme in ("http", "https")
     ] == [False, True]
+    assert not address_of("http://0.0.0.0:8000", None).may_use_proxy
+
+
+def test_an_unusable_proxy_is_a_typed_error(monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("https_proxy", "ftp://127.0.0.1")
+    with pytest.raises(gg.InputError, match="proxy"):
+        Connection(address_of("https://example.test", None), None, None).open(1)
+
+
+@pytest.mark.parametrize("escaped", [json.dumps, repr, quote, html.escape])
+def test_the_key_is_found_however_it_is_escaped(escaped):
+    key = "SECRET+\"&'\\=1"
+    redacted = address_of("http://localhost", key).redacted(escaped(key))
+    assert redacted.strip("\"'") == "[key]"
+
+
+def test_a_finish_reason_cannot_show_the_key(remote):
+    lm, _ = remote(says("a", finish="gsk_Secret123"), api_key="gsk_Secret123")
+    with pytest.raises(gg.ServerError, match="reason: unknown"):
+        lm.generate("a")
 
 
 @pytest.mark.parametrize(
@@ -123,6 +173,7 @@ def test_the_key_is_in_no_error_log_or_repr_even_if_the_server_repeats_it(remote
         ("http://me:SECRET@{}", None),
         ("http://{}/v1?key=SECRET", None),
         ("http://me:SECRET", None),
+        ("http://{}/SECRET-0123456/v1", "SECRET-0123456"),
         ("http://{}", "SECRET\nx"),
         ("http://{}", "SECRETé"),
         ("http://{}", b"SECRET"),

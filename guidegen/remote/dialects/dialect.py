@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from pydantic import BaseModel
 
-from guidegen.errors import InputError, ServerError
+from guidegen.errors import InputError
 from guidegen.records.calls import Call
-from guidegen.remote.connection import Connection, Json, Shape
+from guidegen.remote.connection import Connection, Json
 from guidegen.remote.dialects.wire import Card, Event
 from guidegen.remote.prompts import Prompt, looks_like_control
 from guidegen.remote.request import Post, Request
@@ -84,15 +84,6 @@ class Dialect(ABC):
 
     def embedding_body(self, texts: list[str]) -> Json:
         return {"model": self.model, "input": texts}
-
-    async def optional(self, shape: type[Shape], url: str, body: Json | None) -> Shape | None:
-        """From a route that a gateway or an older version may lack."""
-        try:
-            return await self.connection.fetch(shape, url, body)
-        except ServerError as error:
-            if error.status not in (404, 405, 501):
-                raise
-        return None
 
 
 def estimate(prompt: Prompt) -> int:

@@ -28,7 +28,7 @@ class _Extended(OpenAI):
     async def is_control(self, marker: str) -> bool:
         """Only a token added to the vocabulary spells a whole marker. A space may come first."""
         body = {"model": self.model, "prompt": marker, "add_special_tokens": False}
-        found = await self.optional(_Tokenized, f"{self.root}/tokenize", body)
+        found = await self.connection.optional(_Tokenized, f"{self.root}/tokenize", body)
         if found is None or found.count == 2:
             return looks_like_control(marker)
         return found.count == 1
@@ -36,14 +36,13 @@ class _Extended(OpenAI):
     async def count(self, prompt: Prompt) -> int | None:
         shown = {"prompt": prompt.text} if prompt.role is None else {"messages": prompt.messages}
         body = {"model": self.model, **shown, **_for_template(prompt, prompt.arguments)}
-        found = await self.optional(_Tokenized, f"{self.root}/tokenize", body)
+        found = await self.connection.optional(_Tokenized, f"{self.root}/tokenize", body)
         return found.count if found else None
 
     def basics(self, request: Request) -> Json:
         call, arguments = request.call, request.prompt.arguments
-        if (
-            call.think == 0 and not self.is_guidegen
-        ):  # Templates differ in which of these they read.
+        if call.think == 0 and not self.is_guidegen:
+            # Templates differ in which of these they read.
             arguments = {"enable_thinking": False, "thinking": False} | arguments
         return super().basics(request) | {
             # So that a stream which is left at a stop has told its usage.

@@ -85,7 +85,8 @@ class Ollama(Dialect):
         vocabulary = shown.model_info or _Vocabulary()
         typed = zip(vocabulary.tokens, vocabulary.types, strict=False)
         self._control = {token for token, kind in typed if kind in _CONTROL}
-        await fetch(_Rendered, f"{own}/generate", self._body(stream=False))
+        # This loads it. A model that only embeds refuses.
+        await self.connection.optional(_Rendered, f"{own}/generate", self._body(stream=False))
         running = (await fetch(_Processes, f"{own}/ps")).models
         self.context = next(
             (m.context_length or None for m in running if m.name == self.model), None
@@ -125,7 +126,9 @@ class Ollama(Dialect):
             return Post(url, body | {"format": request.schema})
         if request.string_schema:
             # Within a sentence, a quotation mark misleads a model, so it first writes freely.
-            quoted = Post(url, body | {"format": request.string_schema}, "string")
+            options = body["options"] | {"num_predict": request.max_tokens + 1}  # for the mark
+            string = {"format": request.string_schema, "options": options}
+            quoted = Post(url, body | string, "string")
             return quoted if prompt.role else Post(url, body, "nobody", quoted)
         unhealed = Post(url, body | {"prompt": prompt.text + request.lead}, "nobody")
         return Post(url, body, "nobody", unhealed if request.lead else None)

@@ -4,6 +4,7 @@ from itertools import zip_longest
 
 from pydantic import AliasChoices, BaseModel, Field
 
+from guidegen.errors import ServerError
 from guidegen.records.outputs import FinishReason, Usage
 from guidegen.remote.address import OPENAI
 from guidegen.remote.connection import Json
@@ -19,6 +20,8 @@ from guidegen.remote.dialects.wire import (
     tokens_of,
 )
 from guidegen.remote.request import Delta, HeldBy, Post, Request
+
+_WRAPPER_TOKENS = 4  # for `{"value": "`
 
 
 class _Logprobs(BaseModel):
@@ -41,6 +44,7 @@ class _Message(BaseModel):
     content: Text = ""
     reasoning: Text = ""
     reasoning_content: Text = ""
+    refusal: Text = ""
 
 
 class _Choice(BaseModel):
@@ -77,6 +81,8 @@ class Completion(Event):
     def delta(self) -> Delta:
         choice = self.choices[0] if self.choices else _Choice()
         message = choice.message or _Message()
+        if message.refusal:
+            raise ServerError("The server's model declined to answer.")
         entries = choice.logprobs.entries() if choice.logprobs else []
         thinking = message.reasoning_content or message.reasoning or choice.reasoning_content
         text = choice.text or message.content
@@ -102,6 +108,7 @@ class OpenAI(Dialect):
         body, is_chat = self.basics(request), request.prompt.role is not None
         if is_chat:
             limit = body.pop("max_tokens")  # The context is only a guess, so none is made up.
+            limit += _WRAPPER_TOKENS if request.string_schema else 0
             name = "max_completion_tokens" if self.api == OPENAI else "max_tokens"
             body |= {name: limit} if request.call.max_tokens else {}
             body |= {"reasoning_effort": "none"} if request.call.think == 0 else {}
@@ -132,8 +139,18 @@ class OpenAI(Dialect):
         return body | {"messages": prompt.messages} | scores
 
     def to_route(self, request: Request, body: Json, held_by: HeldBy = "server") -> Post:
-        route = "completions" if request.prompt.role is None else "chat/completions"
-        return Post(f"{self.api}/{route}", body, held_by)
+        if request.prompt.role is None:
+            advice = "If it only chats, put the prompt in role blocks or messages."
+            return Post(f"{self.api}/completions", body, held_by, if_missing=advice)
+        advice = 'If it cannot chat, load it with server="completions", and use plain text.'
+        return Post(f"{self.api}/chat/completions", body, held_by, if_missing=advice)
+
+
+class Completions(OpenAI):
+    """For a server that cannot chat, which nothing in its list of models shows."""
+
+    async def discover(self, context: int | None) -> None:
+        self.can_chat = False
 
 
 def response_format(schema: Json) -> Json:

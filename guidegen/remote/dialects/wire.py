@@ -1,5 +1,6 @@
 """The parts of replies that several kinds of server share. Unknown fields are passed over."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -82,6 +83,6 @@ def finish_of(reason: str) -> FinishReason | None:
     if reason in ("length", "limit"):
         return "length"
     if reason and reason not in _ENDINGS:
-        shown = reason if reason.isidentifier() else "that it gave"  # It could be any text.
-        raise ServerError(f"The server ended the answer early, for the reason {shown:.40}.")
+        shown = reason if re.fullmatch("[a-z_]{1,20}", reason) else "unknown"  # It may be a key.
+        raise ServerError(f"The server ended the answer early. The reason: {shown}.")
     return "endoftext" if reason else None
