@@ -21,6 +21,8 @@ class _Held:
     tokens: list[int] = field(default_factory=list)
     state: State = field(default_factory=State)
     """It lags behind `tokens` where a cache could not be trimmed, and catches up when it is fed."""
+    stride: int | None = None
+    """After a lack of memory, the most tokens by which it catches up at once."""
 
 
 class PlainBackend:
@@ -83,11 +85,18 @@ class PlainBackend:
     def _withdraw(self, feeds: Sequence[Feed]) -> None:
         """A model's own cache may be half written by now, so it is computed again."""
         for feed in feeds:
-            self._caches[feed.cache] = _Held(self._caches[feed.cache].tokens[: feed.start])
+            held = self._caches[feed.cache]
+            stride = max(
+                (held.stride or min(feed.start + feed.size, self.limits.pass_tokens)) // 2, 1
+            )
+            self._caches[feed.cache] = _Held(held.tokens[: feed.start], State(), stride)
 
     def _feed(self, feed: Feed) -> list[Logits]:
         held = self._caches[feed.cache]
         held.state = self._stepper.prefix(held.state, feed.start, is_shared=False)
+        if stride := held.stride:
+            for end in range(held.state.length, feed.start, stride):
+                self._stepper.advance(held.state, held.tokens[: min(end + stride, feed.start)], 0)
         held.tokens[feed.start :] = [*feed.tokens, *feed.tree.tokens]  # A tree here is a chain.
         first = len(feed.tokens) - feed.rows
         parts = self._stepper.advance(held.state, held.tokens, feed.size - first)

@@ -84,8 +84,8 @@ def test_a_pass_that_fails_half_way_leaves_the_model_usable(name):
     with gg.from_transformers(model, tokenizer()) as lm:
         before = lm.generate("Hello", **SHORT)
         for work in (lambda: lm.generate("Hello there", **SHORT), lambda: lm.embed(["Hello"])):
-            faults.append(RuntimeError("out of memory"))
-            with pytest.raises(gg.ModelError, match="out of memory"):
+            faults.append(RuntimeError("a kernel failed"))
+            with pytest.raises(gg.ModelError, match="a kernel failed"):
                 work()
         assert lm.generate("Hello", **SHORT).text == before.text
 

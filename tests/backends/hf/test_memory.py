@@ -4,8 +4,17 @@ import pytest
 import torch
 
 import guidegen as gg
+from guidegen.backends.backend import OutOfMemory
 from guidegen.backends.hf.memory import is_out_of_memory
-from tests.backends.hf.tiny import tiny, tokenizer
+from tests.backends.hf.tiny import (
+    assert_close,
+    backend_for,
+    random_tokens,
+    run_pass,
+    stock_rows,
+    tiny,
+    tokenizer,
+)
 
 PROGRAM = gg.Program("{{ text }}{{ gen('x', max_tokens=12, min_tokens=12, temperature=1) }}")
 ROWS = [{"text": f"Row {number} says {'ab' * number}"} for number in range(8)]
@@ -35,6 +44,8 @@ def limit_pool(monkeypatch):
     """Sets how many slots a layer of the pool can get."""
     new_empty, failures = torch.Tensor.new_empty, []
 
+    monkeypatch.setattr("guidegen.backends.hf.pool._FIRST_SLOTS", 16)
+
     def limit(most_slots):
         def allocate(like, *shape, **settings):
             if isinstance(shape[0], tuple) and len(shape[0]) == 4 and shape[0][0] > most_slots:
@@ -52,9 +63,9 @@ def limit_pool(monkeypatch):
 def test_passes_shrink_until_they_fit(family):
     model = tiny(family)
     expected = outputs(model)
-    failures = limit_passes(model, 7 if family == "llama" else 24)
+    failures = limit_passes(model, 7)
     assert outputs(model) == expected
-    assert 0 < len(failures) < 20
+    assert 0 < len(failures) < 40
 
 
 @pytest.mark.parametrize("overflow", ["error", "sinks"])
@@ -63,7 +74,7 @@ def test_sequences_take_turns_in_a_pool_that_cannot_grow(limit_pool, overflow):
     expected = outputs(model, **options)
     failures = limit_pool(70)  # The rows take over 200 together, and the longest 37.
     assert outputs(model, **options) == expected
-    assert 1 < len(failures) < 40
+    assert 0 < len(failures) < 40
 
 
 def test_only_a_sequence_that_does_not_fit_alone_fails(limit_pool):
@@ -75,6 +86,21 @@ def test_only_a_sequence_that_does_not_fit_alone_fails(limit_pool):
         assert type(long.error) is gg.ModelError
         assert "alone ran out of memory. Shorten the prompt" in str(long.error)
         assert lm.run(PROGRAM, ROWS[3]).usage.generated_tokens == 12
+
+
+def test_the_plain_path_catches_up_in_pieces_that_fit():
+    model, tokens = tiny("bloom"), random_tokens(28)
+    expected = stock_rows(model, tokens)[24:]
+    backend = backend_for(model)
+    cache = backend.fork(None, 0)
+    run_pass(backend, (cache, 0, tokens[:12]))
+    limit_passes(model, 11)
+    with pytest.raises(OutOfMemory):
+        run_pass(backend, (cache, 12, tokens[12:]))
+    with pytest.raises(OutOfMemory):  # Its first 12 tokens are computed again, and do not fit.
+        run_pass(backend, (cache, 12, tokens[12:20]))
+    run_pass(backend, (cache, 12, tokens[12:20]))
+    assert_close(run_pass(backend, (cache, 20, tokens[20:]))[0][4:], expected)
 
 
 def test_passes_grow_again_once_memory_is_back():
