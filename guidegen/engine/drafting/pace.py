@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Sequence
-from statistics import median_low
 
 from guidegen.engine.drafting.draft import Node
 from guidegen.engine.drafting.sizing import Sizing
@@ -15,13 +14,13 @@ class Pace:
     """What one level of a drafter's guesses has lately cost, and how often the best was right."""
 
     def __init__(self) -> None:
-        self._times: deque[float] = deque([0.0], maxlen=9)
+        self._times: deque[float] = deque(maxlen=9)
         self._hope = 0.7
         self._refusals = 0
 
     def pays(self, nodes: Sequence[Node], sizing: Sizing) -> bool:
         gain = sum(max(sizing.gain(node.chance * self._hope), 0) for node in nodes)
-        if gain > median_low(self._times):
+        if gain > min(self._times, default=0):  # Noise only adds time, so one good probe is enough.
             return True
         if nodes[0].parent:
             return False
