@@ -5,6 +5,7 @@ Each prompt is answered greedily and alone by each of them in turn, and the text
 
 import argparse
 import json
+import time
 from pathlib import Path
 
 import guidegen as gg
@@ -16,7 +17,7 @@ def main() -> None:
     parser.add_argument("head", help="the folder that `guidegen train-draft` wrote")
     parser.add_argument("prompts", type=Path, help='its prompts, as JSON Lines with a "text"')
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--count", type=int, default=50, help="the most prompts")
+    parser.add_argument("--seconds", type=float, default=600, help="then no prompt is started")
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--paper", action="store_true", help="also the paper's tree of 60 nodes")
     options = parser.parse_args()
@@ -37,9 +38,12 @@ def main() -> None:
         lm.run(answering, task.rows[0], max_tokens=16)
 
     answers: dict[str, list[gg.Generation]] = {name: [] for name in models}
-    for row in task.held_out[: options.count]:
+    end = time.monotonic() + options.seconds
+    for row in task.held_out:
         for name, lm in models.items():
             answers[name] += lm.run(answering, row, max_tokens=task.max_tokens).generations
+        if time.monotonic() > end:
+            break
 
     plain = answers["no drafts"]
     print("| Drafts | Tokens a pass | Tokens a second | Speed-up | Same text |")

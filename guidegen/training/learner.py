@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy, linear, smooth_l1_loss
 from guidegen.backends.hf.eagle.checkpoint import head_config
 from guidegen.backends.hf.eagle.loading import NOTES, fingerprint
 from guidegen.backends.hf.eagle.scoring import output_weight
+from guidegen.backends.hf.kernels import has_bfloat16
 from guidegen.training.batch import Batch
 from guidegen.training.corpus import Corpus, Example
 from guidegen.training.student import Student
@@ -166,4 +167,4 @@ def _frequent_tokens(corpus: Corpus, size: int) -> list[int]:
 def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+    return device.type == "cpu" and has_bfloat16()

@@ -84,11 +84,25 @@ def _attach(backend: PackedBackend, source: str) -> Predictor:
     speed_up_linears(head.to(model.device).requires_grad_(False), repack=True)
     tokens = [token for token in notes.get("tokens", ()) if 0 <= token < backend.vocabulary.size]
     score = ListScorer(model, tokens) if tokens else FullScorer(model, backend.vocabulary)
+    _warm_up(head, score, model)
 
     added = config.hidden_size + 2 * config.num_key_value_heads * config.head_dim
     share = cache_token_bytes(model) / (cache_token_bytes(model) + added * model.dtype.itemsize)
     backend.limits = replace(backend.limits, cache_tokens=int(backend.limits.cache_tokens * share))
     return HeadPredictor(backend, head, embed, score)
+
+
+@torch.inference_mode()
+def _warm_up(head: Head, score: Callable[[Tensor], object], model: Any) -> None:
+    """Kernels are compiled on first use. A head that looks slow at first is not asked for long."""
+    for rows in (*range(1, 9), 16):
+        features = torch.zeros(
+            rows, head.config.hidden_size, dtype=model.dtype, device=model.device
+        )
+        entries = head.join(features, features)
+        rotation = head.rotation(torch.arange(rows, device=model.device), entries)
+        head.states(entries, rotation)
+        score(head.predict(entries, head.queries(entries, rotation)))
 
 
 def _check_model(config: Any, notes: dict[str, Any], model: Any) -> None:
