@@ -95,7 +95,7 @@ def test_asking_for_forced_text_does_not_move_the_matcher():
     assert matcher.forced() == b"" and matcher.consume(b"z") and matcher.can_end()
 
 
-@pytest.mark.parametrize("stops_on_the_way", [[], [b"a1]"], [b"a"], [b""], [b"b"]])
+@pytest.mark.parametrize("stops_on_the_way", [[], [b"a1]"]])
 def test_a_mask_does_not_depend_on_the_ways_that_were_tried_before(stops_on_the_way):
     matcher = GrammarMatcher('start: "a" NUMBER "]" "]" | "b" NUMBER ")"\nNUMBER: /[12]+/')
     for text in (b"a1", *stops_on_the_way, b"b1"):

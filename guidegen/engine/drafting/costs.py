@@ -22,7 +22,7 @@ class Costs:
         )
         self._passes = 0
         self._curve: list[float] = (self._shape * _TOKEN_SECONDS).tolist()
-        self.floor = self._curve[-1] / limits.pass_tokens
+        self.floor: float = self._curve[-1] / limits.pass_tokens
         """The seconds for each token in the pass that is cheapest for its size."""
 
     def of(self, tokens: int) -> float:

@@ -24,7 +24,7 @@ from tests.engine.drafting.support import (
     piece_logits,
     watched,
 )
-from tests.scripted import END, replying
+from tests.scripted import replying
 
 
 class Picky(pydantic.BaseModel):
@@ -91,13 +91,12 @@ def test_greedy_and_seeded_output_are_the_same_with_and_without_drafts(
 
 
 def test_a_guess_down_one_rule_leaves_no_trace_in_the_mask_of_another():
-    grammar = 'start: "a" N "]" start? | "b" N ")" start? | "(" start "."\nN: /[12]+/\n%ignore " "'
-    lm = drafted(
-        backend_of(lambda tokens: np.eye(257)[[*b"b1)", END][len(tokens)]]),
-        Guessing(b"a1"),
-        shape=Shape(2, 1, 3, is_fixed=True),
-    )
-    assert lm.generate("", grammar=grammar).text == "b1)"
+    grammar = 'start: "a" W "]" start? | "b" W ")" start? | "(" start "."\nW: /[ab]+/\n%ignore " "'
+    guess, *wanted = PIECES.convert_tokens_to_ids(["ab", "<s>", "ba", ")", "</s>"])
+    after = dict(itertools.pairwise(wanted))
+    backend = backend_of(lambda tokens: np.eye(len(PIECES))[after[tokens[-1]]], PIECES)
+    lm = drafted(backend, Guessing([guess]), shape=Shape(1, 1, 1, is_fixed=True))
+    assert lm.generate("", grammar=grammar).text == "ba)"
 
 
 @pytest.mark.parametrize("overflow", ["slide", "sinks"])
