@@ -36,7 +36,7 @@ _LABELS = {
 }
 
 
-@options.takes_model("overflow", "remote_model")
+@options.takes_model("overflow", *options.FOR_SERVERS)
 def bench(
     model: options.ModelChoice,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,

@@ -15,7 +15,11 @@ _NAMED_TEMPLATE = re.compile(r"""\{%[-+]?\s*(?:include|import|from|extends)\s+["
 def choice_identity(model: ModelChoice) -> list[Any]:
     """All that changes a model's answers, which its device and its drafter do not."""
     settings = [model.dtype, model.quantize, model.context, model.heads, model.overflow]
-    return [model_identity(model.name), *settings, *filter(None, [model.remote_model])]
+    return [
+        model_identity(model.name),
+        *settings,
+        *filter(None, [model.remote_model, model.server]),
+    ]
 
 
 def model_identity(name: str | None) -> Any:

@@ -48,6 +48,15 @@ class ModelChoice(NamedTuple):
     remote_model: Annotated[
         str | None, Option(metavar="NAME", help="With a server's URL: which of its models.")
     ] = None
+    server: Annotated[
+        str | None, Option(metavar="KIND", help="With a server's URL: its kind, if that is hidden.")
+    ] = None
+    concurrency: Annotated[
+        int | None, Option(help="With a server's URL: the most requests in flight.")
+    ] = None
+
+
+FOR_SERVERS = ("remote_model", "server", "concurrency")
 
 
 def takes_model(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

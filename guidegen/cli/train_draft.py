@@ -25,7 +25,7 @@ _LINE_SECONDS = 60  # between lines of progress, where there is no terminal
 _COLUMNS = ("text", "prompt", "messages")
 
 
-@options.takes_model("heads", "overflow", "draft", "fast_cuda", "remote_model")
+@options.takes_model("heads", "overflow", "draft", "fast_cuda", *options.FOR_SERVERS)
 def train_draft(
     model: options.ModelChoice,
     files: Annotated[

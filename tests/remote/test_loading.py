@@ -8,8 +8,10 @@ import traceback
 from urllib.parse import quote
 
 import pytest
+from typer.testing import CliRunner
 
 import guidegen as gg
+from guidegen.cli.main import app
 from guidegen.remote.address import address_of
 from guidegen.remote.connection import Connection
 from tests.remote.standin import Sends, says
@@ -67,6 +69,17 @@ def test_a_server_whose_own_routes_are_hidden_is_used_as_a_plain_one(start):
     assert ask(server.url) == "ok"
     with pytest.raises(gg.ServerError, match="props"):
         gg.load(server.url, server="llama-server")
+
+
+def test_the_command_line_takes_a_url_and_a_servers_options(start, tmp_path):
+    server = start(says("[1]"), kind="openai", models=None)
+    (tmp_path / "a.txt").write_text("One")
+    (tmp_path / "s.json").write_text('{"type": "array"}')
+    files = [str(tmp_path / "a.txt"), "--schema", str(tmp_path / "s.json")]
+    options = f"-m {server.url} --remote-model big --server completions --concurrency 2".split()
+    done = CliRunner().invoke(app, ["extract", *files, *options])
+    assert json.loads(done.stdout)["value"] == [1]
+    assert (server.bodies[0]["model"], server.paths) == ("big", ["/v1/completions"])
 
 
 def test_a_server_that_cannot_chat_extracts_with_a_plain_prompt(start):
