@@ -2,12 +2,14 @@
 
 import asyncio
 import codecs
+import math
 from typing import Any
 
 import pydantic_core
 from fastapi import Request
 
 from guidegen.server.errors import ApiError
+from guidegen.server.limits import VALUES
 from guidegen.server.settings import Settings
 
 
@@ -23,16 +25,15 @@ async def read_body(request: Request, settings: Settings) -> bytes:
     except TimeoutError:
         raise ApiError(f"The body did not arrive within {seconds:g} seconds.", 408) from None
     body = bytes(received).removeprefix(codecs.BOM_UTF8)
-    too_deep = f"The body nests more than {settings.max_depth} levels deep, which is the limit."
     try:
         value = pydantic_core.from_json(body, allow_inf_nan=False)
     except ValueError as error:
-        is_deep = "recursion limit" in str(error)
-        raise ApiError(too_deep if is_deep else f"The body is not valid JSON: {error}.") from None
+        if "recursion limit" in str(error):
+            raise _too_deep(settings.max_depth) from None
+        raise ApiError(f"The body is not valid JSON: {error}.") from None
     if not isinstance(value, dict):
         raise ApiError("The body must be a JSON object.")
-    if _depth(value) > settings.max_depth:
-        raise ApiError(too_deep)
+    _check_values(value, settings.max_depth)
     return body
 
 
@@ -42,10 +43,20 @@ def _check_size(size: int, most: int) -> None:
         raise ApiError(message, 413, code="request_too_large")
 
 
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level:
-        depth += 1
-        members = (m for part in level for m in (part.values() if type(part) is dict else part))
-        level = [member for member in members if type(member) in (dict, list)]
-    return depth
+def _check_values(body: dict[str, Any], most_levels: int) -> None:
+    """Bytes alone do not bound the work of validating: two of them make a value."""
+    level: list[Any] = [body]
+    count = 0
+    for _ in range(most_levels):
+        if (count := count + sum(map(len, level))) > VALUES:
+            raise ApiError(f"The body has more than {VALUES} values, which is the limit.")
+        members = [m for part in level for m in (part.values() if type(part) is dict else part)]
+        if math.inf in members or -math.inf in members:
+            raise ApiError("The body has a number that is too large to be finite.")
+        if not (level := [member for member in members if type(member) in (dict, list)]):
+            return
+    raise _too_deep(most_levels)
+
+
+def _too_deep(most: int) -> ApiError:
+    return ApiError(f"The body nests more than {most} levels deep, which is the limit.")

@@ -1,4 +1,4 @@
-"""Server-sent events."""
+"""Answers as JSON: whole, or as server-sent events."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -8,11 +8,21 @@ import pydantic_core
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
+Json = dict[str, Any]
+
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
+
+
+def json_response(value: Json) -> Response:
+    return Response(_encoded(value), media_type="application/json")
+
+
+def _encoded(value: Json) -> bytes:
+    return pydantic_core.to_json(value, inf_nan_mode="null")
 
 
 class EventStream(Response):
@@ -22,13 +32,13 @@ class EventStream(Response):
     is the last event.
     """
 
-    def __init__(self, events: AsyncGenerator[Any, None]) -> None:
+    def __init__(self, events: AsyncGenerator[Json, None]) -> None:
         super().__init__()
         self._events = events
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_event(value: Any) -> None:
-            data = b"data: %s\n\n" % pydantic_core.to_json(value, inf_nan_mode="null")
+        async def send_event(value: Json) -> None:
+            data = b"data: %s\n\n" % _encoded(value)
             await send({"type": "http.response.body", "body": data, "more_body": True})
 
         async with aclosing(self._events) as events:

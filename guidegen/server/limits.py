@@ -3,18 +3,27 @@
 from collections.abc import Mapping
 from typing import Any
 
+from guidegen.engine.local import DEFAULT_MAX_TOKENS
 from guidegen.errors import InputError
 from guidegen.server.settings import Settings
 
 TOP_LOGPROBS = 20
-STOP_CHARACTERS = 10_000
-FOLLOWERS = 256
-OPTIONS = 10_000
+VALUES = 200_000
+"""In the JSON of a body."""
 MESSAGES = 10_000
 TOOLS = 128
 TOOL_CALLS = 32
 """In one answer."""
 EMBEDDINGS = 2_048
+
+_OPTIONS = {"texts": 10_000, "characters": 500_000}
+_LISTS = {
+    "stop": {"characters": 10_000},
+    "stop_regex": {"texts": 64, "characters": 10_000},  # Each is searched after each token.
+    "followed_by": {"texts": 256, "characters": 10_000},
+    "options": _OPTIONS,
+    "choices": _OPTIONS,
+}
 
 
 class LimitError(InputError):
@@ -30,11 +39,17 @@ def check_limits(settings: Settings, arguments: Mapping[str, Any]) -> None:
     for name, most in (highest | {"n": settings.max_n, "logprobs": TOP_LOGPROBS}).items():
         if isinstance(value := arguments.get(name), int) and value > most:
             raise LimitError(name, value, most)
-    for name in ("stop", "stop_regex"):
-        if (size := sum(len(str(stop)) for stop in _listed(arguments.get(name)))) > STOP_CHARACTERS:
-            raise LimitError(name, size, STOP_CHARACTERS, "characters")
-    if (count := len(_listed(arguments.get("followed_by")))) > FOLLOWERS:
-        raise LimitError("followed_by", count, FOLLOWERS, "texts")
+    for name, sizes in _LISTS.items():
+        texts = _listed(arguments.get(name))
+        counts = {"texts": len(texts), "characters": sum(len(str(text)) for text in texts)}
+        for unit, most in sizes.items():
+            if counts[unit] > most:
+                raise LimitError(name, counts[unit], most, unit)
+
+
+def default_limits(settings: Settings) -> dict[str, int]:
+    """What holds a call that asks for nothing to the limits."""
+    return {"max_tokens": settings.max_tokens} if settings.max_tokens < DEFAULT_MAX_TOKENS else {}
 
 
 def _listed(value: Any) -> list[Any] | tuple[Any, ...]:

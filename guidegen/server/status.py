@@ -13,7 +13,7 @@ router = APIRouter()
 _STARTED = int(time.time())
 
 
-@router.get("/health")
+@router.api_route("/health", methods=["GET", "HEAD"])
 async def health() -> dict[str, str]:
     return {"status": "ok"}
 

@@ -18,7 +18,7 @@ from guidegen.errors import TemplateError, describe
 
 Message = dict[str, Any]
 
-_MARKER = re.compile(r"<[^<>\s]{2,40}>|\[[A-Z_/]{3,40}\]")
+MARKER = re.compile(r"<[^<>\s]{2,40}>|\[[A-Z_/]{3,40}\]")
 _THINKING_MARKERS = [
     ("<think>", "</think>"),
     ("[THINK]", "[/THINK]"),
@@ -54,7 +54,7 @@ class ChatTemplate:
     @property
     def markers(self) -> set[str]:
         """What the template spells that could be a token, but for the markers of thinking."""
-        found = {marker for source in self._sources.values() for marker in _MARKER.findall(source)}
+        found = {marker for source in self._sources.values() for marker in MARKER.findall(source)}
         return found - set(self.thinking_markers)
 
     @cached_property

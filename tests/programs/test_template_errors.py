@@ -55,6 +55,11 @@ def lm():
     return scripted(lambda _: END, chat_template=CHAT)
 
 
+def test_a_path_among_the_inputs_is_no_way_to_the_disk(lm):
+    with pytest.raises(gg.TemplateError, match="sandboxed"):
+        lm.run("{{ path.read_text() }}", {"path": gg.bundled("json")})
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -75,7 +80,6 @@ def lm():
         ("{{ text.__class__.__mro__ }}", "sandboxed"),
         ("{{ gen(schema=dict['str', '1 / 0']) }}", "cannot make a Python type"),
         ("{{ gen(schema=dict.print) }}", "cannot make a Python type"),
-        ("{{ bundled('json').parent.read_text() }}", "sandboxed"),
         (
             "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
             "1,000,000 loop turns",

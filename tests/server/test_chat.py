@@ -104,6 +104,16 @@ def test_seeded_choices_are_the_librarys_streamed_or_not(chat):
         ] == expected
 
 
+def test_the_clients_stream_helper_keeps_choices_apart_when_a_later_one_starts_first(chat):
+    completions = chat(scripted(lambda _: {"a": 0.5, "b": 0.5}, chat_template=CHAT)).completions
+    # "a" is chosen in one pass, and "b" needs a second to decide what follows it.
+    extra = {"choices": ["a", "baaa", "babb"]}
+    fields = {"model": "guidegen", "messages": HELLO, "n": 8, "seed": 1, "extra_body": extra}
+    expected = [choice.message.content for choice in completions.create(**fields).choices]
+    with completions.stream(**fields) as stream:
+        assert [c.message.content for c in stream.get_final_completion().choices] == expected
+
+
 def test_one_structured_answer_is_greedy_unless_told_otherwise(chat):
     lm = random_model(chat_template=CHAT)
     ask, rule = chat(lm), {"regex": "[a-z]{12}"}

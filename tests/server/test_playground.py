@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import guidegen as gg
 from tests.scripted import CHAT, END, scripted
-from tests.server.programs.client import wait_until
+from tests.server.support import wait_until
 from tests.serving import serving
 
 MARKUP = '<img src="x.png"><b>&amp;'

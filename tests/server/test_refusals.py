@@ -2,6 +2,7 @@ import json
 
 import httpx2
 import openai
+import pydantic
 import pytest
 
 from guidegen.server.api.chat import ChatRequest
@@ -62,12 +63,18 @@ BAD_FIELDS = [
     (CHAT, {"n": 5}, "n", "limit is 4"),
     (CHAT, {"n": 10**30, "choices": ["a"]}, "n", "limit is 4"),
     (CHAT, {"max_tokens": 101}, "max_tokens", "limit is 100"),
-    (CHAT, {"max_completion_tokens": 101}, "max_tokens", "limit is 100"),
+    (CHAT, {"max_completion_tokens": 101}, "max_completion_tokens", "limit is 100"),
     (CHAT, {"think": 101}, "think", "limit is 100"),
     (CHAT, {"min_tokens": 9, "max_tokens": 3}, None, "more than"),
     (CHAT, {"stop": [1]}, "stop[0]", "string"),
     (CHAT, {"stop": ""}, "stop", "empty"),
     (CHAT, {"stop": "x" * 10_001}, "stop", "limit is 10000"),
+    (CHAT, {"stop_regex": ["x"] * 65}, "stop_regex", "limit is 64"),
+    (CHAT, {"choices": ["x"] * 10_001}, "choices", "limit is 10000"),
+    (CHAT, {"source": "x" * 30_000, "n": 4}, "n", "repeats the request"),
+    (COMPLETIONS, {"source": "x" * 30_000, "prompt": ["a"] * 4}, "prompt", "repeats the request"),
+    (COMPLETIONS, {"prompt": "x" * 30_000, "choices": ["a"], "n": 4}, "n", "repeats the request"),
+    (COMPLETIONS, {"prompt": ["x" * 20_000] * 4}, None, "context holds 200"),
     (CHAT, {"followed_by": ["x"] * 300}, "followed_by", "limit is 256"),
     (CHAT, {"top_logprobs": 2}, "top_logprobs", "needs logprobs"),
     (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs", "20"),
@@ -129,6 +136,7 @@ def test_a_bad_field_is_named_with_its_fault_before_any_stream_starts(
         (b'{"prompt": "\\ud800"}', "not valid JSON"),
         (b'{"prompt": "a", "temperature": NaN}', "not valid JSON"),
         (b'{"prompt": "a", "temperature": 1e999}', "finite"),
+        (b'{"prompt": "a", "schema": {"enum": [-1e999]}}', "finite"),
         (b'["a"]', "JSON object"),
         (b'{"schema": ' + b"[" * 129 + b"]" * 129 + b"}", "128 levels"),
         (b"[" * 50_000, "128 levels"),
@@ -143,6 +151,16 @@ def test_a_large_body_is_refused_whether_or_not_it_states_its_length(http):
     body = json.dumps({"prompt": "x" * 2_000_000}).encode()
     for content in (body, iter([body])):
         assert refusal(http.post(COMPLETIONS, content=content), 413)["code"] == "request_too_large"
+
+
+def test_a_small_body_cannot_make_much_work_of_many_values(serve):
+    url = serve(answering("Hi")) + COMPLETIONS
+    many = httpx2.post(url, json={"prompt": "a", "stop": [1] * 200_000})
+    assert "200000 values" in refusal(many)["message"]
+    lists = {name: [1] * 100 for name in ("stop", "choices", "modalities")}
+    with pytest.raises(pydantic.ValidationError) as caught:
+        ChatRequest.model_validate(lists | saying("a", "assistant", tool_calls=[1] * 100))
+    assert caught.value.error_count() == 4
 
 
 def test_a_body_is_json_whatever_curl_or_notepad_makes_of_it(http):
@@ -236,7 +254,7 @@ def test_a_key_guards_all_but_the_health_check(serve):
     statuses = [
         httpx2.get(url + path).status_code for path in ("/health", "/metrics", "/v1/models")
     ]
-    assert statuses == [200, 401, 401]
+    assert statuses == [200, 401, 401] and httpx2.head(url + "/health").status_code == 200
     assert httpx2.post(url + "/tokenize", json={"prompt": "a"}).status_code == 401
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial, wraps
 from pathlib import Path
 from types import GenericAlias
@@ -39,12 +41,15 @@ class _Loader(jinja2.BaseLoader):
     def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, None]:
         for folder in self._folders:
             path = (folder / template).resolve()
-            if not path.is_relative_to(folder):
+            # A name that leaves the folder and comes back would tell where the folder is.
+            leaves = Path(template).anchor or os.pardir in Path(os.path.normpath(template)).parts
+            if leaves or not path.is_relative_to(folder):
                 raise TemplateError(
                     f'"{template}" is outside of the template\'s folder. Move it there.'
                 )
-            if path.is_file():
-                return read_text(path), str(path), None
+            with suppress(OSError):  # The name is too long.
+                if path.is_file():
+                    return read_text(path), str(path), None
         raise jinja2.TemplateNotFound(template)
 
 
@@ -77,7 +82,7 @@ class Sandbox(SandboxedEnvironment):
         for name in limits.CHECKED.intersection(self.filters):
             self.filters[name] = limits.limited(name, self.filters[name])
         self.filters.update({name: _as_list(self.filters[name]) for name in _LAZY_FILTERS})
-        self.globals.update(functions, bundled=bundled)
+        self.globals.update(functions, bundled=_bundled_text)
         self.filters.update({name: _as_filter(function) for name, function in functions.items()})
 
     @staticmethod
@@ -87,7 +92,7 @@ class Sandbox(SandboxedEnvironment):
         return value if isinstance(value, Raw) else str(value)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        """A path, such as that of a bundled grammar, is no way to the disk."""
+        """A path among the inputs is no way to the disk."""
         if isinstance(obj, Path):
             return attr in ("name", "stem", "suffix")
         return super().is_safe_attribute(obj, attr, value)
@@ -127,6 +132,11 @@ class Sandbox(SandboxedEnvironment):
             rendering.depth -= 1
         await rendering.step(1 + len(value) // 100 if isinstance(value, range) else 1)
         return value
+
+
+def _bundled_text(name: str) -> str:
+    """Not the path, which would tell a template where guidegen is installed."""
+    return read_text(bundled(name))
 
 
 def _no_new_type(owner: Any, value: Any) -> Any:

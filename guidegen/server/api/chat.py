@@ -10,8 +10,9 @@ from guidegen.server import limits
 from guidegen.server.api.conversation import Conversation
 from guidegen.server.api.jobs import Delta, Job, ToolCallPart, joined, reader
 from guidegen.server.api.parameters import GenerationRequest
-from guidegen.server.api.responses import Json, ending_of, logprob_entries, respond
+from guidegen.server.api.responses import ending_of, logprob_entries, respond
 from guidegen.server.errors import ApiError
+from guidegen.server.events import Json
 from guidegen.server.service import Service, Serving
 from guidegen.server.tools.calling import Calling
 from guidegen.server.tools.syntax import syntax_of
@@ -29,7 +30,7 @@ class ChatRequest(Conversation, GenerationRequest):
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
         None
     )
-    modalities: list[Literal["text"]] | None = None
+    modalities: list[Literal["text"]] | None = Field(None, fail_fast=True)
     verbosity: Literal["medium"] | None = None
 
     # These change no answer.
@@ -65,6 +66,8 @@ async def chat(body: ChatRequest, service: Serving) -> Response:
 def _arguments(body: ChatRequest, service: Service, is_structured: bool) -> dict[str, Any]:
     if body.top_logprobs and not body.logprobs:
         raise ApiError("top_logprobs needs logprobs to be true.", param="top_logprobs")
+    if (asked := body.max_completion_tokens or 0) > service.settings.max_tokens:
+        raise limits.LimitError("max_completion_tokens", asked, service.settings.max_tokens)
     think = body.think
     if think is None and body.reasoning_effort:
         think = min(_THINKING[body.reasoning_effort], service.settings.max_tokens)
@@ -84,16 +87,19 @@ class _Form:
 
     def __init__(self, body: ChatRequest) -> None:
         self._body = body
-        self._begun: set[int] = set()
+        self._begun = 0
 
     def parts(self, delta: Delta) -> list[Json]:
-        """As in OpenAI's streams, the role and the finish reason have events of their own."""
+        """As in OpenAI's streams, the role and the finish reason have events of their own.
+
+        Choices begin in order, since OpenAI's client files them in the order that it meets them.
+        """
         choice, parts = delta.choice, []
         empty = {"index": choice.index, "delta": {}, "logprobs": None, "finish_reason": None}
-        if choice.index not in self._begun:
-            self._begun.add(choice.index)
-            content = None if delta.tool_call else ""
-            parts.append(empty | {"delta": {"role": "assistant", "content": content}})
+        while self._begun <= choice.index:
+            opening = {"role": "assistant", "content": None if delta.tool_call else ""}
+            parts.append(empty | {"index": self._begun, "delta": opening})
+            self._begun += 1
         calls = delta.tool_call and [{"index": delta.tool_call.index} | _call(delta.tool_call)]
         new = {"content": choice.text, "reasoning_content": choice.thinking, "tool_calls": calls}
         if choice.tokens or any(new.values()):

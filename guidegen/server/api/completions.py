@@ -13,8 +13,9 @@ from guidegen.programs.transcript import Raw
 from guidegen.server import limits
 from guidegen.server.api.jobs import Delta, Job, joined, reader
 from guidegen.server.api.parameters import GenerationRequest, Prompts
-from guidegen.server.api.responses import Json, ending_of, logprob_entries, respond
+from guidegen.server.api.responses import ending_of, logprob_entries, respond
 from guidegen.server.errors import ApiError
+from guidegen.server.events import Json
 from guidegen.server.service import Serving
 
 router = APIRouter()
@@ -30,6 +31,12 @@ class CompletionRequest(GenerationRequest):
     suffix: str = ""
     raw: bool = False
     """Whether the spellings of control tokens in the prompt count as those."""
+
+    def bytes_in_a_run(self) -> int:
+        """On average, since a run has only one of the prompts."""
+        prompts = sum(len(prompt.encode()) for prompt in self.prompt)
+        shared = self.model_dump_json(exclude={"prompt"}, exclude_defaults=True)
+        return len(shared.encode()) + prompts // len(self.prompt)
 
 
 @router.post("/v1/completions")

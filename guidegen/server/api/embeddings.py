@@ -13,8 +13,8 @@ from guidegen.records.calls import Call, Segment, Turn
 from guidegen.records.outputs import Usage
 from guidegen.server import limits
 from guidegen.server.api.parameters import ModelRequest, Prompts
-from guidegen.server.api.responses import json_response
 from guidegen.server.errors import ApiError
+from guidegen.server.events import json_response
 from guidegen.server.service import Serving
 
 router = APIRouter()

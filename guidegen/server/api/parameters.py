@@ -3,9 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, FailFast, Field, field_validator, model_validator
 
-from guidegen.engine.local import DEFAULT_MAX_TOKENS
 from guidegen.errors import suggest
 from guidegen.programs.arguments import ARGUMENTS
 from guidegen.programs.transcript import Transcript
@@ -29,9 +28,9 @@ def _prompts(value: Any) -> list[Any]:
     return _listed(value)
 
 
-Texts = Annotated[list[str], BeforeValidator(_listed)]
+Texts = Annotated[list[str], FailFast(), BeforeValidator(_listed)]
 """One string, or a list of them."""
-Prompts = Annotated[list[str], BeforeValidator(_prompts)]
+Prompts = Annotated[list[str], FailFast(), BeforeValidator(_prompts)]
 
 
 class ModelRequest(Body):
@@ -95,13 +94,13 @@ class GenerationRequest(ModelRequest):
     response_format: ResponseFormat = ResponseFormat(type="text")
     presence_penalty: float = 0
     frequency_penalty: float = 0
-    logit_bias: dict[str, float] = Field(default_factory=dict)
+    logit_bias: dict[str, Any] = Field(default_factory=dict)
 
     # Beyond OpenAI's API: the arguments of `gen`, `select` and `quote`
     regex: str | None = None
     grammar: str | None = None
     schema_: dict[str, Any] | None = Field(None, alias="schema")
-    choices: list[str] | None = Field(None, min_length=1, max_length=limits.OPTIONS)
+    choices: list[str] | None = Field(None, min_length=1, fail_fast=True)
     probabilities: bool = False
     source: str | None = None
     stop_regex: Texts = Field(default_factory=list)
@@ -152,10 +151,9 @@ class GenerationRequest(ModelRequest):
         given |= {name: value for name, value in own.items() if value is not None}
         if self.top_k < 0:
             del given["top_k"]
-        limits.check_limits(service.settings, given)
+        limits.check_limits(service.settings, given | {"choices": self.choices})
         given.pop("n", None)
-        if service.settings.max_tokens < DEFAULT_MAX_TOKENS:
-            given.setdefault("max_tokens", service.settings.max_tokens)
+        given = limits.default_limits(service.settings) | given
         # OpenAI's default is 1. Of one structured answer, the likeliest is what is wanted.
         given.setdefault("temperature", 0 if is_structured and self.n == 1 else 1)
         # A job holds an option to max_tokens.
@@ -174,6 +172,9 @@ class GenerationRequest(ModelRequest):
             arguments | {"seed": None if seed is None else seed + index * 2**64}
             for index in range(self.n)
         ]
+
+    def bytes_in_a_run(self) -> int:
+        return len(self.model_dump_json(exclude_defaults=True).encode())
 
     def writer(self, arguments: dict[str, Any]) -> Write:
         if (options := self.choices) is not None:

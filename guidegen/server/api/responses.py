@@ -5,20 +5,17 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Any, Protocol
+from typing import Protocol
 
-import pydantic_core
 from fastapi import Response
 
 from guidegen.errors import ConstraintError
 from guidegen.records.outputs import Token, TopLogprob, Usage, finite
 from guidegen.server.api.jobs import Delta, Job, Work
 from guidegen.server.api.parameters import GenerationRequest
-from guidegen.server.errors import as_api_error
-from guidegen.server.events import EventStream
+from guidegen.server.errors import ApiError, as_api_error
+from guidegen.server.events import EventStream, Json, json_response
 from guidegen.server.service import Service
-
-Json = dict[str, Any]
 
 
 class Form(Protocol):
@@ -38,6 +35,7 @@ class Form(Protocol):
 async def respond(
     service: Service, body: GenerationRequest, jobs: Sequence[Job], form: Form
 ) -> Response:
+    _check_repeats(body, len(jobs), service.settings.max_body_bytes)
     work = Work(service, jobs)
     head = {
         "id": f"{form.id_prefix}-{secrets.token_hex(12)}",
@@ -52,6 +50,16 @@ async def respond(
         answers[delta.choice.index].append(delta)
     choices = [form.whole(answers[index]) for index in sorted(answers)]
     return json_response(head | {"choices": choices, "usage": usage_of(work.usage)})
+
+
+def _check_repeats(body: GenerationRequest, runs: int, most: int) -> None:
+    """Each run reads the request afresh, so many runs of a large one cost as much as a huge one."""
+    if runs > 1 and (size := runs * body.bytes_in_a_run()) > most:
+        raise ApiError(
+            f"Each of these {runs} answers repeats the request, which makes {size} bytes, and this "
+            f"server's limit is {most}. Ask for fewer at once.",
+            param="n" if body.n > 1 else "prompt",
+        )
 
 
 async def _events(
@@ -76,12 +84,6 @@ async def _deltas(body: GenerationRequest, work: Work) -> AsyncGenerator[Delta, 
         stops = [name for name in ("stop_regex", "stop") if getattr(body, name)]
         param = body.constraint_field or next(iter(stops), None)
         raise as_api_error(error, param) from error
-
-
-def json_response(value: Json) -> Response:
-    return Response(
-        pydantic_core.to_json(value, inf_nan_mode="null"), media_type="application/json"
-    )
 
 
 def usage_of(usage: Usage) -> Json:

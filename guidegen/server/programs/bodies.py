@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from guidegen.programs.arguments import checked
-from guidegen.server.limits import check_limits
+from guidegen.server.limits import check_limits, default_limits
 from guidegen.server.programs import limits
 from guidegen.server.service import Body
 from guidegen.server.settings import Settings
@@ -25,7 +25,7 @@ class RunnableBody(Body):
     def settings(self, server: Settings) -> dict[str, Any]:
         given = self.model_extra or {}
         check_limits(server, given)
-        return checked("run", given)
+        return default_limits(server) | checked("run", given)
 
 
 class RunBody(RunnableBody):
@@ -43,7 +43,7 @@ class ExtractBody(RunnableBody):
     schema_: dict[str, Any] = Field(alias="schema")
     instructions: str | None = None
     examples: list[Example] | None = Field(None, max_length=limits.EXAMPLES)
-    chunk_tokens: int | None = None
+    chunk_tokens: int | None = Field(None, ge=1)
 
     @model_validator(mode="after")
     def _has_few_chunks(self) -> Self:

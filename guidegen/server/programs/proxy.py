@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from inspect import currentframe
-from pathlib import Path
 from traceback import walk_stack
 from typing import Any, BinaryIO, cast
 
@@ -54,13 +53,11 @@ class Proxy(Transcript):
 
     async def gen(self, name: str | None = None, **arguments: Any) -> Any:
         given = checked("gen", {"name": name, **arguments})
-        paths = {key: path.name for key, path in given.items() if isinstance(path, Path)}
-        given_as_data = {key: value for key, value in given.items() if key not in paths}
-        wire.encode(given_as_data)  # refuses a Python type
+        wire.encode(given)  # refuses a Python type
         # A constraint that is ruinous to compile ends this process, and never reaches the server.
         if constraint := constraint_of(given):
             prepare(replace(constraint, quoted=None))
-        return self._request("gen", given_as_data, paths)
+        return self._request("gen", given)
 
     async def select(self, name: str | None, options: Iterable[Any], **arguments: Any) -> Any:
         given = checked("select", {"name": name, **arguments})

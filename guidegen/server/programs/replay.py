@@ -8,10 +8,9 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from guidegen.errors import GuidegenError
-from guidegen.files import bundled
 from guidegen.programs.lists import ListLoop
 from guidegen.programs.transcript import Raw, Transcript
-from guidegen.server.limits import OPTIONS, check_limits
+from guidegen.server.limits import check_limits
 from guidegen.server.programs import limits, wire
 from guidegen.server.programs.children import Child
 from guidegen.server.settings import Settings
@@ -69,11 +68,9 @@ class Replay:
         match step:
             case ["write"]:
                 pass
-            case ["gen", dict(arguments), dict(paths)]:
-                found = {key: bundled(name) for key, name in paths.items()}
-                return await self._call("gen", arguments | found)
+            case ["gen", dict(arguments)]:
+                return await self._call("gen", arguments)
             case ["select", dict(arguments), list(options)]:
-                limits.check(len(options), OPTIONS, "options")
                 return await self._call("select", arguments | {"options": options})
             case ["quote", dict(arguments)]:
                 return await self._call("quote", {"source": None} | arguments)

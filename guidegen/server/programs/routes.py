@@ -6,9 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-import pydantic_core
 from fastapi import APIRouter, Response
 
 from guidegen.errors import GuidegenError
@@ -18,14 +16,13 @@ from guidegen.programs.program import Program
 from guidegen.records.outputs import Chunk, Usage, jsonable
 from guidegen.records.result import Result
 from guidegen.server.errors import ApiError, as_api_error
-from guidegen.server.events import EventStream
+from guidegen.server.events import EventStream, Json, json_response
 from guidegen.server.programs.bodies import CheckBody, ExtractBody, RunBody
 from guidegen.server.programs.progress import Progress
 from guidegen.server.service import Service, Serving
 
 router = APIRouter()
 
-Json = dict[str, Any]
 Records = AsyncGenerator[Chunk | Result, None]
 
 
@@ -100,8 +97,7 @@ async def _events(
 
 async def _last(records: Records, of_result: Callable[[Result], Json]) -> Response:
     [result] = [record async for record in records if isinstance(record, Result)]
-    body = pydantic_core.to_json(of_result(result), inf_nan_mode="null")
-    return Response(body, media_type="application/json")
+    return json_response(of_result(result))
 
 
 @contextmanager

@@ -10,10 +10,9 @@ from weakref import WeakKeyDictionary
 from guidegen.engine.local import LocalEngine
 from guidegen.errors import TemplateError
 from guidegen.model import Model
-from guidegen.text.chat import ChatTemplate
+from guidegen.text.chat import MARKER, ChatTemplate
 
-_MARKER = r"<[^<>\s]{2,40}>|\[[A-Z_/]{3,40}\]"
-_PIECE = re.compile(rf"(?s){_MARKER}|\w+|.")
+_PIECE = re.compile(rf"(?s){MARKER.pattern}|\w+|.")
 _GAP = r"\s{0,16}"
 
 _ARGUMENTS = {"probe_key": "probe value"}
@@ -49,7 +48,7 @@ class Syntax:
 
         Models such as Llama 3 put a marker there that their template does not write.
         """
-        if re.match(_MARKER, self.opener.lstrip()):
+        if MARKER.match(self.opener.lstrip()):
             return sign_of(self.opener)
         return rf"\A(?:{_GAP}<[^<>\s]{{2,40}}>)?{sign_of(self.opener)}"
 
@@ -59,7 +58,7 @@ def sign_of(text: str) -> str:
     pattern = ""
     for piece in _PIECE.findall(text):
         pattern += "" if piece.isspace() else _GAP + re.escape(piece)
-        if re.fullmatch(_MARKER, piece):
+        if MARKER.fullmatch(piece):
             break
     return pattern
 

@@ -1,7 +1,6 @@
 """The routes, as their caller sees them."""
 
 import json
-import time
 
 import httpx2
 
@@ -26,10 +25,3 @@ class Client:
         assert response.headers["content-type"].startswith("text/event-stream"), response.text
         data = [event.removeprefix("data: ") for event in response.text.split("\n\n")[:-1]]
         return [text if text == "[DONE]" else json.loads(text) for text in data]
-
-
-def wait_until(is_so):
-    deadline = time.monotonic() + 30
-    while not is_so():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

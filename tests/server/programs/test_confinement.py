@@ -13,10 +13,12 @@ from types import SimpleNamespace
 import pytest
 
 import guidegen as gg
+from guidegen.files import TEMPLATES
 from guidegen.server.programs import children, limits, wire
 from guidegen.server.programs.replay import Replay
 from tests.scripted import END, scripted, wanting
-from tests.server.programs.client import Client, wait_until
+from tests.server.programs.client import Client
+from tests.server.support import wait_until
 from tests.serving import serving
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux keeps every limit.")
@@ -90,7 +92,8 @@ def test_memory_is_capped(client):
         ('{% for _ in range(1001) %}{{ select(none, ["a"], hidden=true) }}{% endfor %}', "1,000 calls"),
         ("{% for _ in range(5001) %}{% hidden %}{% endhidden %}{% endfor %}", "5,000 blocks"),
         ("{% macro m() %}{% hidden %}{{ m() }}{% endhidden %}{% endmacro %}{{ m() }}", "32 blocks inside"),
-        ("{{ select(none, range(10001)) }}", "10,000 options"),
+        ("{{ select(none, range(10001)) }}", "options has 10001 texts"),
+        ('{{ select(none, ["a" * 500001]) }}', "limit is 500000"),
         ('{{ quote(none, "a" * 5000000) }}', "bytes for one call"),
         ('{% geneach "a", join="b" * 2000 %}{% endgeneach %}', "1,000 characters between"),
         ("{{ gen(n=129) }}", "limit is 128"),
@@ -128,6 +131,31 @@ def test_no_call_starts_once_the_tokens_are_spent(client, monkeypatch):
 def test_a_template_can_name_no_file_and_no_python_object(client, tmp_path, template):
     (path := tmp_path / "schema.json").write_text('{"const": "private"}')
     assert "private" not in client.refusal(template, inputs={"path": str(path)})["message"]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        '{{ bundled("sql") }}{{ [bundled("sql")] }}',
+        '{{ gen(grammar=bundled("qa")) }}',
+        '{{ gen(schema=bundled("sql")) }}',
+        '{% include "a" * 5000 %}',
+    ],
+)
+def test_a_template_is_not_told_where_guidegen_is_installed(client, template):
+    answer = client.http.post("/v1/programs/run", json={"template": template})
+    assert answer.status_code in (200, 400) and str(TEMPLATES.parent) not in answer.text
+
+
+@pytest.mark.parametrize("folder", [TEMPLATES, Path("..", TEMPLATES.name)])
+def test_a_template_cannot_try_out_where_guidegen_is_installed(client, folder):
+    inputs = {"path": str(folder / "qa.j2"), "question": "Why?"}
+    assert "outside" in client.refusal("{% include path %}", inputs=inputs, max_tokens=1)["message"]
+
+
+def test_the_servers_limit_on_tokens_also_holds_where_a_template_gives_none(serve):
+    client = Client(serve(wanting("abcdef", "x"), max_tokens=4))
+    assert client.run("x{{ gen() }}", max_tokens=None)["text"] == "xabcd"
 
 
 @pytest.mark.parametrize(
