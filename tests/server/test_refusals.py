@@ -59,6 +59,7 @@ BAD_FIELDS = [
     (CHAT, {"temperature": -1}, "temperature", "greater than"),
     (CHAT, {"temperature": "hot"}, "temperature", "number"),
     (CHAT, {"temprature": 1}, "temprature", 'Did you mean "temperature"'),
+    (CHAT, {"stream_options": {"usage": True}}, "stream_options.usage", "no such parameter"),
     (CHAT, {"n": 0}, "n", "greater than"),
     (CHAT, {"n": 5}, "n", "limit is 4"),
     (CHAT, {"n": 10**30, "choices": ["a"]}, "n", "limit is 4"),
@@ -158,9 +159,10 @@ def test_a_small_body_cannot_make_much_work_of_many_values(serve):
     many = httpx2.post(url, json={"prompt": "a", "stop": [1] * 200_000})
     assert "200000 values" in refusal(many)["message"]
     lists = {name: [1] * 100 for name in ("stop", "choices", "modalities")}
+    lists["stream_options"] = {f"key{number}": 1 for number in range(100)}
     with pytest.raises(pydantic.ValidationError) as caught:
         ChatRequest.model_validate(lists | saying("a", "assistant", tool_calls=[1] * 100))
-    assert caught.value.error_count() == 4
+    assert caught.value.error_count() == 5
 
 
 def test_a_body_is_json_whatever_curl_or_notepad_makes_of_it(http):

@@ -43,7 +43,7 @@ class ModelRequest(Body):
     @classmethod
     def _has_known_fields(cls, body: dict[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in body.items() if value is not None}
-        known = {field.alias or name for name, field in cls.model_fields.items()}
+        known = cls.field_names()
         for name in given:
             if name not in known:
                 remedy = suggest(name[:100], known) or " Leave it out."
