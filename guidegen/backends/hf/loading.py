@@ -148,7 +148,7 @@ def _backend(model: Any, tokenizer: Any, options: LoadOptions, *, is_ours: bool)
         model = model if is_ours else _twin(model)
         if on_cpu and not is_fast:
             _suit_to_cpu(model, options, is_ours=is_ours)
-        cache_tokens, sequences = budget // cache_token_bytes(model), 32 if on_cpu else 128
+        cache_tokens, sequences = budget // cache_token_bytes(model), 64 if on_cpu else 128
         limits = Limits(
             context, cache_tokens, sequences, pass_tokens, takes_trees=True, branches=pass_tokens
         )
