@@ -9,6 +9,7 @@ include the prompt. Sampling at a high temperature gives the text that drafts ca
 import argparse
 import multiprocessing
 import time
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -142,7 +143,8 @@ def _guidegen(model: str, draft: str | None) -> Write:
     lm = gg.load(model, device="cpu", dtype="auto" if is_gguf(model) else "float32", draft=draft)
 
     def write(prompt: str, tokens: int, temperature: float) -> tuple[str, int, int]:
-        settings = {"token_healing": False, "seed": 0, "draft": prompt != WARM_UP}
+        seed = zlib.crc32(prompt.encode())  # With one seed, hot samples would repeat each other.
+        settings = {"token_healing": False, "seed": seed, "draft": prompt != WARM_UP}
         made = lm.generate(
             prompt, min_tokens=tokens, max_tokens=tokens, temperature=temperature, **settings
         )
