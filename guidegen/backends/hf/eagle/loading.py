@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -34,14 +36,19 @@ _ROUNDING = 0.01  # More than bfloat16 or int8 changes an embedding, relative to
 
 
 def is_head(source: str | os.PathLike[str]) -> bool:
-    """A head's config calls it a Llama, so tensor names decide. What cannot be read is none."""
-    try:
-        names = checkpoint.tensor_names(os.fspath(source))
-    except Exception:
-        return False
-    return _any_starts(names, _HEAD_PREFIXES[:2]) or (
-        _any_starts(names, _HEAD_PREFIXES) and not _any_starts(names, _MODEL_PREFIXES)
-    )
+    """A head's config calls it a Llama, so tensor names decide. If there are none to read, a single
+    layer does, so that the damage is reported as a head's."""
+    name = os.fspath(source)
+    with suppress(Exception):
+        if names := checkpoint.tensor_names(name):
+            return _any_starts(names, _HEAD_PREFIXES[:2]) or (
+                _any_starts(names, _HEAD_PREFIXES) and not _any_starts(names, _MODEL_PREFIXES)
+            )
+    with suppress(Exception):
+        if Path(name).expanduser().exists():  # A hub that is out of reach is not asked again.
+            layers = checkpoint.read_config(name).num_hidden_layers
+            return layers == 1 and not checkpoint.is_sharded(name)
+    return False
 
 
 def attach_head(backend: Backend, source: str | os.PathLike[str]) -> Predictor:

@@ -29,7 +29,7 @@ class FullScorer:
         self._vocabulary = vocabulary
 
     def __call__(self, features: Tensor) -> Sequence[Prediction]:
-        return host_rows(self._layer(features), self._vocabulary)
+        return host_rows(_finite(self._layer(features)), self._vocabulary)
 
 
 class ListScorer:
@@ -42,7 +42,7 @@ class ListScorer:
         speed_up_linears(self._layer, repack=True)
 
     def __call__(self, features: Tensor) -> Sequence[Prediction]:
-        scores = self._layer(features).float().cpu().numpy()
+        scores = _finite(self._layer(features)).float().cpu().numpy()
         rows = zip(scores, features, strict=True)
         return [_Listed(self._tokens, *row, self._weight) for row in rows]
 
@@ -62,7 +62,12 @@ class _Listed:
             return _top(self.tokens[allowed], self.scores[allowed], count)
         tokens = np.flatnonzero(among)
         rows = self.weight[torch.from_numpy(tokens).to(self.weight.device)]
-        return _top(tokens, (rows.float() @ self.feature.float()).cpu().numpy(), count)
+        return _top(tokens, _finite(rows.float() @ self.feature.float()).cpu().numpy(), count)
+
+
+def _finite(logits: Tensor) -> Tensor:
+    """A head has no final norm, so it can overflow where its model does not: a bad guess."""
+    return logits.nan_to_num(0.0, 0.0, 0.0)
 
 
 def _top(tokens: Slots, scores: Floats, count: int) -> list[tuple[int, float]]:
@@ -72,8 +77,7 @@ def _top(tokens: Slots, scores: Floats, count: int) -> list[tuple[int, float]]:
     best = best[np.argsort(-scores[best], kind="stable")]
     scores = scores - scores[best[0]]
     logprobs = scores[best] - np.log(np.exp(np.maximum(scores, -80)).sum())
-    pairs = zip(tokens[best].tolist(), logprobs.tolist(), strict=True)
-    return [(token, logprob) for token, logprob in pairs if np.isfinite(logprob)]
+    return list(zip(tokens[best].tolist(), logprobs.tolist(), strict=True))
 
 
 @torch.no_grad()

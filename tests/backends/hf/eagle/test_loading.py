@@ -6,18 +6,30 @@ from pathlib import Path
 import pytest
 import torch
 
+import guidegen as gg
 from guidegen.backends.function import function_backend
 from guidegen.backends.hf.eagle.loading import attach_head, fingerprint, is_head
 from guidegen.backends.options import LoadOptions
 from guidegen.errors import ModelError
 from tests.backends.hf.eagle.heads import CONFIG, random_tensors, save_head
-from tests.backends.hf.tiny import backend_for, tiny
+from tests.backends.hf.tiny import backend_for, tiny, tokenizer
 
 UP = "layers.0.mlp.up_proj.weight"
+LLAMA_3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
 
 
 def changed(changes):
     return {name: t for name, t in (random_tensors() | changes).items() if t is not None}
+
+
+def load_with(head, **options):
+    return gg.from_transformers(tiny("llama"), tokenizer(), draft=head, **options)
 
 
 def test_a_head_is_told_from_a_model_by_its_tensors(tmp_path):
@@ -28,8 +40,31 @@ def test_a_head_is_told_from_a_model_by_its_tensors(tmp_path):
     model = tiny("llama", num_hidden_layers=1)
     model.save_pretrained(tmp_path / "model")
     model.base_model.save_pretrained(tmp_path / "base")
-    for other in ("model", "base", "model/config.json", "missing", "."):
+    model.save_pretrained(tmp_path / "sharded", max_shard_size="20KB")
+    for other in ("model", "base", "sharded", "model/config.json", "missing", "."):
         assert not is_head(tmp_path / other)
+
+
+@pytest.mark.parametrize(
+    ("keys", "left_out"),
+    [
+        ({"num_key_value_heads": 4}, ("num_key_value_heads", "rope_theta", "rope_scaling")),
+        ({"num_key_value_heads": 1, "bias": False, "rope_scaling": LLAMA_3}, ()),
+    ],
+)
+def test_a_float16_pickle_in_the_published_layout_changes_no_output(tmp_path, keys, left_out):
+    tensors = {name: t.half() for name, t in random_tensors(CONFIG | keys, embeddings=True).items()}
+    config = {key: value for key, value in (CONFIG | keys).items() if key not in left_out}
+    options = {"draft_lookup": False, "draft_size": 8}
+    program = "One opening for {{ text }}{{ gen('x', regex='[ab]{16}') }}"
+    with load_with(save_head(tmp_path, tensors, config, pickled=True), **options) as lm:
+        for temperature in (0, 1):
+            rows, settings = [{"text": "one"}, {"text": "all"}], {"temperature": temperature}
+            drafted, plain = (
+                list(lm.map(program, rows, draft=on, seed=1, **settings)) for on in (True, False)
+            )
+            assert [result["x"] for result in drafted] == [result["x"] for result in plain]
+            assert drafted[0].usage.forward_passes < plain[0].usage.forward_passes
 
 
 @pytest.mark.parametrize(
@@ -46,29 +81,34 @@ def test_a_head_is_told_from_a_model_by_its_tensors(tmp_path):
         ({"embed_tokens.weight": torch.ones(9, 32)}, {}, r"embed_tokens.weight has the shape \[9, 32\]"),
         ({UP: torch.full((40, 32), torch.nan)}, {}, f"{UP} holds values that are not finite"),
         ({"midlayer.mlp.up_proj.weight": torch.ones(1)}, {}, "EAGLE-3"),
+        ({}, {"num_key_value_heads": 3}, "4 attention heads cannot share 3 key/value heads"),
+        ({}, {"num_attention_heads": 5}, r"config.json is not a Llama's.*heads \(5\)"),
+        ({}, {"rope_scaling": {"type": "spiral"}}, 'unknown rope type "spiral"'),
     ],
 )  # fmt: skip
 def test_a_mismatch_is_named(tmp_path, tensors, config, message):
     save_head(tmp_path, changed(tensors), CONFIG | config)
     with pytest.raises(ModelError, match=f"{tmp_path.name}.*{message}"):
-        attach_head(backend_for(tiny("llama")), tmp_path)
+        load_with(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("config.json", None, "no config.json"),
-        ("config.json", "{", "JSONDecodeError"),
+        ("config.json", "{", "config.json is not JSON"),
+        ("config.json", "null", 'has no "hidden_size"'),
         ("config.json", "{}", 'has no "hidden_size"'),
         ("model.safetensors", None, "no model.safetensors or pytorch_model.bin"),
-        ("model.safetensors", "cut short", "SafetensorError"),
+        ("model.safetensors", "cut short", "model.safetensors is cut short"),
+        ("pytorch_model.bin", "version https://git-lfs", "pytorch_model.bin is .* Git LFS pointer"),
     ],
 )
 def test_a_damaged_folder_is_a_model_error(tmp_path, name, content, message):
-    path = save_head(tmp_path) / name
+    path = save_head(tmp_path, pickled=name.endswith(".bin")) / name
     path.write_text(content) if content else path.unlink()
     with pytest.raises(ModelError, match=message):
-        attach_head(backend_for(tiny("llama")), tmp_path)
+        load_with(tmp_path)
 
 
 def test_a_pickle_runs_no_code(tmp_path):
@@ -77,9 +117,8 @@ def test_a_pickle_runs_no_code(tmp_path):
             return Path.touch, (tmp_path / "touched",)
 
     save_head(tmp_path, {"fc.weight": Touches()}, pickled=True)
-    assert not is_head(tmp_path)
-    with pytest.raises(ModelError) as raised:
-        attach_head(backend_for(tiny("llama")), tmp_path)
+    with pytest.raises(ModelError, match="holds more than tensors") as raised:
+        load_with(tmp_path)
     assert isinstance(raised.value.__cause__, pickle.UnpicklingError)
     assert not (tmp_path / "touched").exists()
 

@@ -139,3 +139,16 @@ def test_a_head_changes_no_output_past_the_context(tmp_path, overflow):
         length = {"min_tokens": 70, "max_tokens": 70}
         drafted, plain = (lm.generate("Once", draft=on, **length) for on in (True, False))
     assert [token.id for token in drafted.tokens] == [token.id for token in plain.tokens]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("notes", [{}, {"tokens": [*range(300)]}])
+@pytest.mark.parametrize("regex", [None, "[a-z]{8}"])
+def test_a_head_that_overflows_only_guesses_badly(tmp_path, notes, regex):
+    tensors = {name: tensor * 1e20 for name, tensor in random_tensors().items()}
+    options = {"draft": save_head(tmp_path, tensors, CONFIG | {"guidegen": notes}), "draft_size": 4}
+    with gg.from_transformers(tiny("llama"), tokenizer(), **options) as lm:
+        drafted, plain = (
+            lm.generate("Once", regex=regex, max_tokens=9, draft=on) for on in (True, False)
+        )
+    assert drafted.text == plain.text
