@@ -46,7 +46,7 @@ def load(
         raise InputError(f"load() needs a model's name or path, not {type(source).__name__}.")
     options |= {"device": device, "dtype": dtype, "quantize": quantize, "context": context}
     checked = _options("load", options)
-    name = os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
+    name = model_name(source)
     if name.lower().startswith(("http://", "https://")):
         from guidegen.remote.loading import connect
 
@@ -55,6 +55,11 @@ def load(
         if getattr(checked, option) is not None:
             raise InputError(f"{option} goes with a server's URL. Leave it out.")
     return _model(_backend(name, checked), checked)
+
+
+def model_name(source: str | os.PathLike[str] | None) -> str:
+    """What `load` loads when it is given `source`."""
+    return os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
 
 
 def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:

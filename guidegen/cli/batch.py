@@ -23,7 +23,7 @@ from guidegen.extraction.report import check_report, write_report
 from guidegen.extraction.rows import Row, Table
 from guidegen.extraction.writers import Csv, JsonLines, Writer
 
-_INTERRUPTED = 130
+INTERRUPTED = 130
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 
@@ -135,7 +135,7 @@ def _saying_how_to_go_on(output: Output, total: int) -> Iterator[None]:
                 advice = "The same command, without --overwrite, writes the report."
             note(f"Stopped after {done:,} of {total:,} rows. {advice}")
         if isinstance(error, KeyboardInterrupt):
-            raise Exit(_INTERRUPTED) from None
+            raise Exit(INTERRUPTED) from None
         raise
 
 

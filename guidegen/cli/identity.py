@@ -7,7 +7,7 @@ from typing import Any
 
 from guidegen.cli.options import ModelChoice
 from guidegen.files import read_text
-from guidegen.loading import DEFAULT_MODEL
+from guidegen.loading import model_name
 
 _NAMED_TEMPLATE = re.compile(r"""\{%[-+]?\s*(?:include|import|from|extends)\s+["']([^"']+)["']""")
 
@@ -24,7 +24,7 @@ def choice_identity(model: ModelChoice) -> list[Any]:
 
 def model_identity(name: str | None) -> Any:
     """A hub model's name and cached commit, or the size and date of each local file."""
-    name = name or os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
+    name = model_name(name)
     path = Path(name).expanduser()
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         return [name, _cached_commit(name.partition(":")[0])]

@@ -15,7 +15,7 @@ from guidegen.cli.options import ModelChoice
 from guidegen.extraction.job import Job, Mapper
 from guidegen.integrations.ray_cluster import LOCAL, connected, share_out
 from guidegen.integrations.ray_workers import Recipe, Workers
-from guidegen.loading import DEFAULT_MODEL
+from guidegen.loading import model_name
 
 Settings = Mapping[str, Any]
 Runner = Callable[[Job, ModelChoice, Settings, int], AbstractContextManager[Mapper]]
@@ -41,7 +41,7 @@ class OnRay:
         self, job: Job, model: ModelChoice, settings: Settings, rows: int
     ) -> Iterator[Mapper]:
         # Workers have their own current folder and environment.
-        name = _absolute(model.name or os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL)
+        name = _absolute(model_name(model.name))
         draft = model.draft if model.draft in ("lookup", "none") else _absolute(model.draft)
         load = partial(options.load_model, model._replace(name=name, draft=draft))
         recipe = Recipe(lambda: job.mapper(load(), settings), self.code)

@@ -1,6 +1,5 @@
 """`guidegen serve`: a model behind OpenAI's API, and the playground."""
 
-import os
 import sys
 import warnings
 from pathlib import Path
@@ -91,7 +90,7 @@ def serve(
 
 def _name_of(model: ModelChoice) -> str:
     """A URL may hold a password, so it is never the name."""
-    from guidegen.loading import DEFAULT_MODEL
+    from guidegen.loading import model_name
 
-    source = model.name or os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
+    source = model_name(model.name)
     return (model.remote_model or _DEFAULT.name) if "://" in source else source

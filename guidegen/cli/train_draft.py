@@ -1,7 +1,6 @@
 """`guidegen train-draft`: an EAGLE head for one model and one kind of prompt."""
 
 import json
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from guidegen.extraction.rows import Table
     from guidegen.training.trial import Trial
 
-_INTERRUPTED = 130
 _LINE_SECONDS = 60  # between lines of progress, where there is no terminal
 _COLUMNS = ("text", "prompt", "messages")
 
@@ -68,10 +66,10 @@ def train_draft(
     sheet: batch_options.Sheet = None,
 ) -> None:
     """Train an EAGLE head, which makes a model faster on prompts like these."""
-    from guidegen.cli.batch import note
+    from guidegen.cli.batch import INTERRUPTED, note
     from guidegen.cli.identity import choice_identity, template_identity
     from guidegen.extraction.rows import Reading, Table
-    from guidegen.loading import DEFAULT_MODEL
+    from guidegen.loading import model_name
     from guidegen.programs.program import Program
     from guidegen.training.task import Task, answering, prompt_inputs
 
@@ -87,7 +85,7 @@ def train_draft(
         raise InputError("The template has no input for the rows to fill.").at(str(path))
 
     def inputs_of(cells: dict[str, Any]) -> Mapping[str, Any]:
-        inputs = cells if path else prompt_inputs(next(iter(cells.values()), None), system)
+        inputs = cells if path else prompt_inputs(_prompt(cells), system)
         program.check_inputs(inputs)
         return inputs
 
@@ -105,7 +103,7 @@ def train_draft(
         "prompts": [task.rows, task.held_out, path and template_identity(path)],
         "--max-tokens": max_tokens,
     }
-    name = model.name or os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
+    name = model_name(model.name)
     loading = {key: getattr(model, key) for key in ("device", "dtype", "quantize", "context")}
     seconds, disk_bytes = minutes * 60, int(disk_gb * 1e9)
     with Workspace(folder, identity, overwrite) as workspace:
@@ -116,8 +114,18 @@ def train_draft(
                 trial = Training(name, loading, task, seconds, disk_bytes, workspace, display).run()
         except KeyboardInterrupt:
             note("Stopped. The same command, without --overwrite, goes on from there.")
-            raise Exit(_INTERRUPTED) from None
+            raise Exit(INTERRUPTED) from None
     _report(trial, folder, as_json)
+
+
+def _prompt(cells: dict[str, Any]) -> Any:
+    name, cell = next(iter(cells.items()), ("", None))
+    if name == "messages" and isinstance(cell, str) and cell.lstrip().startswith("["):
+        try:  # CSV and xlsx can hold a list only as JSON text.
+            return json.loads(cell)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"The messages are not JSON: {error}.") from None
+    return cell
 
 
 def _rows(

@@ -137,6 +137,9 @@ class Learner:
 def _settings(config: Any) -> dict[str, Any]:
     """A Llama layer as wide as the model's, in the keys of the published configs."""
     width, heads = config.hidden_size, config.num_attention_heads
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    if width % (2 * heads):  # Rotation turns pairs of numbers, which GPT-2's heads need not hold.
+        heads = key_heads = 1
     return {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -145,7 +148,7 @@ def _settings(config: Any) -> dict[str, Any]:
         "intermediate_size": -(-width // 24) * 64,
         "max_position_embeddings": config.max_position_embeddings,
         "num_attention_heads": heads,
-        "num_key_value_heads": getattr(config, "num_key_value_heads", None) or heads,
+        "num_key_value_heads": key_heads,
         "num_hidden_layers": 1,
         "rms_norm_eps": 1e-6,
         "rope_theta": 10_000.0,

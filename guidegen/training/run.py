@@ -66,6 +66,7 @@ class Training:
     def _train(self) -> None:
         backend = self._backend()
         model = backend.model
+        self.workspace.begin()
         with closing(Corpus(self.workspace.corpus_path, model.config.hidden_size)) as corpus:
             if self.workspace.has_state:
                 backend.close()
@@ -95,13 +96,20 @@ class Training:
         workspace, has_warned = self.workspace, False
         room = min(self.disk_bytes, corpus.bytes + shutil.disk_usage(workspace.folder).free // 2)
 
+        faults: list[InputError] = []
+
         def keep(example: Example) -> None:
-            if corpus.bytes < room:
-                corpus.append(example)
+            if corpus.bytes < room and not faults:
+                try:
+                    corpus.append(example)
+                except InputError as error:  # Raised within a pass, it would be the prompts' fault.
+                    faults.append(error)
 
         with closing(Recorder(backend, keep)), Model(LocalEngine(backend)) as lm:
             self.display.status("Answering the prompts")
             for result in answers(lm, self.task, workspace.answered):
+                if faults:
+                    break
                 workspace.answered += 1
                 if not result.error:
                     workspace.note_progress()
@@ -112,6 +120,8 @@ class Training:
                 is_late = workspace.seconds > self.seconds * _ANSWERS_END
                 if (is_late and result.usage.generated_tokens > 1) or corpus.bytes >= room:
                     break
+        if faults:
+            raise faults[0]
 
     def _learn(self, learner: Learner, most_tokens: int) -> None:
         """The schedule ends with the time or with `most_tokens`, whichever comes first."""
@@ -136,7 +146,7 @@ class Training:
         self.display.status("Trying the head")
         trial = Trial()
         with load(
-            self.model, draft=self.workspace.folder, draft_lookup=False, **self.options
+            self.model, draft=self.workspace.folder.absolute(), draft_lookup=False, **self.options
         ) as lm:
             for trial in trials(lm, self.task):
                 rate = trial.drafted.tokens_per_pass

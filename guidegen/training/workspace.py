@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from guidegen.backends.hf.eagle.checkpoint import CONFIG, WEIGHTS
+from guidegen.backends.hf.eagle.checkpoint import CONFIG, PICKLE, WEIGHTS
 from guidegen.backends.hf.eagle.loading import is_head
 from guidegen.errors import InputError, describe
 from guidegen.extraction.journal import Identity, Journal, writing
@@ -30,10 +31,13 @@ class Workspace:
         self._state_path = self._own / "state.pt"
         with writing(folder):
             self._check(overwrite)
+            self._made = [path for path in (folder, *folder.parents) if not path.exists()]
             self._own.mkdir(parents=True, exist_ok=True)
         self._journal = Journal(self._own / "journal.jsonl")
+        self._identity = identity
+        self._has_earlier = self.corpus_path.exists()
         try:
-            last = self._resume(identity, overwrite)
+            last = self._resume(overwrite)
         except BaseException:
             self._journal.close()
             raise
@@ -42,6 +46,15 @@ class Workspace:
         """How many runs of the program are done."""
         self._started = time.monotonic() - last["seconds"]
         self.is_resumed = self._lines > 0
+
+    def begin(self) -> None:
+        """Call this once the model has loaded. Until then, an earlier run's work is left alone."""
+        if not self.is_resumed:
+            with writing(self._own):
+                self.corpus_path.unlink(missing_ok=True)
+                self._state_path.unlink(missing_ok=True)
+            self._journal.restart(self._identity)
+            self._has_earlier = False
 
     @property
     def seconds(self) -> float:
@@ -71,6 +84,8 @@ class Workspace:
         weights = save(tensors, {"format": "pt"})  # save_file would let only its owner read them
         self._replace(self.folder / WEIGHTS, lambda path: path.write_bytes(weights))
         self._replace(self.folder / CONFIG, lambda path: path.write_text(json.dumps(settings)))
+        with writing(self.folder / PICKLE):  # Other loaders would prefer the replaced head's file.
+            (self.folder / PICKLE).unlink(missing_ok=True)
         self.note_progress()
 
     def finish(self) -> None:
@@ -84,36 +99,37 @@ class Workspace:
     def __exit__(self, *_: object) -> None:
         if self._own.exists():
             self._journal.close()
-            if not self._lines:  # There is nothing to go on from.
+            if not self._lines and not self._has_earlier:  # There is nothing to go on from.
                 shutil.rmtree(self._own)
+                with suppress(OSError):
+                    for folder in self._made:
+                        folder.rmdir()
 
     def _check(self, overwrite: bool) -> None:
         folder = self.folder
         if folder.exists() and not folder.is_dir():
             raise InputError("This is a file. Name a folder for the head.").at(str(folder))
-        if not any((folder / name).exists() for name in (CONFIG, WEIGHTS)):
+        found = [name for name in (CONFIG, WEIGHTS, PICKLE) if (folder / name).exists()]
+        if not found:
             return
-        if not is_head(folder):
-            raise InputError(
-                f"The folder has a {CONFIG} or {WEIGHTS} that is not a head's. Name another."
-            ).at(str(folder))
+        if not is_head(folder.absolute()):
+            message = f"The folder has a {found[0]} that is not a head's. Name another."
+            raise InputError(message).at(str(folder))
         if not overwrite and not self._own.exists():
             raise InputError("The folder holds a head. Name another, or give --overwrite.").at(
                 str(folder)
             )
 
-    def _resume(self, identity: Identity, overwrite: bool) -> Mapping[str, Any]:
+    def _resume(self, overwrite: bool) -> Mapping[str, Any]:
         last: Mapping[str, Any] = {"row": -1, "answered": 0, "seconds": 0.0}
-        changes = None if overwrite else self._journal.changes(identity)
+        changes = None if overwrite else self._journal.changes(self._identity)
         if changes:
             raise InputError(
                 f"An unfinished run here differs in its {' and '.join(changes)}. "
                 "Name another folder, or start again with --overwrite."
             ).at(str(self.folder))
         if changes is None:
-            self.corpus_path.unlink(missing_ok=True)
-            self._state_path.unlink(missing_ok=True)
-            self._journal.restart(identity)
+            return last
         self._journal.drop_torn_line()
         return [last, *self._journal.lines()][-1]
 

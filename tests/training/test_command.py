@@ -1,9 +1,12 @@
 """`guidegen train-draft` on a tiny random model, from prompts to a head that changes no output."""
 
+import csv
+import errno
 import json
 import shutil
 
 import pytest
+import torch
 from safetensors.torch import load_file
 from typer.testing import CliRunner
 
@@ -12,6 +15,7 @@ from guidegen.cli.main import app
 from guidegen.training import run, task
 from guidegen.training.corpus import Corpus
 from guidegen.training.learner import Learner
+from guidegen.training.trial import Trial
 from tests.backends.hf.eagle.heads import CONFIG, random_tensors, save_head
 from tests.backends.hf.tiny import tiny, tokenizer
 
@@ -96,6 +100,8 @@ def test_a_stopped_run_leaves_a_usable_head_and_goes_on(home, tmp_path, monkeypa
     gg.load(home / "model", draft=tmp_path).close()
     with pytest.raises(gg.InputError, match="differs in its prompts"):
         train(home, tmp_path, "--system", "Be brief.")
+    with pytest.raises(gg.ModelError):  # This starts nothing, so it removes nothing.
+        train(home, tmp_path, "--overwrite", "-m", home / "mistyped")
 
     monkeypatch.setattr(Corpus, "append", None)  # Nothing is answered again.
     result = train(home, tmp_path)
@@ -135,6 +141,7 @@ def test_a_template_takes_its_inputs_from_the_columns_and_bad_rows_are_named(hom
             gg.InputError,
             "rows.jsonl:1: A prompt is a text or a list",
         ),
+        ('{"messages": "[{"}', [], gg.InputError, "rows.jsonl.*: The messages are not JSON"),
         (None, ["--minutes", "0"], gg.InputError, "--minutes must be more than 0"),
         (None, ["--minutes", "nan"], gg.InputError, "--minutes must be more than 0"),
         (None, ["--template", "qa", "--system", "Hi"], gg.InputError, "do not go with --template"),
@@ -147,13 +154,47 @@ def test_bad_input_is_named_and_leaves_nothing(home, tmp_path, content, more, er
         (tmp_path / "rows.jsonl").write_text(content)
     with pytest.raises(error, match=message):
         train(home, tmp_path / "head", *more, prompts=content and tmp_path / "rows.jsonl")
-    assert not list(tmp_path.glob("head/*"))
+    assert not (tmp_path / "head").exists()
 
 
 def test_a_models_folder_is_never_overwritten(home, tmp_path):
     shutil.copytree(home / "model", tmp_path / "model")
     with pytest.raises(gg.InputError, match="not a head's"):
         train(home, tmp_path / "model", "--overwrite")
+    torch.save(tiny("llama").state_dict(), tmp_path / "pytorch_model.bin")
+    with pytest.raises(gg.InputError, match=r"pytorch_model\.bin that is not a head's"):
+        train(home, tmp_path, "--overwrite")
+
+
+def test_a_replaced_head_leaves_none_of_its_weights(home, tmp_path):
+    train(home, save_head(tmp_path, pickled=True), "--overwrite")
+    assert {path.name for path in tmp_path.iterdir()} == {"config.json", "model.safetensors"}
+
+
+def test_a_full_disk_stops_the_run_and_half_an_answer_spoils_no_other(home, tmp_path, monkeypatch):
+    writes = []
+
+    def fails_once(file, data):
+        writes.append(data)
+        file.write(data[:50] if len(writes) == 3 else data)
+        if len(writes) == 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("guidegen.training.corpus.write_all", fails_once)
+    with pytest.raises(gg.InputError, match=r"answers\.bin: .*No space left"):
+        train(home, tmp_path)
+    assert len(writes) == 3
+    assert "tokens a pass" in train(home, tmp_path).stdout
+
+
+def test_a_cell_of_messages_is_read_as_json(home, tmp_path, monkeypatch):
+    chats = [[{"role": "user", "content": text}] for text in "AB"]
+    with (tmp_path / "rows.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["messages"], *([json.dumps(chat)] for chat in chats)])
+    tasks = []
+    monkeypatch.setattr(run.Training, "run", lambda self: tasks.append(self.task) or Trial())
+    train(home, tmp_path / "head", prompts=tmp_path / "rows.csv")
+    assert sorted((row["messages"] for row in tasks[0].rows + tasks[0].held_out), key=str) == chats
 
 
 def test_held_out_prompts_are_not_trained_on_whatever_the_files_order(monkeypatch):
@@ -172,9 +213,11 @@ def test_a_chat_is_answered_from_its_last_question():
     assert inputs == {"messages": [system, user, reply, user]}
 
 
-@pytest.mark.parametrize(("family", "dtype"), [("gpt2", "float32"), ("gemma3_text", "bfloat16")])
-def test_other_families_get_a_head_too(home, tmp_path, family, dtype):
-    tiny(family).save_pretrained(tmp_path / "model")
+@pytest.mark.parametrize(
+    ("family", "width", "dtype"), [("gpt2", 36, "float32"), ("gemma3_text", 32, "bfloat16")]
+)
+def test_other_families_get_a_head_too(home, tmp_path, family, width, dtype):
+    tiny(family, hidden_size=width).save_pretrained(tmp_path / "model")
     tokenizer().save_pretrained(tmp_path / "model")
     result = train(home, tmp_path / "head", "-m", tmp_path / "model", "--dtype", dtype, "--json")
     assert json.loads(result.stdout)["held_out_prompts"] == 2
