@@ -51,7 +51,7 @@ class Masker:
             self.reset()
             self._prompt_length = start = length
         states = self._move(tokens[:, start:])
-        if states == [_State.ENDED] or set(states) == {_State.INVALID}:
+        if set(states) in ({_State.ENDED}, {_State.INVALID}):
             # A new prompt, or else a draft whose scores go unused. So nothing is forgotten.
             start = length
             self._move(tokens[:, start:])

@@ -145,6 +145,6 @@ def _language(function: str, arguments: dict[str, Any]) -> Language:
 def _token_ids(given: Any, wording: str) -> list[int]:
     tokens = given.tolist() if hasattr(given, "tolist") else given
     tokens = list(tokens) if isinstance(tokens, Iterable) else [None]
-    if not all(isinstance(token, Integral) for token in tokens):
+    if isinstance(given, bytes) or not all(isinstance(token, Integral) for token in tokens):
         raise InputError(f"{wording}, not {given!r:.60}.")
     return list(map(int, tokens))

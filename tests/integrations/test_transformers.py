@@ -132,6 +132,15 @@ def test_a_used_processor_is_as_good_as_a_new_one(model, tokenizer, generate):
         assert generate(used, again) == generate(new(), again)
 
 
+def test_a_finished_batch_can_be_the_next_prompt(model, tokenizer):
+    processor = gg.TransformersProcessor(model, tokenizer, regex=PATTERN)
+    tokens = tokenizer(PROMPTS, return_tensors="pt", padding=True).input_ids
+    for _ in range(2):
+        length = tokens.shape[1]
+        tokens = model.generate(tokens, logits_processor=[processor], max_new_tokens=80)
+        assert all(re.fullmatch(PATTERN, text) for text in texts(tokenizer, tokens[:, length:]))
+
+
 def test_a_cut_output_is_an_error_and_can_be_continued_or_reset(model, tokenizer, generate):
     processor = gg.TransformersProcessor(model, tokenizer, regex="[a-f]{8}")
     prompt = tokenizer("ab").input_ids
@@ -214,6 +223,7 @@ def test_a_grammar_and_quotes(model, tokenizer, generate):
         ([3 + 0xFF, END], gg.ConstraintError, "not UTF-8"),
         (torch.zeros(2, 2, dtype=torch.long), gg.InputError, "one output"),
         (None, gg.InputError, "one output"),
+        (b"red 12-abc", gg.InputError, "one output"),
     ],
 )
 def test_value_refuses_what_is_not_one_valid_output(model, tokenizer, output, error, words):
