@@ -60,7 +60,7 @@ class _Worker:
 
 @dataclass
 class _Batch:
-    """One with no rows has a new worker load its model."""
+    """One with no rows has a worker show that it is alive, with its model loaded."""
 
     rows: list[Inputs]
     outcomes: list[Outcome] | None = None
@@ -154,4 +154,6 @@ class Workers:
         self._note("A Ray worker was lost. A new one takes its place.")
         if batch.rows:
             self._waiting.appendleft(batch)
+            while self._idle:  # Those on the same machine are dead too, and not by these rows.
+                self._send(self._idle.pop(), _Batch([]))
         self._hire(_Batch([]) if batch.rows else batch)
