@@ -103,6 +103,7 @@ class Decoder(Sequence):
         if position < len(self.tokens) - 1:
             self._score_forced(position, logits)
         elif self.finish_reason is None:
+            self.effort.start()
             pick = self._next_pick()
             if not self._is_mask_late or self._leaves_choice():
                 self.last_choice = position + 1
@@ -112,6 +113,7 @@ class Decoder(Sequence):
             self._advance()
             if self._emit and self.finish_reason is None:
                 self._stream(self._emit)
+            self.effort.stop()
 
     def retry(self, rejection: Rejection) -> None:
         """Reopen a finished output, to write its rejected part in another way."""
@@ -195,6 +197,8 @@ class Decoder(Sequence):
         call, allowed, mask = self.call, self.allowed, pick.mask
         for attempt in itertools.count():
             draw = logits.sample(*pick)
+            if not attempt:  # The first draw may have waited for the model.
+                self.effort.start()
             if draw.token in self._vocabulary.end or not (allowed is None or allowed[draw.token]):
                 self._finish("endoftext")
                 return

@@ -107,7 +107,8 @@ class Loop:
         return self._inbox.get()
 
     def _step(self) -> None:
-        batch = self._scheduler.next_batch()
+        if not (batch := self._scheduler.next_batch()):  # One lost its place to those at rest.
+            return
         self._passes += 1
         try:
             batch = self._with_drafts(batch)

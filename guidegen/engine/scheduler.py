@@ -7,6 +7,7 @@ from guidegen.backends.backend import Backend, Cache, Feed
 from guidegen.engine.overflow import Window, find_overlap
 from guidegen.engine.prefix_index import Entry, Key, PrefixIndex, key_of, part_of, shared_length
 from guidegen.engine.sequence import Sequence
+from guidegen.engine.turns import resting
 
 Batch = dict[Sequence, Feed]
 
@@ -66,8 +67,9 @@ class Scheduler:
         self._relax()
         batch: Batch = {}
         left = self._limits.pass_tokens
+        left_out = resting(self._running)
         for sequence in list(self._running):
-            if left and sequence in self._running:
+            if left and sequence in self._running and sequence not in left_out:
                 left -= self._schedule(sequence, batch, left)
         deferred: list[Sequence] = []
         places = self._limits.sequences

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable
 
 from guidegen.backends.backend import Cache, Logits, Query
 from guidegen.engine.engine import OnProgress
+from guidegen.engine.turns import Effort
 from guidegen.records.outputs import TopLogprob, Usage
 from guidegen.text.vocabulary import Vocabulary
 
@@ -59,6 +60,7 @@ class Sequence(ABC):
         self.reused = 0
         """How many of them came from another sequence's cache."""
         self.is_shifted = False
+        self.effort = Effort()
         self.meter = meter
 
     @property

@@ -159,4 +159,5 @@ class Speculator:
 def _is_choosing(decoder: Decoder, feed: Feed) -> bool:
     """Whether this pass ends in a choice that may be guessed."""
     is_at_end = feed.start + len(feed.tokens) == decoder.length
-    return decoder.call.draft and decoder.finish_reason is None and is_at_end and decoder.room > 1
+    may_draft = decoder.call.draft and not decoder.effort.is_slow  # A guess needs a mask too.
+    return may_draft and decoder.finish_reason is None and is_at_end and decoder.room > 1
