@@ -21,8 +21,6 @@ from guidegen import loading
 from guidegen.backends.backend import Backend, Feed, Logits
 from guidegen.backends.options import LoadOptions
 
-_TOKENS_BETWEEN = 3 * PASS_TOKENS
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog=f"python -m {__spec__.name}", description=__doc__)
@@ -60,7 +58,7 @@ def _interleave(backend: Backend, tokens: list[int]) -> list[float]:
     def with_floor(feeds: Sequence[Feed]) -> list[list[Logits]]:
         nonlocal due
         if due <= 0 or not seconds:
-            due, cache, start = _TOKENS_BETWEEN, backend.fork(None, 0), time.perf_counter()
+            due, cache, start = PASS_TOKENS, backend.fork(None, 0), time.perf_counter()
             forward([Feed(cache, 0, tokens, 1)])
             seconds.append(time.perf_counter() - start)
             backend.free(cache)

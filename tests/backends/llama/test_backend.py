@@ -177,7 +177,7 @@ def test_a_bad_feed_is_an_error_and_the_model_stays_usable(tiny, tokens):
 def test_one_cache_too_many_is_an_error(tiny):
     with backend_for(tiny()) as backend:
         cache = filled(backend, [3])
-        for _ in range(3 * backend.limits.sequences + 2):
+        for _ in range(3 * backend.limits.sequences + 2 + backend.limits.branches):
             backend.fork(cache, 1)
         with pytest.raises(ModelError, match="no room"):
             backend.fork(cache, 1)
