@@ -65,13 +65,17 @@ def milliseconds(work: Callable[[], int]) -> float:
     return statistics.median(times[1:])
 
 
-def per_token(lm: gg.Model, arguments: dict[str, Any], length: int, streamed: bool) -> float:
+def per_token(
+    lm: gg.Model, arguments: dict[str, Any], length: int, streamed: bool, draft: bool
+) -> float:
     async def program(p: gg.Transcript) -> None:
         p.write("Go on")
         await p.gen(max_tokens=length, **arguments)
 
     def work() -> int:
-        usage = [*lm.stream(program)][-1].usage if streamed else lm.run(program).usage
+        run = lm.stream if streamed else lm.run
+        made: Any = run(program, draft=draft)
+        usage = [*made][-1].usage if streamed else made.usage
         assert usage.generated_tokens >= 0.9 * length
         return usage.generated_tokens
 
@@ -92,9 +96,10 @@ def start_up() -> int:
 def main() -> None:
     warnings.simplefilter("ignore", gg.BudgetWarning)
     lm = instant_model()
-    print("| ms a token | 256 tokens | 4,096 tokens | 4,096, streamed |\n|---|---|---|---|")
+    print("| ms a token | 256 tokens | 4,096 tokens | 4,096, streamed | 256, with lookup |")
+    print("|---|---|---|---|---|")
     for name, arguments in TOKEN_CASES.items():
-        runs = ((256, False), (4096, False), (4096, True))
+        runs = ((256, False, False), (4096, False, False), (4096, True, False), (256, False, True))
         print(f"| {name} |", *(f"{per_token(lm, arguments, *run):.3f} |" for run in runs))
     print("\n| ms a call | 20 calls | 200 calls | ratio |\n|---|---|---|---|")
     for name, source in CALL_CASES.items():

@@ -94,7 +94,8 @@ class Lookup:
             if is_mentioned := own.request.mentions(sequel):
                 mentioned.add(token)
             weight = sum(map(_ODDS_BY_LENGTH.__getitem__, lengths))
-            odds[token] += weight * (_MENTIONED if is_mentioned else 1)
+            # A constrained call is likely to extract. Free text must first show that it copies.
+            odds[token] += weight * (_MENTIONED if is_mentioned and node.guide.matcher else 1)
         for token, length in longest.items():
             clues = (source, length), (source, len(odds) == 1, token in mentioned)
             yield Guess(token, odds[token] / len(odds), clues)
