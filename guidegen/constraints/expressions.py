@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 from guidegen.errors import ConstraintError
 
@@ -196,3 +197,23 @@ def to_regex(expression: Expression) -> str:
 
 def _escape(code: int) -> str:
     return chr(code) if code < 128 and chr(code).isalnum() else f"\\x{{{code:x}}}"
+
+
+def split_recursion(
+    name: str, expression: Expression, end: Literal[0, -1]
+) -> tuple[Expression, Expression]:
+    """What stands beside a use of rule `name` at the start or the end, and the ways without one."""
+    match expression:
+        case Reference(used) if used == name:
+            return EMPTY, NOTHING
+        case Either(parts):
+            splits = [split_recursion(name, part, end) for part in parts]
+            return either(again for again, _ in splits), either(other for _, other in splits)
+        case Series(parts) if parts:
+            before, after = (parts[:-1], ()) if end else ((), parts[1:])
+            again, other = split_recursion(name, parts[end], end)
+            return series([*before, again, *after]), series([*before, other, *after])
+        case Repeat(body, 0, 1):
+            again, other = split_recursion(name, body, end)
+            return again, repeat(other, 0, 1)
+    return NOTHING, expression

@@ -5,22 +5,19 @@ from functools import partial
 
 from guidegen.constraints.closing import ShortestTexts
 from guidegen.constraints.expressions import (
-    EMPTY,
     GAP,
     NOTHING,
     START,
-    Either,
     Expression,
     Reference,
-    Repeat,
     Rules,
-    Series,
     either,
     leaves_first,
     parts_of,
     references,
     repeat,
     series,
+    split_recursion,
     substitute,
 )
 from guidegen.constraints.syntax import Reader
@@ -86,25 +83,8 @@ def _fix(used: Reference, reader: Reader) -> str:
 
 def _loop_for_tail(name: str, body: Expression) -> Expression:
     """`a: x a | y` as `x* y`. An Earley parser slows down with each level of right recursion."""
-    again, last = _split_tail(name, body)
+    again, last = split_recursion(name, body, -1)
     return body if again is NOTHING else series([repeat(again, 0, None), last])
-
-
-def _split_tail(name: str, expression: Expression) -> tuple[Expression, Expression]:
-    """What comes before a final use of rule `name`, and the ways that end without one."""
-    match expression:
-        case Reference(used) if used == name:
-            return EMPTY, NOTHING
-        case Either(parts):
-            splits = [_split_tail(name, part) for part in parts]
-            return either(again for again, _ in splits), either(last for _, last in splits)
-        case Series((*before, final)):
-            again, last = _split_tail(name, final)
-            return series([*before, again]), series([*before, last])
-        case Repeat(body, 0, 1):
-            again, last = _split_tail(name, body)
-            return again, repeat(last, 0, 1)
-    return NOTHING, expression
 
 
 def _with_gaps(rules: Rules, reader: Reader) -> Rules:

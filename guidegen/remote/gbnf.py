@@ -9,8 +9,6 @@ from itertools import groupby
 from string import hexdigits
 
 from guidegen.constraints.expressions import (
-    EMPTY,
-    NOTHING,
     START,
     Characters,
     Either,
@@ -26,6 +24,7 @@ from guidegen.constraints.expressions import (
     references,
     repeat,
     series,
+    split_recursion,
     with_parts,
 )
 
@@ -169,25 +168,8 @@ class _Tamed(dict[str, Expression]):
 
 def _loop_for_head(name: str, body: Expression) -> Expression:
     """`a: a x | y` as `y x*`."""
-    again, first = _split_head(name, body)
+    again, first = split_recursion(name, body, 0)
     return body if is_nothing(again) else series([first, repeat(again, 0, None)])
-
-
-def _split_head(name: str, expression: Expression) -> tuple[Expression, Expression]:
-    """What comes after a leading use of rule `name`, and the ways that start without one."""
-    match expression:
-        case Reference(used) if used == name:
-            return EMPTY, NOTHING
-        case Either(parts):
-            splits = [_split_head(name, part) for part in parts]
-            return either(again for again, _ in splits), either(first for _, first in splits)
-        case Series((head, *rest)):
-            again, first = _split_head(name, head)
-            return series([again, *rest]), series([first, *rest])
-        case Repeat(body, 0, 1):
-            again, first = _split_head(name, body)
-            return again, repeat(first, 0, 1)
-    return NOTHING, expression
 
 
 def _branches(expression: Expression) -> tuple[Expression, ...]:
