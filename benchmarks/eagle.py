@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import guidegen as gg
-from guidegen.training.task import Task, answering, prompt_inputs
+from guidegen.training.draft.task import Task, answering, prompt_inputs
 
 
 def main() -> None:

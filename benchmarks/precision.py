@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from benchmarks.figures import markdown
 from guidegen.backends.backend import Feed
 from guidegen.backends.hf.loading import load_backend
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 
 CHUNK = 256
 SIZES = (1, 2, 8, 32, CHUNK)

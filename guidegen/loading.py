@@ -8,14 +8,14 @@ from typing import Any
 
 from guidegen.backends.backend import Backend
 from guidegen.backends.llama.sources import is_gguf
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from guidegen.engine.drafting.drafter import Drafter
 from guidegen.engine.drafting.lookup import Lookup
 from guidegen.engine.drafting.networks import HeadDrafter
 from guidegen.engine.drafting.sizing import Shape
 from guidegen.engine.drafting.small_model import SmallModel
 from guidegen.engine.drafting.speculator import Speculator
-from guidegen.engine.local import LocalEngine
+from guidegen.engine.local.engine import LocalEngine
 from guidegen.errors import InputError, ModelError
 from guidegen.files import read_text
 from guidegen.model import Model

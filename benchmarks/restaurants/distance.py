@@ -19,7 +19,7 @@ from benchmarks.restaurants.worker import ROOT
 from benchmarks.restaurants.workload import PASS_TOKENS, WARM_UP, Workload
 from guidegen import loading
 from guidegen.backends.backend import Backend, Feed, Logits
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 
 
 def main() -> None:

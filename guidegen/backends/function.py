@@ -11,7 +11,7 @@ import numpy as np
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
 from guidegen.backends.hf.tokenizer import load_tokenizer, read_chat_template, read_vocabulary
 from guidegen.backends.logits import Floats, HostLogits
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from guidegen.errors import ModelError, describe
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary, byte_vocabulary

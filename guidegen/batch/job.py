@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Any, Protocol
 
 from guidegen.errors import BudgetWarning, InputError, ModelError
-from guidegen.extraction.journal import Identity
-from guidegen.extraction.lines import Failure, Line
-from guidegen.extraction.rows import Row, Table
-from guidegen.extraction.writers import Layout
+from guidegen.batch.journal import Identity
+from guidegen.batch.lines import Failure, Line
+from guidegen.batch.rows import Row, Table
+from guidegen.batch.writers import Layout
 from guidegen.programs.program import Program
 from guidegen.records.result import Result
 

@@ -9,12 +9,12 @@ from pydantic import TypeAdapter
 
 from guidegen.constraints.json_schema import close_objects, schema_document
 from guidegen.errors import ConstraintError, InputError
-from guidegen.extraction import lines
+from guidegen.batch import lines
 from guidegen.extraction.extractor import extractor
-from guidegen.extraction.job import Inputs, Job
-from guidegen.extraction.journal import Identity
-from guidegen.extraction.rows import Reading, Row, Table
-from guidegen.extraction.writers import Layout
+from guidegen.batch.job import Inputs, Job
+from guidegen.batch.journal import Identity
+from guidegen.batch.rows import Reading, Row, Table
+from guidegen.batch.writers import Layout
 from guidegen.programs.program import Program
 
 Example = tuple[str, Any]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from guidegen.errors import InputError
-from guidegen.extraction.lines import Line
+from guidegen.batch.lines import Line
 
 FORMAT = 1
 _KEY = "guidegen_resume_format"

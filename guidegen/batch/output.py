@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import IO, Self
 
 from guidegen.errors import InputError
-from guidegen.extraction.journal import Identity, Journal, write_all, writing
-from guidegen.extraction.lines import Line, Tally
-from guidegen.extraction.rows import Row, Table
-from guidegen.extraction.writers import Writer
+from guidegen.batch.journal import Identity, Journal, write_all, writing
+from guidegen.batch.lines import Line, Tally
+from guidegen.batch.rows import Row, Table
+from guidegen.batch.writers import Writer
 
 _OR_OVERWRITE = "Write to another file, or start again with --overwrite."
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from guidegen.extraction.lines import Line
-from guidegen.extraction.rows import Row, Table, column_key
+from guidegen.batch.lines import Line
+from guidegen.batch.rows import Row, Table, column_key
 
 # JSON allows these bare, but some readers end a line at them, and terminals obey them.
 _UNSAFE_IN_A_LINE = re.compile("[\x7f-\x9f\u2028\u2029]")

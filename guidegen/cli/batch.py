@@ -15,13 +15,13 @@ from guidegen.cli.identity import choice_identity
 from guidegen.cli.options import ModelChoice
 from guidegen.cli.runners import Runner, in_this_process
 from guidegen.errors import GuidegenError, InputError
-from guidegen.extraction.job import Job
-from guidegen.extraction.journal import Identity, digest
-from guidegen.extraction.lines import Line
-from guidegen.extraction.output import Output, journal_path
-from guidegen.extraction.report import check_report, write_report
-from guidegen.extraction.rows import Row, Table
-from guidegen.extraction.writers import Csv, JsonLines, Writer
+from guidegen.batch.job import Job
+from guidegen.batch.journal import Identity, digest
+from guidegen.batch.lines import Line
+from guidegen.batch.output import Output, journal_path
+from guidegen.batch.report import check_report, write_report
+from guidegen.batch.rows import Row, Table
+from guidegen.batch.writers import Csv, JsonLines, Writer
 
 INTERRUPTED = 130
 _SEPARATORS = {"csv": ",", "tsv": "\t"}

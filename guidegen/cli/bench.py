@@ -96,7 +96,7 @@ def _rates(lm: "Model", prompt_words: int, tokens: int, rows: int) -> dict[str, 
 def _could_take_bfloat16(model: options.ModelChoice) -> bool:
     if model.dtype != "auto" or model.quantize or "guidegen.backends.hf.loading" not in sys.modules:
         return False
-    from guidegen.backends.hf.kernels import has_bfloat16
+    from guidegen.backends.hf.cpu.kernels import has_bfloat16
     from guidegen.backends.hf.placement import choose_device
 
     return has_bfloat16() and choose_device(model.device).type == "cpu"

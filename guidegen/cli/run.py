@@ -50,7 +50,7 @@ def run(
     from guidegen.cli.batch import Target, note
     from guidegen.cli.display import LiveText
     from guidegen.cli.run_rows import run_rows
-    from guidegen.extraction.rows import Reading
+    from guidegen.batch.rows import Reading
     from guidegen.programs.arguments import checked
     from guidegen.programs.program import Program
 
@@ -97,7 +97,7 @@ def _read_variable(assignment: str) -> tuple[str, Any]:
 
 def _check_output(path: Path | None, overwrite: bool) -> None:
     """Before the model loads. The file is opened after, so that a failed load leaves it whole."""
-    from guidegen.extraction.output import holds_data, is_stream
+    from guidegen.batch.output import holds_data, is_stream
 
     if path and not path.parent.is_dir():
         raise InputError("Cannot write the file: its folder does not exist.").at(str(path))

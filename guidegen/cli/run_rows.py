@@ -8,8 +8,8 @@ from guidegen.cli.batch import Target, run_job
 from guidegen.cli.identity import template_identity
 from guidegen.cli.options import ModelChoice
 from guidegen.errors import InputError
-from guidegen.extraction.jobs import template_job
-from guidegen.extraction.rows import Reading, Table, column_key
+from guidegen.batch.job_kinds import template_job
+from guidegen.batch.rows import Reading, Table, column_key
 from guidegen.programs.program import Program
 
 

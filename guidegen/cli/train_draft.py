@@ -16,8 +16,8 @@ from guidegen.cli import batch_options, options
 from guidegen.errors import InputError
 
 if TYPE_CHECKING:
-    from guidegen.extraction.rows import Table
-    from guidegen.training.trial import Trial
+    from guidegen.batch.rows import Table
+    from guidegen.training.draft.trial import Trial
 
 _LINE_SECONDS = 60  # between lines of progress, where there is no terminal
 _COLUMNS = ("text", "prompt", "messages")
@@ -68,10 +68,10 @@ def train_draft(
     """Train an EAGLE head, which makes a model faster on prompts like these."""
     from guidegen.cli.batch import INTERRUPTED, note
     from guidegen.cli.identity import choice_identity, template_identity
-    from guidegen.extraction.rows import Reading, Table
+    from guidegen.batch.rows import Reading, Table
     from guidegen.loading import model_name
     from guidegen.programs.program import Program
-    from guidegen.training.task import Task, answering, prompt_inputs
+    from guidegen.training.draft.task import Task, answering, prompt_inputs
 
     for name, value in {"--minutes": minutes, "--disk-gb": disk_gb}.items():
         if not 1e-6 <= value <= 1e6:
@@ -95,8 +95,8 @@ def train_draft(
     with Table(files, Reading(names, note, kind, encoding, sheet, remedy)) as table:
         task = Task.of(program, _rows(table, names, inputs_of), max_tokens)
 
-    from guidegen.training.run import Training
-    from guidegen.training.workspace import Workspace
+    from guidegen.training.draft.run import Training
+    from guidegen.training.draft.workspace import Workspace
 
     identity = {
         "model": choice_identity(model),

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from guidegen.constraints.grammar import compile_grammar, compile_regex
+from guidegen.constraints.grammar.language import compile_grammar, compile_regex
 from guidegen.constraints.matcher import Language
 from guidegen.constraints.quotes.language import Quotes
 from guidegen.files import read_text

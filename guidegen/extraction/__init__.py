@@ -1,1 +1,1 @@
-"""Structured extraction: the extractor program, and reading rows from files."""
+"""Structured extraction: the program that reads a schema's value from a text."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from guidegen.constraints.json_schema.spans import parts_of
+from guidegen.records.json_text import parts_of
 from guidegen.programs.fields import Path, Span, pointer
 from guidegen.records.outputs import Choice, Field
 

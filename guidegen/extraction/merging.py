@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from guidegen.constraints.json_schema.spans import parts_of
+from guidegen.records.json_text import parts_of
 from guidegen.constraints.matcher import Language, Rejection
 from guidegen.errors import ConstraintError
 from guidegen.extraction.answers import Node

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guidegen.constraints.matcher import Language
-from guidegen.engine.guide import Guide
+from guidegen.engine.local.guide import Guide
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 Scores = NDArray[np.floating[Any]]

@@ -30,7 +30,7 @@ def located(choice: Choice, constraint: Constraint | None) -> Choice:
 
 def _fields(choice: Choice, source: str | None) -> dict[str, Field]:
     """A field for each leaf, and for each list that the budget ended."""
-    from guidegen.constraints.json_schema.spans import parts_of  # It brings in pydantic.
+    from guidegen.records.json_text import parts_of  # It brings in pydantic.
 
     text, fields = choice.text, {}
     evidence, finder = _Evidence(choice.tokens), _Finder(source)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from guidegen.constraints.matcher import Language
 from guidegen.engine.engine import OnChoice, OnProgress, Reply
-from guidegen.engine.local import DEFAULT_MAX_TOKENS
+from guidegen.engine.local.engine import DEFAULT_MAX_TOKENS
 from guidegen.engine.thinking import think
 from guidegen.errors import ConstraintError, ContextError, ServerError, TemplateError
 from guidegen.records.calls import Call, Segment, Turn

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from guidegen.errors import InputError, ModelError, ServerError, suggest
 from guidegen.remote.address import address_of
 from guidegen.remote.connection import Connection

@@ -10,7 +10,7 @@ from typing import Any
 from guidegen.constraints.json_schema.cursors.layout import layout_for
 from guidegen.constraints.json_schema.partial import partial_value
 from guidegen.constraints.matcher import Validating
-from guidegen.engine.output import Output
+from guidegen.engine.local.output import Output
 from guidegen.engine.partials import with_partials
 from guidegen.errors import BudgetError, BudgetWarning, ConstraintError, ServerError
 from guidegen.records.outputs import Choice, FinishReason, Token, Usage

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal
 
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.expressions import (
     EMPTY,
     START,
     Reference,
@@ -19,15 +19,15 @@ from guidegen.constraints.expressions import (
     repeat,
     series,
 )
-from guidegen.constraints.grammar import Grammar
+from guidegen.constraints.grammar.language import Grammar
 from guidegen.constraints.languages import prepare
 from guidegen.constraints.matcher import Language
 from guidegen.constraints.quotes.source import source_of
-from guidegen.engine.local import DEFAULT_MAX_TOKENS
+from guidegen.engine.local.engine import DEFAULT_MAX_TOKENS
 from guidegen.errors import ConstraintError
 from guidegen.records.calls import Call, Constraint
 from guidegen.records.outputs import FinishReason, Token, Usage
-from guidegen.remote.gbnf import to_pattern
+from guidegen.constraints.grammar.gbnf_writer import to_pattern
 from guidegen.remote.prompts import Prompt
 
 MOST_QUOTED_WORDS = 5000

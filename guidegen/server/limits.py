@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from guidegen.engine.local import DEFAULT_MAX_TOKENS
+from guidegen.engine.local.engine import DEFAULT_MAX_TOKENS
 from guidegen.errors import InputError
 from guidegen.server.settings import Settings
 

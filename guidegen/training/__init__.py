@@ -1,1 +1,1 @@
-"""Training an EAGLE head on a model's own answers."""
+"""Training: each package under this one trains one kind of weights."""

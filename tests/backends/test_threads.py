@@ -45,7 +45,7 @@ def test_only_the_engines_thread_is_limited_and_a_callers_idle_workers_are_dismi
 import os, time, torch
 from concurrent.futures import ThreadPoolExecutor
 import guidegen as gg
-from guidegen.backends.hf import threads
+from guidegen.backends.hf.cpu import threads
 from tests.backends.hf.tiny import tiny, tokenizer
 
 def tasks():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from guidegen.extraction.report import write_report
-from guidegen.extraction.rows import Row
+from guidegen.batch.report import write_report
+from guidegen.batch.rows import Row
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from guidegen.cli import options
 from guidegen.cli.main import main
-from tests.scripted import CHAT, replying
+from tests.byte_models import CHAT, replying
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ def test_a_terminal_gets_colour_a_bar_and_no_escape_from_the_text(tmp_path):
 import threading
 from guidegen.backends.function import FunctionBackend
 from guidegen.cli import display, main, options
-from tests.scripted import replying
+from tests.byte_models import replying
 
 shown, show, forward = threading.Event(), display.LiveText.show, FunctionBackend.forward
 display.LiveText.show = lambda self, chunk: (show(self, chunk), "." in chunk.text and shown.set())

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.extraction.command import in_folder, last_word_model
+from tests.batch.command import in_folder, last_word_model
 
 ROOT = Path(__file__).parents[2]
 
@@ -192,7 +192,7 @@ def test_a_line_is_one_line_to_every_reader(cli):
 def test_a_terminal_gets_a_bar_and_the_pipe_only_results(cli):
     screen, terminal = os.openpty()
     done = subprocess.run(
-        [sys.executable, "-m", "tests.extraction.command", "extract", "rows.csv", "-f", "word"],
+        [sys.executable, "-m", "tests.batch.command", "extract", "rows.csv", "-f", "word"],
         env=os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm"},
         stdout=subprocess.PIPE,
         stderr=terminal,

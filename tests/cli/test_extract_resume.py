@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from guidegen.errors import ModelError
-from tests.extraction.command import in_folder, last_word_model
+from tests.batch.command import in_folder, last_word_model
 
 ROOT = Path(__file__).parents[2]
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and file limits")
@@ -34,7 +34,7 @@ def write_rows(count):
 def start(output, **options):
     arguments = ["extract", "rows.csv", "--schema", "schema.json", "-o", output]
     return subprocess.Popen(
-        [sys.executable, "-m", "tests.extraction.command", *arguments],
+        [sys.executable, "-m", "tests.batch.command", *arguments],
         env=os.environ | {"PYTHONPATH": str(ROOT)},
         stderr=subprocess.PIPE,
         text=True,

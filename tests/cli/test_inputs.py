@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.extraction.command import in_folder, last_word_model
+from tests.batch.command import in_folder, last_word_model
 
 TEMPLATE = (
     "{% user %}{% include 'greeting.j2' %} {{ due_date }} {{ fruit }}{% enduser %}"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.scripted import CHAT, END, scripted
+from tests.byte_models import CHAT, END, scripted
 
 ASK = [{"role": "user", "content": "U"}]
 OPENS = CHAT.replace("<assistant>{% endif %}", "<assistant><think>\n{% endif %}")

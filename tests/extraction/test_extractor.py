@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import guidegen as gg
-from tests.scripted import CHAT, END, scripted
+from tests.byte_models import CHAT, END, scripted
 
 QUOTE = {"type": "string", "x-quote": True}
 NAMES = [f"Name{n}" for n in range(30)]

@@ -3,7 +3,7 @@ from enum import Enum
 from pydantic import BaseModel, Field
 
 import guidegen as gg
-from tests.scripted import CHAT, END, scripted
+from tests.byte_models import CHAT, END, scripted
 
 
 class Role(Enum):

@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.extraction.command import last_word_model
+from tests.batch.command import last_word_model
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import guidegen as gg
 from guidegen.cli import options, runners
 from guidegen.integrations import ray_workers
 from guidegen.integrations.ray_cluster import connected, share_out
-from tests.extraction.command import SCHEMA, in_folder, last_word_model
+from tests.batch.command import SCHEMA, in_folder, last_word_model
 from tests.integrations.mortal import Mortal
 
 ray = pytest.importorskip("ray")
@@ -116,7 +116,7 @@ def test_a_cluster_is_joined_by_address_to_finish_a_job_with_the_callers_type(cl
     for path, lines in ((Path("out.jsonl"), 30), (Path("out.jsonl.resume"), 31)):
         path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:lines]))
     address = ray.get_runtime_context().gcs_address
-    command = [sys.executable, "-m", "tests.extraction.command", *arguments, "--ray", address]
+    command = [sys.executable, "-m", "tests.batch.command", *arguments, "--ray", address]
     offline = os.environ | {"HF_HUB_OFFLINE": "1"}
     done = subprocess.run(command, capture_output=True, text=True, env=offline)
     assert "30 of 40 rows were done" in done.stderr

@@ -13,7 +13,7 @@ import torch
 import guidegen as gg
 from guidegen.integrations import masking
 from tests.backends.hf.tiny import VOCABULARY, tiny
-from tests.scripted import piece_tokenizer
+from tests.byte_models import piece_tokenizer
 
 END = 2
 PATTERN = r"(red|green|süß) [0-9]{2,4}-[a-f]{3}"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.scripted import END, scripted, wanting
+from tests.byte_models import END, scripted, wanting
 
 pytestmark = pytest.mark.filterwarnings("ignore::guidegen.BudgetWarning")
 

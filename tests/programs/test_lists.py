@@ -1,6 +1,6 @@
 import pytest
 
-from tests.scripted import CHAT, wanting
+from tests.byte_models import CHAT, wanting
 
 WORD = "{{ gen(regex='[a-z]+') }}"
 

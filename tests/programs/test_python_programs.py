@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import guidegen as gg
-from tests.scripted import CHAT, random_model, wanting
+from tests.byte_models import CHAT, random_model, wanting
 
 
 @gg.program

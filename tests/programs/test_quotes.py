@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import guidegen as gg
-from tests.scripted import END, piece_model, piece_tokenizer, random_model, scripted, wanting
+from tests.byte_models import END, piece_model, piece_tokenizer, random_model, scripted, wanting
 
 QUOTED = 'Q: "{{ quote("q", text) }}"'
 QUOTE = {"type": "string", "x-quote": True}

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import guidegen as gg
-from tests.scripted import END, random_model, scripted, wanting
+from tests.byte_models import END, random_model, scripted, wanting
 
 ECHO = "{{ text }}{{ gen('x', max_tokens=5) }}"
 

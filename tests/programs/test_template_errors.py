@@ -1,7 +1,7 @@
 import pytest
 
 import guidegen as gg
-from tests.scripted import CHAT, END, scripted
+from tests.byte_models import CHAT, END, scripted
 
 
 @pytest.mark.parametrize(

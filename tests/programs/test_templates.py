@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import guidegen as gg
-from tests.scripted import CHAT, END, replying, scripted
+from tests.byte_models import CHAT, END, replying, scripted
 
 FILES = {
     "part.j2": "<{{ n }}{% set inner = 1 %}>\n",

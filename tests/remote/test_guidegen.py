@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import guidegen as gg
-from tests.scripted import CHAT, piece_model, piece_tokenizer, random_model
+from tests.byte_models import CHAT, piece_model, piece_tokenizer, random_model
 from tests.serving import serving
 
 SCHEMA = {

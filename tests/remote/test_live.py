@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 import guidegen as gg
-from guidegen.constraints.expressions import Reference
+from guidegen.constraints.grammar.expressions import Reference
 from guidegen.remote.dialects import llama
 from tests.remote.servers import CONTEXT, KEY, llama_server, ollama
 from tests.serving import serving

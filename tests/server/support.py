@@ -5,7 +5,7 @@ import time
 import httpx2
 import openai
 
-from tests.scripted import CHAT, END, scripted
+from tests.byte_models import CHAT, END, scripted
 
 HELLO = [{"role": "user", "content": "Hello"}]
 

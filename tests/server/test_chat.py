@@ -6,7 +6,7 @@ import openai
 import pydantic
 import pytest
 
-from tests.scripted import CHAT, END, random_model, scripted, wanting
+from tests.byte_models import CHAT, END, random_model, scripted, wanting
 from tests.server.support import HELLO, answering, client_of
 
 

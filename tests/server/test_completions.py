@@ -4,7 +4,7 @@ import numpy as np
 import openai
 import pytest
 
-from tests.scripted import END, piece_model, piece_tokenizer, random_model, scripted, wanting
+from tests.byte_models import END, piece_model, piece_tokenizer, random_model, scripted, wanting
 from tests.server.support import client_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client's word for completions

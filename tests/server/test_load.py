@@ -16,7 +16,7 @@ import pytest
 
 import guidegen as gg
 from guidegen.cli.main import app
-from tests.scripted import END, random_model, scripted
+from tests.byte_models import END, random_model, scripted
 from tests.server.support import client_of, metric, wait_until
 from tests.serving import serving
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import guidegen as gg
-from tests.scripted import CHAT, END, scripted
+from tests.byte_models import CHAT, END, scripted
 from tests.server.support import wait_until
 from tests.serving import serving
 

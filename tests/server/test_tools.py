@@ -9,7 +9,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from guidegen.server.tools.syntax import OWN, learn
 from guidegen.text.chat import ChatTemplate
-from tests.scripted import CHAT, piece_model, piece_tokenizer
+from tests.byte_models import CHAT, piece_model, piece_tokenizer
 from tests.server.support import answering, client_of
 
 QUESTION = [{"role": "user", "content": "What is the weather in Paris?"}]

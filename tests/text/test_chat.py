@@ -4,7 +4,7 @@ import pytest
 
 import guidegen as gg
 from tests.llama_files import vendor
-from tests.scripted import CHAT, END, piece_model, piece_tokenizer, scripted
+from tests.byte_models import CHAT, END, piece_model, piece_tokenizer, scripted
 
 REPLY = "{{ chat(messages) }}{% assistant %}{{ gen() }}{% endassistant %}"
 ASK = "{% system %}S{% endsystem %}{% user %}U{% enduser %}{% assistant %}{{ gen() }}{% endassistant %}"

@@ -3,7 +3,7 @@ import pytest
 from tokenizers import normalizers
 
 import guidegen as gg
-from tests.scripted import piece_model, piece_tokenizer
+from tests.byte_models import piece_model, piece_tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -4,7 +4,7 @@ from benchmarks.restaurants.engines.floor import distinct_tokens
 from benchmarks.restaurants.workload import Extract, Workload
 from guidegen.backends.backend import Backend, Feed
 from guidegen.backends.hf.loading import load_backend
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 
 
 def prepare(workload: Workload) -> Extract:

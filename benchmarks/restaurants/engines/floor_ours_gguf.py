@@ -5,7 +5,7 @@ from benchmarks.restaurants.engines.floor_ours import floor_of
 from benchmarks.restaurants.engines.llama_cpp_python import load
 from benchmarks.restaurants.workload import Extract, Workload
 from guidegen.backends.llama.loading import load_gguf
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 
 
 def prepare(workload: Workload) -> Extract:

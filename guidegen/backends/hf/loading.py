@@ -14,21 +14,21 @@ from guidegen.backends.backend import Backend, Limits
 from guidegen.backends.hf import nanogpt
 from guidegen.backends.hf.cuda.loading import can_be_fast, fast_or
 from guidegen.backends.hf.families import can_pack, check_is_decoder, suits_packing
-from guidegen.backends.hf.fused import fuse_layers
-from guidegen.backends.hf.linear import Packing, speed_up_linears
-from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.packed.fused import fuse_layers
+from guidegen.backends.hf.cpu.linear import Packing, speed_up_linears
+from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.backends.hf.placement import choose_device, weight_arguments
-from guidegen.backends.hf.plain import PlainBackend
+from guidegen.backends.hf.plain.backend import PlainBackend
 from guidegen.backends.hf.quiet import quietly
-from guidegen.backends.hf.stepper import Stepper
-from guidegen.backends.hf.threads import limit_threads
+from guidegen.backends.hf.plain.stepper import Stepper
+from guidegen.backends.hf.cpu.threads import limit_threads
 from guidegen.backends.hf.tokenizer import (
     cannot_load,
     load_tokenizer,
     read_chat_template,
     read_vocabulary,
 )
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from guidegen.backends.threads import dismiss_workers
 from guidegen.errors import GuidegenError, InputError, ModelError, describe
 

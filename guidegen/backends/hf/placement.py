@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import transformers
 
-from guidegen.backends.hf.kernels import int8_levels
-from guidegen.backends.options import LoadOptions
+from guidegen.backends.hf.cpu.kernels import int8_levels
+from guidegen.records.load_options import LoadOptions
 from guidegen.errors import InputError, ModelError
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}

@@ -17,7 +17,7 @@ from guidegen.backends.llama.splitting import batch_cost
 from guidegen.backends.llama.tokenizer import Tokenizer
 from guidegen.backends.llama.trial import find_crash
 from guidegen.backends.llama.weights import Weights, cannot_load, load_weights
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from guidegen.backends.threads import dismiss_workers, thread_count
 from guidegen.errors import InputError, ModelError
 

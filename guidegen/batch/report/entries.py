@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from guidegen.errors import InputError
-from guidegen.extraction.lines import Line
-from guidegen.extraction.rows import Row
+from guidegen.batch.lines import Line
+from guidegen.batch.rows import Row
 
 
 def entry(row: Row, line: Line, column: str) -> dict[str, Any]:

@@ -9,11 +9,11 @@ from pathlib import Path
 from string import Template
 
 from guidegen.errors import InputError
-from guidegen.extraction.journal import writing
-from guidegen.extraction.lines import Line
-from guidegen.extraction.output import holds_data
-from guidegen.extraction.report.entries import entry
-from guidegen.extraction.rows import Row
+from guidegen.batch.journal import writing
+from guidegen.batch.lines import Line
+from guidegen.batch.output import holds_data
+from guidegen.batch.report.entries import entry
+from guidegen.batch.rows import Row
 
 
 def check_report(path: Path, job: str) -> None:
@@ -43,7 +43,7 @@ def write_report(path: Path, rows: Iterable[tuple[Row, Line]], column: str, job:
 
 
 def _part(name: str) -> str:
-    return files("guidegen.extraction.report").joinpath(name).read_text(encoding="utf-8")
+    return files("guidegen.batch.report").joinpath(name).read_text(encoding="utf-8")
 
 
 def _hash(source: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import IO, TextIO
 
 from guidegen.errors import InputError
-from guidegen.extraction.rows.row import Reading
+from guidegen.batch.rows.row import Reading
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = {

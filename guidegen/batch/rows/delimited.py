@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TextIO
 
 from guidegen.errors import InputError
-from guidegen.extraction.rows.grid import (
+from guidegen.batch.rows.grid import (
     HEAD_LINES,
     Line,
     find_header,
@@ -16,7 +16,7 @@ from guidegen.extraction.rows.grid import (
     likely_columns,
     rows_below,
 )
-from guidegen.extraction.rows.row import Reading, Row
+from guidegen.batch.rows.row import Reading, Row
 
 _SEPARATORS = (",", ";", "\t", "|")
 _NONE = "\udfff"  # The separator of a single column: no decoded text holds it.

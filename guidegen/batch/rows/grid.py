@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from guidegen.errors import InputError
-from guidegen.extraction.rows.row import Reading, Row, column_key
+from guidegen.batch.rows.row import Reading, Row, column_key
 
 HEAD_LINES = 100
 """The header is looked for among this many lines."""

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, TextIO
 
 from guidegen.errors import InputError
-from guidegen.extraction.rows.row import Reading, Row
+from guidegen.batch.rows.row import Reading, Row
 
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(strict=False)  # A raw tab in a string has only one meaning.

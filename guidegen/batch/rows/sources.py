@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import IO, TextIO
 
 from guidegen.errors import InputError
-from guidegen.extraction.rows.decoding import decoded
-from guidegen.extraction.rows.delimited import looks_delimited, read_delimited
-from guidegen.extraction.rows.json_rows import looks_like_json, read_json
-from guidegen.extraction.rows.row import Kind, Reading, Row
-from guidegen.extraction.rows.workbook import read_workbook
+from guidegen.batch.rows.decoding import decoded
+from guidegen.batch.rows.delimited import looks_delimited, read_delimited
+from guidegen.batch.rows.json_rows import looks_like_json, read_json
+from guidegen.batch.rows.row import Kind, Reading, Row
+from guidegen.batch.rows.workbook import read_workbook
 
 STDIN = Path("-")
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Self
 
 from guidegen.errors import InputError
-from guidegen.extraction.rows.row import Reading, Row
-from guidegen.extraction.rows.sources import files_in, is_one_text, name_of, read_file
+from guidegen.batch.rows.row import Reading, Row
+from guidegen.batch.rows.sources import files_in, is_one_text, name_of, read_file
 
 _MOST_COLUMNS = 16_384  # As many as a spreadsheet shows.
 _MOST_NOTES = 20

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import IO, Any
 
 from guidegen.errors import GuidegenError, InputError, describe, suggest
-from guidegen.extraction.rows.grid import HEAD_LINES, Line, find_header, likely_columns, rows_below
-from guidegen.extraction.rows.row import Reading, Row
+from guidegen.batch.rows.grid import HEAD_LINES, Line, find_header, likely_columns, rows_below
+from guidegen.batch.rows.row import Reading, Row
 
 
 def read_workbook(file: IO[bytes], name: str, reading: Reading) -> Iterator[Row]:

@@ -4,7 +4,7 @@ import string
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.expressions import (
     EMPTY,
     Characters,
     Either,
@@ -16,7 +16,7 @@ from guidegen.constraints.expressions import (
     Span,
     references,
 )
-from guidegen.constraints.masks import GrammarMatcher
+from guidegen.constraints.grammar.masks import GrammarMatcher
 from guidegen.errors import ConstraintError
 
 MAX_SHORTEST = 100_000

@@ -3,8 +3,8 @@
 import re
 from typing import ClassVar
 
-from guidegen.constraints.expressions import Expression, Reference, Span, characters, literal
-from guidegen.constraints.syntax import Reader, Word
+from guidegen.constraints.grammar.expressions import Expression, Reference, Span, characters, literal
+from guidegen.constraints.grammar.syntax import Reader, Word
 
 _ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)"
 _LETTERS = re.compile(f"{_ESCAPE}|.", re.DOTALL)

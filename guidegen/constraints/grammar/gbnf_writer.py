@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
 from string import hexdigits
 
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.expressions import (
     START,
     Characters,
     Either,

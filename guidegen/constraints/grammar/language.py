@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from guidegen.constraints.closing import ShortestTexts, find_closing
-from guidegen.constraints.expressions import GAP, START, Rules, is_nothing, parts_of
-from guidegen.constraints.gbnf import GbnfReader
-from guidegen.constraints.lark import LarkReader
-from guidegen.constraints.lexemes import to_lark
-from guidegen.constraints.masks import GrammarMatcher
-from guidegen.constraints.recognizer import GAP_MARK, Recognizer, State
-from guidegen.constraints.regex import read_regex
-from guidegen.constraints.rules import checked_rules
+from guidegen.constraints.grammar.closing import ShortestTexts, find_closing
+from guidegen.constraints.grammar.expressions import GAP, START, Rules, is_nothing, parts_of
+from guidegen.constraints.grammar.gbnf import GbnfReader
+from guidegen.constraints.grammar.lark import LarkReader
+from guidegen.constraints.grammar.lexemes import to_lark
+from guidegen.constraints.grammar.masks import GrammarMatcher
+from guidegen.constraints.grammar.recognizer import GAP_MARK, Recognizer, State
+from guidegen.constraints.grammar.regex import read_regex
+from guidegen.constraints.grammar.rules import checked_rules
 from guidegen.errors import ConstraintError
 from guidegen.files import GRAMMARS, read_text
 from guidegen.text.vocabulary import Mask, Vocabulary

@@ -3,15 +3,15 @@
 import re
 from typing import ClassVar
 
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.expressions import (
     Expression,
     Reference,
     characters,
     literal,
     repeat,
 )
-from guidegen.constraints.regex import read_regex
-from guidegen.constraints.syntax import Reader, Word
+from guidegen.constraints.grammar.regex import read_regex
+from guidegen.constraints.grammar.syntax import Reader, Word
 from guidegen.errors import ConstraintError, suggest
 
 _DECIMAL = r"(?:\d+\.\d*|\.\d+)"

@@ -8,7 +8,7 @@ lexemes start as large as they can be, and only those that may overrun another's
 from collections.abc import Sequence
 from itertools import groupby
 
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.expressions import (
     EMPTY,
     GAP,
     START,
@@ -26,7 +26,7 @@ from guidegen.constraints.expressions import (
     to_regex,
     with_parts,
 )
-from guidegen.constraints.overruns import OverrunSearch
+from guidegen.constraints.grammar.overruns import OverrunSearch
 
 _MAX_STEPS = 100_000  # About two seconds of search. After that, every lexeme is split.
 

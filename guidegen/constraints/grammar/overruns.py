@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from functools import cache, reduce
 from operator import or_
 
-from guidegen.constraints.closing import ShortestTexts
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.closing import ShortestTexts
+from guidegen.constraints.grammar.expressions import (
     START,
     Characters,
     Either,
@@ -20,7 +20,7 @@ from guidegen.constraints.expressions import (
     parts_of,
     with_parts,
 )
-from guidegen.constraints.recognizer import Place, Recognizer, State
+from guidegen.constraints.grammar.recognizer import Place, Recognizer, State
 
 _MAX_EXACT_COUNT = 8
 

@@ -8,8 +8,8 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from guidegen.constraints.closing import ShortestTexts, cost, plainest
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.closing import ShortestTexts, cost, plainest
+from guidegen.constraints.grammar.expressions import (
     GAP,
     START,
     Characters,

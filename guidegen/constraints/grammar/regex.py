@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.expressions import (
     EMPTY,
     NOTHING,
     Characters,

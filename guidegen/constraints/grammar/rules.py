@@ -3,8 +3,8 @@
 from collections.abc import Container
 from functools import partial
 
-from guidegen.constraints.closing import ShortestTexts
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.closing import ShortestTexts
+from guidegen.constraints.grammar.expressions import (
     GAP,
     NOTHING,
     START,
@@ -20,7 +20,7 @@ from guidegen.constraints.expressions import (
     split_recursion,
     substitute,
 )
-from guidegen.constraints.syntax import Reader
+from guidegen.constraints.grammar.syntax import Reader
 from guidegen.errors import suggest
 
 _MAX_INLINED_NODES = 200_000

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from guidegen.constraints.expressions import Expression, Rules, either, repeat, series
+from guidegen.constraints.grammar.expressions import Expression, Rules, either, repeat, series
 from guidegen.errors import ConstraintError
 
 MAX_LENGTH = 250_000

@@ -8,8 +8,8 @@ from os.path import commonprefix
 import numpy as np
 
 from guidegen.backends.tree import ROOT, Tree
-from guidegen.engine.decoder import Decoder
-from guidegen.engine.guide import Guide
+from guidegen.engine.local.decoder import Decoder
+from guidegen.engine.local.guide import Guide
 from guidegen.errors import ConstraintError
 from guidegen.text.vocabulary import Mask, Vocabulary
 

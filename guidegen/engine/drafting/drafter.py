@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from guidegen.engine.decoder import Decoder
+from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.drafting.draft import Node
 
 TOPICS = 32

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from guidegen.engine.decoder import Decoder
+from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.drafting.corpus import END, LENGTHS, Corpus
 from guidegen.engine.drafting.draft import Node
 from guidegen.engine.drafting.drafter import TOPICS, Guess, topic_of

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from guidegen.backends.backend import Feed, Limits, Prediction, Predictor
-from guidegen.engine.decoder import Decoder
+from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.drafting.draft import Node, fitting, lay_out
 from guidegen.engine.drafting.drafter import Guess
 from guidegen.text.vocabulary import Mask

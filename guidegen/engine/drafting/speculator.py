@@ -8,15 +8,15 @@ from functools import lru_cache
 from operator import attrgetter
 
 from guidegen.backends.backend import Backend, Feed
-from guidegen.engine.decoder import Decoder
+from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.drafting.costs import Costs
 from guidegen.engine.drafting.draft import Draft, Node, fitting, lay_out
 from guidegen.engine.drafting.drafter import TOPICS, Drafter, Guess, topic_of
-from guidegen.engine.drafting.odds import Bet, Odds
+from guidegen.engine.drafting.acceptance import Bet, Odds
 from guidegen.engine.drafting.pace import Pace
 from guidegen.engine.drafting.sizing import FixedSizing, MeasuredSizing, Shape, Sizing
-from guidegen.engine.scheduler import Batch
-from guidegen.engine.sequence import Sequence
+from guidegen.engine.local.scheduler import Batch
+from guidegen.engine.local.sequence import Sequence
 
 _CHANCE = attrgetter("chance")
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 from guidegen.backends.backend import Feed, Logits, Query
 from guidegen.backends.tree import ROOT
 from guidegen.engine.drafting.draft import Node
-from guidegen.engine.sequence import Sequence
+from guidegen.engine.local.sequence import Sequence
 
 
 def announce_rows(sequence: Sequence, feed: Feed, rows: list[Logits], nodes: list[Node]) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 
 from guidegen.backends.backend import Draw, Logits, Pick, Query
 from guidegen.constraints.matcher import Rejection
-from guidegen.engine.detours import MOST_DEAD_ENDS, MOST_REJECTIONS, Detours
-from guidegen.engine.guide import Guide
-from guidegen.engine.output import Output
-from guidegen.engine.sequence import Meter, Sequence, top_logprobs
-from guidegen.engine.vetoes import narrow
+from guidegen.engine.local.backtracking import MOST_DEAD_ENDS, MOST_REJECTIONS, Detours
+from guidegen.engine.local.guide import Guide
+from guidegen.engine.local.output import Output
+from guidegen.engine.local.sequence import Meter, Sequence, top_logprobs
+from guidegen.engine.local.rejections import narrow
 from guidegen.errors import BudgetError, ConstraintError
 from guidegen.records.calls import Call
 from guidegen.records.outputs import Choice, FinishReason, Origin, Token, TopLogprob

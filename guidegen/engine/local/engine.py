@@ -16,18 +16,18 @@ from numpy.typing import NDArray
 from guidegen.backends.backend import Backend
 from guidegen.constraints.languages import prepare
 from guidegen.constraints.matcher import Language, Rejection, Validating
-from guidegen.engine.decoder import Decoder
+from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.drafting.sizing import Shape
 from guidegen.engine.drafting.speculator import Speculator
-from guidegen.engine.embedding import batches_of
+from guidegen.engine.local.embedding import batches_of
 from guidegen.engine.engine import OnChoice, OnProgress, Reply
-from guidegen.engine.guide import Guide
-from guidegen.engine.loop import Loop
-from guidegen.engine.options import OptionTrie
-from guidegen.engine.overflow import Window
+from guidegen.engine.local.guide import Guide
+from guidegen.engine.local.loop import Loop
+from guidegen.engine.local.option_trie import OptionTrie
+from guidegen.engine.local.overflow import Window
 from guidegen.engine.partials import with_partials
-from guidegen.engine.selection import Selection
-from guidegen.engine.sequence import Meter
+from guidegen.engine.local.selection import Selection
+from guidegen.engine.local.sequence import Meter
 from guidegen.engine.thinking import think
 from guidegen.errors import BudgetWarning, ContextError
 from guidegen.records.calls import Call

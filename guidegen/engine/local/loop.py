@@ -17,9 +17,9 @@ from guidegen.backends.backend import Backend, Feed, Logits, OutOfMemory
 from guidegen.backends.threads import dismiss_workers
 from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.drafting.verification import announce_rows, read_rows
-from guidegen.engine.overflow import Window
-from guidegen.engine.scheduler import Batch, Scheduler
-from guidegen.engine.sequence import Sequence
+from guidegen.engine.local.overflow import Window
+from guidegen.engine.local.scheduler import Batch, Scheduler
+from guidegen.engine.local.sequence import Sequence
 from guidegen.errors import GuidegenError, ModelError, describe
 
 T = TypeVar("T")

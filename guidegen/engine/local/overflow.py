@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from guidegen.backends.backend import Cache
-from guidegen.engine.prefix_index import (
+from guidegen.engine.local.prefix_index import (
     Entry,
     Key,
     PrefixIndex,
@@ -14,7 +14,7 @@ from guidegen.engine.prefix_index import (
     places_of,
     shared_length,
 )
-from guidegen.engine.sequence import Sequence
+from guidegen.engine.local.sequence import Sequence
 
 SINKS = 4
 _SHORTEST_OVERLAP = 16  # tokens

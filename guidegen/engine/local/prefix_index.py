@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from guidegen.backends.backend import Cache
-from guidegen.engine.sequence import Meter
+from guidegen.engine.local.sequence import Meter
 
 Key = bytes
 """Tokens at four bytes each, so that Python compares and searches them at the speed of memory."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from guidegen.engine.guide import Guide
+from guidegen.engine.local.guide import Guide
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 _SAMPLES_BEFORE_SWEEP = 32

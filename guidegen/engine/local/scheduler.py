@@ -4,10 +4,10 @@ from collections import deque
 from dataclasses import replace
 
 from guidegen.backends.backend import Backend, Cache, Feed
-from guidegen.engine.overflow import Window, find_overlap
-from guidegen.engine.prefix_index import Entry, Key, PrefixIndex, key_of, part_of, shared_length
-from guidegen.engine.sequence import Sequence
-from guidegen.engine.turns import resting
+from guidegen.engine.local.overflow import Window, find_overlap
+from guidegen.engine.local.prefix_index import Entry, Key, PrefixIndex, key_of, part_of, shared_length
+from guidegen.engine.local.sequence import Sequence
+from guidegen.engine.local.fairness import resting
 
 Batch = dict[Sequence, Feed]
 

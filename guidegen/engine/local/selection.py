@@ -9,8 +9,8 @@ from itertools import chain, repeat, takewhile
 import numpy as np
 
 from guidegen.backends.backend import Logits, Query
-from guidegen.engine.options import Node, OptionTrie
-from guidegen.engine.sequence import Meter, Sequence, top_logprobs
+from guidegen.engine.local.option_trie import Node, OptionTrie
+from guidegen.engine.local.sequence import Meter, Sequence, top_logprobs
 from guidegen.records.calls import Call
 from guidegen.records.outputs import Token, TopLogprob
 from guidegen.text.builder import StringBuilder

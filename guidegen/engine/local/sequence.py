@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 
 from guidegen.backends.backend import Cache, Logits, Query
 from guidegen.engine.engine import OnProgress
-from guidegen.engine.turns import Effort
+from guidegen.engine.local.fairness import Effort
 from guidegen.records.outputs import TopLogprob, Usage
 from guidegen.text.vocabulary import Vocabulary
 

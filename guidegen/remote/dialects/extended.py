@@ -11,7 +11,7 @@ from guidegen.records.calls import Call, Constraint
 from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import IN_OTHER_TURNS
 from guidegen.remote.dialects.openai import OpenAI, response_format
-from guidegen.remote.gbnf import to_gbnf
+from guidegen.constraints.grammar.gbnf_writer import to_gbnf
 from guidegen.remote.prompts import MARKER, Prompt, looks_like_control
 from guidegen.remote.request import Post, Request
 

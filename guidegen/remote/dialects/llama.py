@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
-from guidegen.constraints.expressions import (
+from guidegen.constraints.grammar.expressions import (
     START,
     Characters,
     Expression,
@@ -16,7 +16,7 @@ from guidegen.constraints.expressions import (
     parts_of,
     series,
 )
-from guidegen.constraints.grammar import Grammar
+from guidegen.constraints.grammar.language import Grammar
 from guidegen.constraints.matcher import Language
 from guidegen.errors import ConstraintError
 from guidegen.records.outputs import Usage
@@ -24,7 +24,7 @@ from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import EMPTY_PROMPT, Dialect
 from guidegen.remote.dialects.wire import Count, Event, Items, Logprob, Text, finish_of, tokens_of
 from guidegen.remote.follower import BYTES
-from guidegen.remote.gbnf import is_left_recursive, to_gbnf
+from guidegen.constraints.grammar.gbnf_writer import is_left_recursive, to_gbnf
 from guidegen.remote.prompts import MARKER, Prompt
 from guidegen.remote.request import Delta, Post, Request
 from guidegen.text.chat import ChatTemplate, Message

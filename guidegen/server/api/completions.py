@@ -13,7 +13,7 @@ from guidegen.programs.transcript import Raw
 from guidegen.server import limits
 from guidegen.server.api.jobs import Delta, Job, joined, reader
 from guidegen.server.api.parameters import GenerationRequest, Prompts
-from guidegen.server.api.responses import ending_of, logprob_entries, respond
+from guidegen.server.api.delivery import ending_of, logprob_entries, respond
 from guidegen.server.errors import ApiError
 from guidegen.server.events import Json
 from guidegen.server.service import Serving

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 
-from guidegen.engine.local import DEFAULT_MAX_TOKENS
+from guidegen.engine.local.engine import DEFAULT_MAX_TOKENS
 from guidegen.errors import BudgetError, ContextError
 from guidegen.programs.arguments import ARGUMENTS
 from guidegen.programs.transcript import Raw, Transcript

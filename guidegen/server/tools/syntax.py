@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from guidegen.engine.local import LocalEngine
+from guidegen.engine.local.engine import LocalEngine
 from guidegen.errors import TemplateError
 from guidegen.model import Model
 from guidegen.text.chat import MARKER, ChatTemplate

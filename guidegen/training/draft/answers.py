@@ -5,7 +5,7 @@ from itertools import cycle, islice
 
 from guidegen.model import Model
 from guidegen.records.result import Result
-from guidegen.training.task import Task
+from guidegen.training.draft.task import Task
 
 _MOST_ANSWERS = 16  # to one row
 _TEMPERATURE = 0.7

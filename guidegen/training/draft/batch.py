@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from guidegen.training.corpus import Example
+from guidegen.training.draft.corpus import Example
 
 _ROW_STEP = 64  # oneDNN compiles and keeps a kernel for each shape, so rows are padded.
 

@@ -12,10 +12,10 @@ from torch.nn.functional import cross_entropy, linear, smooth_l1_loss
 from guidegen.backends.hf.eagle.checkpoint import head_config
 from guidegen.backends.hf.eagle.loading import NOTES, fingerprint
 from guidegen.backends.hf.eagle.scoring import output_weight
-from guidegen.backends.hf.kernels import has_bfloat16
-from guidegen.training.batch import Batch
-from guidegen.training.corpus import Corpus, Example
-from guidegen.training.student import Student
+from guidegen.backends.hf.cpu.kernels import has_bfloat16
+from guidegen.training.draft.batch import Batch
+from guidegen.training.draft.corpus import Corpus, Example
+from guidegen.training.draft.student import Student
 
 _DEPTH = 2  # A head that has only seen true features goes astray on its own.
 _DEEPER_WEIGHT = 0.7

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from guidegen.backends.backend import Cache, Feed
 from guidegen.backends.hf.eagle.features import FeatureStore
-from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.backends.slots import Slots
-from guidegen.training.corpus import Example
+from guidegen.training.draft.corpus import Example
 
 LONGEST = 2048
 """The most tokens of an example. A longer one loses its start."""

@@ -8,21 +8,21 @@ from typing import Any, Protocol
 
 from guidegen.backends.hf.eagle.loading import NO_FEATURES
 from guidegen.backends.hf.loading import load_backend
-from guidegen.backends.hf.packed import PackedBackend
-from guidegen.backends.hf.threads import limit_threads
+from guidegen.backends.hf.packed.backend import PackedBackend
+from guidegen.backends.hf.cpu.threads import limit_threads
 from guidegen.backends.llama.sources import is_gguf
-from guidegen.backends.options import LoadOptions
-from guidegen.engine.local import LocalEngine
+from guidegen.records.load_options import LoadOptions
+from guidegen.engine.local.engine import LocalEngine
 from guidegen.errors import BudgetWarning, InputError, ModelError
 from guidegen.loading import load
 from guidegen.model import Model
-from guidegen.training.answers import answers
-from guidegen.training.corpus import Corpus, Example
-from guidegen.training.learner import Learner
-from guidegen.training.recorder import Recorder
-from guidegen.training.task import Task
-from guidegen.training.trial import Trial, trials
-from guidegen.training.workspace import Workspace
+from guidegen.training.draft.answers import answers
+from guidegen.training.draft.corpus import Corpus, Example
+from guidegen.training.draft.learner import Learner
+from guidegen.training.draft.recorder import Recorder
+from guidegen.training.draft.task import Task
+from guidegen.training.draft.trial import Trial, trials
+from guidegen.training.draft.workspace import Workspace
 
 # As shares of the time:
 _ANSWERS_END = 0.45

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from guidegen.backends.hf.eagle.head import Head
-from guidegen.training.batch import Batch
+from guidegen.training.draft.batch import Batch
 
 _NOISE = 0.1  # the most that is added to a feature, in units of the spread
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from guidegen.errors import InputError
-from guidegen.extraction.journal import digest
+from guidegen.batch.journal import digest
 from guidegen.programs.messages import read_messages
 from guidegen.programs.program import Program
 from guidegen.programs.shortcuts import one_call

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from guidegen.model import Model
 from guidegen.records.outputs import Usage
-from guidegen.training.task import Task
+from guidegen.training.draft.task import Task
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from torch import Tensor
 from guidegen.backends.hf.eagle.checkpoint import CONFIG, PICKLE, WEIGHTS
 from guidegen.backends.hf.eagle.loading import is_head
 from guidegen.errors import InputError, describe
-from guidegen.extraction.journal import Identity, Journal, writing
+from guidegen.batch.journal import Identity, Journal, writing
 
 _UNFINISHED = ".unfinished"
 

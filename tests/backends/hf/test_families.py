@@ -5,9 +5,10 @@ import torch
 from transformers import Gemma3Config
 
 import guidegen as gg
-from guidegen.backends.hf import attention, families
-from guidegen.backends.hf.packed import PackedBackend
-from guidegen.backends.hf.plain import PlainBackend
+from guidegen.backends.hf.packed import attention
+from guidegen.backends.hf import families
+from guidegen.backends.hf.packed.backend import PackedBackend
+from guidegen.backends.hf.plain.backend import PlainBackend
 from tests.backends.hf.tiny import (
     assert_close,
     backend_for,

@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoModelForSeq2SeqLM
 import guidegen as gg
 from guidegen.backends.hf import placement
 from guidegen.backends.hf.loading import load_backend
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from tests.backends.hf.test_families import build
 from tests.backends.hf.tiny import (
     assert_close,

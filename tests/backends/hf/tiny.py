@@ -8,8 +8,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from guidegen.backends.backend import Feed
 from guidegen.backends.hf.loading import wrap_model
-from guidegen.backends.options import LoadOptions
-from tests.scripted import piece_tokenizer
+from guidegen.records.load_options import LoadOptions
+from tests.byte_models import piece_tokenizer
 
 VOCABULARY = 360  # The tokenizer has 354 tokens, so the rest is padding.
 

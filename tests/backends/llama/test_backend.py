@@ -10,7 +10,7 @@ from guidegen.backends.backend import Feed
 from guidegen.backends.llama.context import Context
 from guidegen.backends.llama.loading import load_gguf
 from guidegen.backends.llama.splitting import split
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from guidegen.errors import ModelError
 from tests.backends.llama.tiny import ARCHITECTURES, TOKENS, stock, stock_logprobs
 

@@ -12,7 +12,7 @@ from guidegen.backends.function import FunctionBackend
 from guidegen.backends.llama.builds import place
 from guidegen.backends.llama.tokenizer import Tokenizer
 from guidegen.backends.llama.weights import load_weights
-from guidegen.engine.local import LocalEngine
+from guidegen.engine.local.engine import LocalEngine
 from guidegen.text.chat import ChatTemplate
 from tests.backends.llama.tiny import TOKENS, write_model
 from tests.llama_files import SMALL_MODEL, gguf, vendor

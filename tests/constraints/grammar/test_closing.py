@@ -1,7 +1,7 @@
 import pytest
 
-from guidegen.constraints.closing import find_closing
-from guidegen.constraints.masks import GrammarMatcher
+from guidegen.constraints.grammar.closing import find_closing
+from guidegen.constraints.grammar.masks import GrammarMatcher
 from guidegen.files import bundled
 from tests.constraints.probes import BYTES, after, grammar, regex, sample
 

@@ -4,7 +4,7 @@ from llguidance import LLMatcher
 from transformers import AutoTokenizer
 
 from guidegen.backends.hf.tokenizer import read_vocabulary
-from guidegen.constraints.masks import GrammarMatcher
+from guidegen.constraints.grammar.masks import GrammarMatcher
 from guidegen.errors import ConstraintError
 from guidegen.files import bundled
 from tests.constraints.probes import grammar, regex

@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 import guidegen as gg
-from tests.scripted import wanting
+from tests.byte_models import wanting
 
 pytestmark = pytest.mark.filterwarnings("ignore::guidegen.errors.BudgetWarning")
 

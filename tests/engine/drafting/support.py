@@ -6,14 +6,14 @@ import numpy as np
 
 import guidegen as gg
 from guidegen.backends.function import function_backend
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from guidegen.engine.drafting.drafter import Guess
 from guidegen.engine.drafting.lookup import Lookup
 from guidegen.engine.drafting.sizing import Shape
 from guidegen.engine.drafting.small_model import SmallModel
 from guidegen.engine.drafting.speculator import Speculator
-from guidegen.engine.local import LocalEngine
-from tests.scripted import piece_tokenizer
+from guidegen.engine.local.engine import LocalEngine
+from tests.byte_models import piece_tokenizer
 
 FIXED = Shape(4, 3, 12, is_fixed=True)
 RECORD = {

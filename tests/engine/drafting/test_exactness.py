@@ -24,7 +24,7 @@ from tests.engine.drafting.support import (
     piece_logits,
     watched,
 )
-from tests.scripted import replying
+from tests.byte_models import replying
 
 
 class Picky(pydantic.BaseModel):

@@ -2,7 +2,7 @@
 
 import guidegen as gg
 from tests.engine.drafting.support import RECORD
-from tests.scripted import replying, wanting
+from tests.byte_models import replying, wanting
 
 
 def test_text_copied_from_the_prompt_takes_few_passes():

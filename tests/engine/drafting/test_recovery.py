@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import guidegen as gg
-from guidegen.constraints.grammar import compile_regex
+from guidegen.constraints.grammar.language import compile_regex
 from guidegen.engine.drafting.small_model import SmallModel
-from guidegen.engine.guide import Guide
+from guidegen.engine.local.guide import Guide
 from guidegen.errors import ConstraintError
 from tests.engine.drafting.support import (
     PIECES,
@@ -19,7 +19,7 @@ from tests.engine.drafting.support import (
     drafters_for,
     piece_logits,
 )
-from tests.scripted import wanting
+from tests.byte_models import wanting
 
 
 def test_every_cache_is_given_back():
@@ -48,7 +48,7 @@ def test_a_failing_drafter_fails_the_call_and_not_the_model():
 def test_a_guess_that_is_too_complex_to_follow_harms_nothing(monkeypatch):
     from llguidance import LLParserLimits
 
-    from guidegen.constraints import masks
+    from guidegen.constraints.grammar import masks
 
     monkeypatch.setattr(masks, "_LIMITS", LLParserLimits(max_items_in_row=30))
     names = [f"r{n}" for n in range(100, 140)]

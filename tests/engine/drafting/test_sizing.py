@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import guidegen as gg
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from guidegen.engine.drafting.drafter import Guess
 from guidegen.engine.drafting.lookup import Lookup
 from guidegen.engine.drafting.sizing import Shape
 from guidegen.engine.drafting.speculator import Speculator
-from guidegen.engine.local import LocalEngine
+from guidegen.engine.local.engine import LocalEngine
 from tests.engine.drafting.support import FIXED, Guessing, backend_of, drafted, habitual, watched
-from tests.scripted import END
+from tests.byte_models import END
 
 
 def test_guesses_that_keep_failing_stop_being_made():

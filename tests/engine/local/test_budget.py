@@ -11,7 +11,7 @@ import pytest
 
 import guidegen as gg
 from guidegen.errors import BudgetWarning
-from tests.scripted import END, piece_model, piece_tokenizer, scripted, wanting
+from tests.byte_models import END, piece_model, piece_tokenizer, scripted, wanting
 
 STORY = {
     "type": "object",

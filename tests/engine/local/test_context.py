@@ -1,7 +1,7 @@
 import pytest
 
 import guidegen as gg
-from tests.scripted import CHAT, random_model, scripted
+from tests.byte_models import CHAT, random_model, scripted
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 

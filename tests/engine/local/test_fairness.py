@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from guidegen.engine import turns
+from guidegen.engine.local import fairness
 from guidegen.text.stops import StopScanner
-from tests.scripted import scripted
+from tests.byte_models import scripted
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def clock(monkeypatch):
     """Time passes only when a test moves it."""
     now = SimpleNamespace(seconds=0.0)
     read = lambda: now.seconds  # noqa: E731
-    monkeypatch.setattr(turns, "time", SimpleNamespace(thread_time=read, monotonic=read))
+    monkeypatch.setattr(fairness, "time", SimpleNamespace(thread_time=read, monotonic=read))
     return now
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import guidegen as gg
-from tests.scripted import piece_model, piece_tokenizer
+from tests.byte_models import piece_model, piece_tokenizer
 
 TOKENIZER = piece_tokenizer("http", "://", "www", " red", " blue", "red", " a", " apple", " apples")
 

@@ -12,7 +12,7 @@ import guidegen as gg
 from guidegen.backends.hf.cuda import rows as device
 from guidegen.backends.hf.cuda.sampler import Sampler
 from guidegen.engine.drafting.lookup import Lookup
-from guidegen.engine.guide import Guide
+from guidegen.engine.local.guide import Guide
 from guidegen.errors import ConstraintError
 from tests.engine.drafting.support import PIECES, RECORD, backend_of, drafted, piece_logits
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import guidegen as gg
-from tests.scripted import random_model, scripted, wanting
+from tests.byte_models import random_model, scripted, wanting
 
 SHARES = {"a": 0.5, "b": 0.3, "c": 0.15, "d": 0.05}
 

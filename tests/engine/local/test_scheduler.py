@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from guidegen.backends.backend import Feed, Limits
 from guidegen.backends.slots import SlotTable
-from guidegen.engine.scheduler import Scheduler
-from guidegen.engine.sequence import Meter, Sequence
+from guidegen.engine.local.scheduler import Scheduler
+from guidegen.engine.local.sequence import Meter, Sequence
 
 
 class Pool(SlotTable):

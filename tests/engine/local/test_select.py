@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import guidegen as gg
-from tests.scripted import END, piece_model, piece_tokenizer, scripted, wanting
+from tests.byte_models import END, piece_model, piece_tokenizer, scripted, wanting
 
 
 def test_a_space_in_the_prompt_or_in_the_options_is_the_same():

@@ -3,7 +3,7 @@ import re
 import pytest
 
 import guidegen as gg
-from tests.scripted import END, piece_model, piece_tokenizer, scripted, wanting
+from tests.byte_models import END, piece_model, piece_tokenizer, scripted, wanting
 
 
 def streamed(lm, **arguments):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.scripted import CHAT, random_model
+from tests.byte_models import CHAT, random_model
 from tests.server.programs.client import Client
 from tests.serving import serving
 

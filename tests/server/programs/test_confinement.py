@@ -16,7 +16,7 @@ import guidegen as gg
 from guidegen.files import TEMPLATES
 from guidegen.server.programs import children, limits, wire
 from guidegen.server.programs.replay import Replay
-from tests.scripted import END, scripted, wanting
+from tests.byte_models import END, scripted, wanting
 from tests.server.programs.client import Client
 from tests.server.support import wait_until
 from tests.serving import serving

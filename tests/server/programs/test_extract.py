@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.scripted import END, scripted
+from tests.byte_models import END, scripted
 from tests.server.programs.client import Client
 
 EXTRACT = "/v1/extract"

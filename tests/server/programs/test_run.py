@@ -3,7 +3,7 @@
 import pytest
 
 import guidegen as gg
-from tests.scripted import CHAT, END, piece_model, piece_tokenizer, scripted, wanting
+from tests.byte_models import CHAT, END, piece_model, piece_tokenizer, scripted, wanting
 from tests.server.programs.client import Client
 
 RUN = "/v1/programs/run"

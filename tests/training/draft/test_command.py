@@ -12,10 +12,11 @@ from typer.testing import CliRunner
 
 import guidegen as gg
 from guidegen.cli.main import app
-from guidegen.training import run, task
-from guidegen.training.corpus import Corpus
-from guidegen.training.learner import Learner
-from guidegen.training.trial import Trial
+from guidegen.training.draft import run
+from guidegen.training.draft import task
+from guidegen.training.draft.corpus import Corpus
+from guidegen.training.draft.learner import Learner
+from guidegen.training.draft.trial import Trial
 from tests.backends.hf.eagle.heads import CONFIG, random_tensors, save_head
 from tests.backends.hf.tiny import tiny, tokenizer
 
@@ -35,8 +36,8 @@ def home(tmp_path_factory):
 def short_runs():
     """These runs end by their count of tokens, so that a slow machine changes nothing."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("guidegen.training.answers._MOST_ANSWERS", 2)
-        patch.setattr("guidegen.training.learner._CPU_QUERIES", 100)
+        patch.setattr("guidegen.training.draft.answers._MOST_ANSWERS", 2)
+        patch.setattr("guidegen.training.draft.learner._CPU_QUERIES", 100)
         patch.setattr(run, "_MOST_EPOCHS", 1)
         patch.setattr(run, "_FEWEST_TOKENS", 500)
         yield
@@ -55,7 +56,7 @@ def train(home, folder, *more, prompts=None):
 def trained(home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(run, "_FEWEST_TOKENS", 15_000)
-        patch.setattr("guidegen.training.learner._RATE", 2e-2)
+        patch.setattr("guidegen.training.draft.learner._RATE", 2e-2)
         return json.loads(train(home, home / "head", "--json").stdout)
 
 
@@ -180,7 +181,7 @@ def test_a_full_disk_stops_the_run_and_half_an_answer_spoils_no_other(home, tmp_
         if len(writes) == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("guidegen.training.corpus.write_all", fails_once)
+    monkeypatch.setattr("guidegen.training.draft.corpus.write_all", fails_once)
     with pytest.raises(gg.InputError, match=r"answers\.bin: .*No space left"):
         train(home, tmp_path)
     assert len(writes) == 3

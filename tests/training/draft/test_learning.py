@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from guidegen.backends.hf.eagle.checkpoint import head_config
-from guidegen.engine.local import LocalEngine
+from guidegen.engine.local.engine import LocalEngine
 from guidegen.model import Model
-from guidegen.training.batch import Batch
-from guidegen.training.corpus import Corpus, Example
-from guidegen.training.recorder import Recorder
-from guidegen.training.student import Student
+from guidegen.training.draft.batch import Batch
+from guidegen.training.draft.corpus import Corpus, Example
+from guidegen.training.draft.recorder import Recorder
+from guidegen.training.draft.student import Student
 from tests.backends.hf.eagle.heads import CONFIG, described_logprobs
 from tests.backends.hf.tiny import assert_close, backend_for, random_tokens, tiny, tokenizer
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from guidegen.backends.hf.cuda import kernels
 from guidegen.backends.hf.cuda.plan import Shape
-from guidegen.backends.hf.pool import Pool
+from guidegen.backends.hf.packed.pool import Pool
 
 _LEAST_SIDE = 16  # of a block that Triton multiplies
 _BLOCK_BYTES = 16_384  # of keys. Twice two such blocks fit in any GPU's shared memory.

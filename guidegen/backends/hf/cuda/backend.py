@@ -15,7 +15,7 @@ from guidegen.backends.hf.cuda.rows import device_rows
 from guidegen.backends.hf.cuda.runner import Runner, Tuning
 from guidegen.backends.hf.cuda.sampler import Sampler
 from guidegen.backends.hf.cuda.transfer import upload
-from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary
 

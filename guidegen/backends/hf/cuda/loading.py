@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from guidegen.backends.backend import Backend
-from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.errors import describe
 
 # The error of logits, relative to their spread. Rounding to bfloat16 gives up to about 0.1, and

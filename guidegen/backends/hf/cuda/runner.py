@@ -12,8 +12,8 @@ from guidegen.backends.hf.cuda.graphs import Capture, Run
 from guidegen.backends.hf.cuda.networks import Network
 from guidegen.backends.hf.cuda.plan import Shape, encode
 from guidegen.backends.hf.cuda.transfer import staged
-from guidegen.backends.hf.groups import Member
-from guidegen.backends.hf.pool import Pool
+from guidegen.backends.hf.packed.groups import Member
+from guidegen.backends.hf.packed.pool import Pool
 
 _SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _SPLITS = ((8, 16), (48, 4))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from guidegen.backends.backend import Prediction
-from guidegen.backends.hf.linear import speed_up_linears
+from guidegen.backends.hf.cpu.linear import speed_up_linears
 from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.logits import Floats
 from guidegen.backends.slots import Slots

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from guidegen.backends.hf.groups import Member, common_prefix, group
-from guidegen.backends.hf.pool import Pool
+from guidegen.backends.hf.packed.groups import Member, common_prefix, group
+from guidegen.backends.hf.packed.pool import Pool
 from guidegen.backends.slots import Slots
 
 # The cost of an attention call, in units of one query meeting one key. A GPU's calls are dear

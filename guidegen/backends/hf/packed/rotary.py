@@ -13,7 +13,7 @@ from torch import Tensor
 
 from guidegen.backends.backend import Cache
 from guidegen.backends.hf.families import steady_length
-from guidegen.backends.hf.pool import Pool
+from guidegen.backends.hf.packed.pool import Pool
 from guidegen.backends.slots import Slots, SlotTable
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from guidegen.constraints.json_schema.schema.drafts import (
+from guidegen.constraints.json_schema.schema.versions import (
     DEFINITIONS,
     IN_PLACE,
     REFERENCES,

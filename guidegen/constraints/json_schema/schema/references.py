@@ -7,7 +7,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 import jsonschema_rs
 
-from guidegen.constraints.json_schema.schema.drafts import (
+from guidegen.constraints.json_schema.schema.versions import (
     Path,
     declared_draft,
     pointer,

@@ -12,7 +12,7 @@ from guidegen.constraints.json_schema.logic.containers import (
     every_member,
 )
 from guidegen.constraints.json_schema.logic.scalars import among
-from guidegen.constraints.json_schema.schema.drafts import IN_PLACE
+from guidegen.constraints.json_schema.schema.versions import IN_PLACE
 from guidegen.constraints.json_schema.strings.patterns import matches
 from guidegen.errors import ConstraintError
 

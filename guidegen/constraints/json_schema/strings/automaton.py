@@ -16,7 +16,7 @@ from guidegen.constraints.json_schema.formula import (
     atoms,
     rewrite,
 )
-from guidegen.constraints.json_schema.strings import threads
+from guidegen.constraints.json_schema.strings import nfa
 from guidegen.constraints.json_schema.strings.patterns import Matches, Running
 from guidegen.constraints.json_schema.strings.syntax import LAST_CHARACTER, Ranges, contains, merged
 
@@ -160,7 +160,7 @@ def _distance(formula: Formula) -> int:
     if isinstance(formula, AnyOf):
         return min(map(_distance, formula.parts), default=0)
     assert isinstance(formula, Running)
-    return threads.distance(formula.paths) if formula.positive else 0
+    return nfa.distance(formula.paths) if formula.positive else 0
 
 
 @lru_cache(maxsize=128)

@@ -9,7 +9,7 @@ import jsonschema_rs
 import regex
 
 from guidegen.constraints.json_schema.formula import TRUE, Formula, truth
-from guidegen.constraints.json_schema.strings import threads
+from guidegen.constraints.json_schema.strings import nfa
 from guidegen.constraints.json_schema.strings.syntax import (
     ANY,
     START,
@@ -23,7 +23,7 @@ from guidegen.constraints.json_schema.strings.syntax import (
 
 _SEARCH_SECONDS = 0.05
 _MOST_REPEATS = 100_000
-_BEGUN: threads.Past = frozenset([ANY])
+_BEGUN: nfa.Past = frozenset([ANY])
 
 
 class Pattern:
@@ -51,9 +51,9 @@ class Pattern:
         tests = (item for item in walk(self.tree.root) if isinstance(item, Behind))
         return list(dict.fromkeys(test.item for test in tests if test is not START))
 
-    def past(self, lookouts: tuple[threads.Threads, ...]) -> threads.Past:
+    def past(self, lookouts: tuple[nfa.Threads, ...]) -> nfa.Past:
         pairs = zip(self.sought_behind, lookouts, strict=True)
-        return frozenset(item for item, lookout in pairs if threads.ARRIVED in lookout)
+        return frozenset(item for item, lookout in pairs if nfa.ARRIVED in lookout)
 
     def is_disputed(self, text: str, verdict: bool) -> bool:
         """Whether Python's `\\w`, `\\s`, `.` or `$` would give another verdict than ECMA-262's."""
@@ -108,8 +108,8 @@ class Matches(Formula):
         pattern = self.pattern
         if not self.positive and not pattern.tree.is_exact:
             return TRUE
-        lookouts = tuple(map(threads.lookout, pattern.sought_behind))
-        start = threads.start(pattern.tree.root, pattern.past(lookouts))
+        lookouts = tuple(map(nfa.lookout, pattern.sought_behind))
+        start = nfa.start(pattern.tree.root, pattern.past(lookouts))
         return Running(pattern, start, lookouts, self.positive).simplified()
 
 
@@ -118,26 +118,26 @@ class Running(Formula):
     """A test of the rest of a text, part of the way through a pattern."""
 
     pattern: Pattern
-    paths: threads.Threads
-    lookouts: tuple[threads.Threads, ...]
+    paths: nfa.Threads
+    lookouts: tuple[nfa.Threads, ...]
     positive: bool
 
     def holds(self, value: Any) -> bool:
         if value:
             return self.after(ord(value[0])).holds(value[1:])
-        return threads.accepts(self.paths) == self.positive
+        return nfa.accepts(self.paths) == self.positive
 
     def negated(self) -> Formula:
         return Running(self.pattern, self.paths, self.lookouts, not self.positive)
 
     def after(self, character: int) -> Formula:
-        lookouts = tuple(threads.advance(one, character, _BEGUN) for one in self.lookouts)
+        lookouts = tuple(nfa.advance(one, character, _BEGUN) for one in self.lookouts)
         past = _BEGUN | self.pattern.past(lookouts) if lookouts else _BEGUN
-        paths = threads.advance(self.paths, character, past)
+        paths = nfa.advance(self.paths, character, past)
         return Running(self.pattern, paths, lookouts, self.positive).simplified()
 
     def simplified(self) -> Formula:
-        if not self.paths or threads.MATCHED in self.paths:
+        if not self.paths or nfa.MATCHED in self.paths:
             return truth(bool(self.paths) == self.positive)
         return self
 

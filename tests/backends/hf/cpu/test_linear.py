@@ -6,10 +6,12 @@ import pytest
 import torch
 
 from guidegen.backends.backend import Feed
-from guidegen.backends.hf import kernels, linear, loading
-from guidegen.backends.hf.fused import FusedLayer
+from guidegen.backends.hf.cpu import kernels
+from guidegen.backends.hf.cpu import linear
+from guidegen.backends.hf import loading
+from guidegen.backends.hf.packed.fused import FusedLayer
 from guidegen.backends.hf.loading import load_backend
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from tests.backends.hf.test_families import assert_is_exact, build
 from tests.backends.hf.tiny import (
     assert_close,

@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from guidegen.backends.hf.cuda.attention import Heads, PagedBatch
 from guidegen.backends.hf.cuda.networks import network_for
 from guidegen.backends.hf.cuda.runner import tuning_for
-from guidegen.backends.hf.pool import Pool
+from guidegen.backends.hf.packed.pool import Pool
 
 MODELS = {  # family, dtype, hidden size, heads, the sizes of passes
     "llama-8b": ("llama", torch.bfloat16, 4096, Heads(32, 8, 128), (1, 16, 64, 2048)),
@@ -43,7 +43,7 @@ def launch_all(family, dtype, hidden, heads, sizes):
 
 
 def compile_for(capability, names):
-    import guidegen.backends.hf.packed  # noqa: F401 (It registers our attention.)
+    import guidegen.backends.hf.packed.backend  # noqa: F401 (It registers our attention.)
 
     driver = SimpleNamespace(
         get_current_device=lambda: 0,

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from guidegen.backends.hf.cuda.plan import Shape, encode
-from guidegen.backends.hf.groups import Member
-from guidegen.backends.hf.pool import Pool
+from guidegen.backends.hf.packed.groups import Member
+from guidegen.backends.hf.packed.pool import Pool
 from guidegen.backends.tree import ROOT, Tree
 from tests.backends.hf.cuda.support import DEVICE, needs_kernels
 

@@ -12,7 +12,7 @@ import torch
 import guidegen as gg
 from guidegen.backends.backend import Feed, OutOfMemory
 from guidegen.backends.hf.cuda import graphs
-from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.backends.tree import ROOT, Tree
 from tests.backends.hf.cuda import recording
 from tests.backends.hf.cuda.support import DEVICE, HAS_GPU, needs_gpu, needs_kernels

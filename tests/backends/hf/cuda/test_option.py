@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import guidegen as gg
-from guidegen.backends.hf.packed import PackedBackend
+from guidegen.backends.hf.packed.backend import PackedBackend
 from tests.backends.hf.tiny import backend_for, tiny
 
 

@@ -9,7 +9,7 @@ import torch
 import guidegen as gg
 from guidegen.backends.function import function_backend
 from guidegen.backends.hf.eagle.loading import attach_head, fingerprint, is_head
-from guidegen.backends.options import LoadOptions
+from guidegen.records.load_options import LoadOptions
 from guidegen.errors import ModelError
 from tests.backends.hf.eagle.heads import CONFIG, random_tensors, save_head
 from tests.backends.hf.tiny import backend_for, tiny, tokenizer

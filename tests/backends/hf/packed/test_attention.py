@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from guidegen.backends.backend import Feed
-from guidegen.backends.hf import attention
-from guidegen.backends.hf.groups import Member
+from guidegen.backends.hf.packed import attention
+from guidegen.backends.hf.packed.groups import Member
 from guidegen.backends.tree import ROOT, Tree
 from tests.backends.hf.tiny import (
     assert_close,

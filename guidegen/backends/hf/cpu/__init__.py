@@ -1,0 +1,1 @@
+"""Faster linear layers and thread settings for transformers models on a CPU."""

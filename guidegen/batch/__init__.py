@@ -1,0 +1,1 @@
+"""Batch jobs: reading rows from files, running them resumably, and writing the results."""

@@ -1,0 +1,1 @@
+"""Regexes and context-free grammars (Lark and GBNF) as constraints."""

@@ -1,0 +1,1 @@
+"""Training an EAGLE head on a model's own answers."""
