@@ -18,14 +18,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from benchmarks.figures import markdown
 from guidegen.backends.backend import Feed
 from guidegen.backends.hf.loading import load_backend
-from guidegen.records.load_options import LoadOptions
+from guidegen.records.options.loading import LoadSettings, load_settings
 
 CHUNK = 256
 SIZES = (1, 2, 8, 32, CHUNK)
 OURS = {
-    "float32": LoadOptions(device="cpu", dtype="float32"),
-    "bfloat16": LoadOptions(device="cpu", dtype="bfloat16"),
-    "int8": LoadOptions(device="cpu", quantize="int8"),
+    "float32": load_settings(device="cpu", dtype="float32"),
+    "bfloat16": load_settings(device="cpu", dtype="bfloat16"),
+    "int8": load_settings(device="cpu", quantize="int8"),
 }
 
 Pass = Callable[[int, list[int], int], Callable[[], Tensor]]
@@ -87,7 +87,7 @@ def _stock(model: str) -> Pass:
     return run
 
 
-def _ours(model: str, options: LoadOptions) -> Pass:
+def _ours(model: str, options: LoadSettings) -> Pass:
     backend = load_backend(model, options)
     cache, every_token = backend.fork(None, 0), list(range(backend.vocabulary.size))
 

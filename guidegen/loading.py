@@ -1,111 +1,188 @@
 """The ways to get a Model. Each imports its back end only when it is used."""
 
 import os
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Unpack
 
 from guidegen.backends.backend import Backend
 from guidegen.backends.llama.sources import is_gguf
-from guidegen.records.load_options import LoadOptions
 from guidegen.engine.drafting.drafter import Drafter
 from guidegen.engine.drafting.lookup import Lookup
 from guidegen.engine.drafting.networks import HeadDrafter
-from guidegen.engine.drafting.sizing import Shape
+from guidegen.engine.drafting.sizing import TreeShape
 from guidegen.engine.drafting.small_model import SmallModel
 from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.local.engine import LocalEngine
 from guidegen.errors import InputError, ModelError
-from guidegen.files import read_text
 from guidegen.model import Model
-from guidegen.programs.arguments import check_names
+from guidegen.records.options.declaration import check_names, declarations
+from guidegen.records.options.loading import (
+    LlamaCppOptions,
+    LoadOptions,
+    LoadSettings,
+    LocalOptions,
+    ServerOptions,
+    TransformersOptions,
+    load_settings,
+)
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-
-_FOR_SERVERS = ("model", "api_key", "server", "concurrency", "retries", "read_timeout")
-_FOR_LOAD = ("device", "dtype", "quantize", "heads", *_FOR_SERVERS)
 
 
 def load(
     source: str | os.PathLike[str] | None = None,
     device: str = "auto",
     dtype: str = "auto",
-    quantize: str | None = None,
+    quantize: Literal["int8", "int4"] | None = None,
     context: int | None = None,
-    **options: Any,
+    **options: Unpack[LoadOptions],
 ) -> Model:
-    """Load a hub id, a folder, a GGUF file or a nanoGPT checkpoint (`.pt`), or use a server's URL.
+    """Load a model into this process, or connect to one on a server.
 
-    The default is `$GUIDEGEN_MODEL`, or else a small model. A GGUF file is named by its path or as
-    "owner/repo:*Q8_0.gguf". The other options are `draft`, `chat_template`, `overflow`,
-    `cache_bytes`, `fast_cuda` and `heads`. A server takes `model`, `api_key`, `server`,
-    `concurrency`, `retries` and `read_timeout`.
+    Args:
+        source: A hub id, a folder, a GGUF file, a nanoGPT checkpoint (`.pt`) or a server's URL.
+            A GGUF file on the hub is named as `"owner/repo:*Q8_0.gguf"`. The default is
+            `$GUIDEGEN_MODEL`, or else SmolLM2-360M-Instruct.
+        device: `"cpu"`, `"cuda"`, `"cuda:1"` or `"mps"`. `"auto"` takes the best that exists.
+        dtype: `"float32"`, `"bfloat16"` or `"float16"`. `"auto"` is float32 on a CPU.
+        quantize: `"int8"` or `"int4"`, for smaller weights.
+        context: The longest sequence in tokens. The default is the model's own.
+        **options: See `LoadOptions`.
+
+    Returns:
+        The model. Close it, or use it in a `with` block, to free its memory.
+
+    Raises:
+        InputError: An option is unknown, has a wrong value, or does not go with this source.
+        ModelError: The model cannot be found or run, or the server cannot be reached.
+
+    Examples:
+        >>> lm = gg.load("HuggingFaceTB/SmolLM2-135M-Instruct", context=2048)
+        >>> lm.context
+        2048
     """
     if not isinstance(source, str | os.PathLike | None):
         raise InputError(f"load() needs a model's name or path, not {type(source).__name__}.")
-    options |= {"device": device, "dtype": dtype, "quantize": quantize, "context": context}
-    checked = _options("load", options)
-    name = model_name(source)
+    given = {"device": device, "dtype": dtype, "quantize": quantize, "context": context, **options}
+    settings, name = _settings("load", LoadSettings, given), model_name(source)
+    for_server = declarations(ServerOptions)
     if name.lower().startswith(("http://", "https://")):
         from guidegen.remote.loading import connect
 
-        return Model(connect(name, checked))
-    for option in _FOR_SERVERS:
-        if getattr(checked, option) is not None:
-            raise InputError(f"{option} goes with a server's URL. Leave it out.")
-    return _model(_backend(name, checked), checked)
+        for key, option in declarations(LoadSettings).items():
+            if key not in (*for_server, "context") and given.get(key) not in (None, option.default):
+                raise InputError(
+                    f"{key} is set where a server is started. Leave it out with a URL."
+                )
+        return Model(connect(name, settings))
+    for key in for_server:
+        if given.get(key) is not None:
+            raise InputError(f"{key} goes with a server's URL. Leave it out.")
+    return _model(_backend(name, settings), settings)
 
 
 def model_name(source: str | os.PathLike[str] | None) -> str:
-    """What `load` loads when it is given `source`."""
+    """Return the name of the model that `load` loads when it is given `source`."""
     return os.fspath(source) if source else os.environ.get("GUIDEGEN_MODEL") or DEFAULT_MODEL
 
 
-def from_transformers(model: Any, tokenizer: Any, **options: Any) -> Model:
-    """Run a model that is loaded already. It shares its weights, and stays usable as it was."""
-    checked = _options("from_transformers", options, *_FOR_LOAD)
+def from_transformers(model: Any, tokenizer: Any, **options: Unpack[TransformersOptions]) -> Model:
+    """Run a transformers model that is loaded already.
+
+    The weights are shared, and your own model stays usable as it was.
+
+    Args:
+        model: A causal language model.
+        tokenizer: Its tokenizer.
+        **options: See `TransformersOptions`.
+
+    Returns:
+        A Model over those weights.
+
+    Raises:
+        InputError: An option is unknown or has a wrong value.
+        ModelError: The model is of a kind that cannot be run, such as an encoder.
+
+    Examples:
+        >>> from transformers import AutoModelForCausalLM, AutoTokenizer
+        >>> model = AutoModelForCausalLM.from_pretrained("distilgpt2")
+        >>> lm = gg.from_transformers(model, AutoTokenizer.from_pretrained("distilgpt2"))
+    """
+    settings = _settings("from_transformers", TransformersOptions, options)
     from guidegen.backends.hf.loading import wrap_model
 
-    return _model(wrap_model(model, tokenizer, checked), checked)
+    return _model(wrap_model(model, tokenizer, settings), settings)
 
 
-def from_llama_cpp(llama: Any, **options: Any) -> Model:
-    """Run a `llama_cpp.Llama`. It shares its weights and adapter, and stays usable as it was."""
-    checked = _options("from_llama_cpp", options, "fast_cuda", *_FOR_LOAD)
+def from_llama_cpp(llama: Any, **options: Unpack[LlamaCppOptions]) -> Model:
+    """Run a `llama_cpp.Llama` that is loaded already.
+
+    Its weights and its LoRA adapter are shared, and it stays usable as it was.
+
+    Args:
+        llama: The `llama_cpp.Llama`.
+        **options: See `LlamaCppOptions`.
+
+    Returns:
+        A Model over those weights.
+
+    Raises:
+        InputError: An option is unknown or has a wrong value.
+        ModelError: The `Llama` is closed, or its model cannot be run.
+
+    Examples:
+        >>> from llama_cpp import Llama  # doctest: +SKIP
+        >>> lm = gg.from_llama_cpp(Llama("model.gguf", verbose=False))  # doctest: +SKIP
+    """
+    settings = _settings("from_llama_cpp", LlamaCppOptions, options)
     from guidegen.backends.llama.loading import wrap_llama
 
-    return _model(wrap_llama(llama, checked), checked)
+    return _model(wrap_llama(llama, settings), settings)
 
 
 def from_function(
     next_logits: Callable[[list[int]], Any],
     tokenizer: Any = "bytes",
     context: int = 4096,
-    **options: Any,
+    **options: Unpack[LocalOptions],
 ) -> Model:
-    """Run any function from a list of tokens to the next token's logits.
+    """Run any Python function as a model. To test a program, `scripted` is simpler.
 
-    `tokenizer` is a hub id, a transformers tokenizer, or "bytes": ids 0 to 255, and 256 to end.
+    Args:
+        next_logits: Takes the token ids so far, and returns the logits of the next token.
+        tokenizer: A hub id, a transformers tokenizer, or `"bytes"`, in which the ids 0 to 255 are
+            bytes and 256 ends the text.
+        context: The longest sequence in tokens.
+        **options: See `LocalOptions`.
+
+    Returns:
+        A Model that calls `next_logits` for each position.
+
+    Raises:
+        InputError: `next_logits` is not a function, or an option is wrong.
+
+    Examples:
+        >>> lm = gg.from_function(lambda tokens: [float(id == ord("7")) for id in range(257)])
+        >>> lm.generate("Pick digits: ", regex="[0-9]{3}").value
+        '777'
     """
     from guidegen.backends.function import function_backend
 
     if not callable(next_logits):
         raise InputError(f"from_function() needs a function, not {type(next_logits).__name__}.")
-    checked = _options("from_function", {"context": context, **options}, "fast_cuda", *_FOR_LOAD)
-    return _model(function_backend(next_logits, tokenizer, checked), checked)
+    check_names("from_function", options, declarations(LocalOptions))
+    settings = load_settings(context=context, **options)
+    return _model(function_backend(next_logits, tokenizer, settings), settings)
 
 
-def _options(function: str, options: dict[str, Any], *not_taken: str) -> LoadOptions:
-    check_names(function, options, [n for n in LoadOptions.__match_args__ if n not in not_taken])
-    if isinstance(options.get("chat_template"), Path):
-        options["chat_template"] = read_text(options["chat_template"])
-    return LoadOptions(**options)
+def _settings(function: str, taken: type, given: Mapping[str, Any]) -> LoadSettings:
+    check_names(function, given, declarations(taken))
+    return load_settings(**given)
 
 
-def _backend(name: str, options: LoadOptions) -> Backend:
+def _backend(name: str, options: LoadSettings) -> Backend:
     if is_gguf(name):
-        if options.fast_cuda:
+        if options["fast_cuda"]:
             raise InputError("fast_cuda is for transformers models, not GGUF files. Leave it out.")
         from guidegen.backends.llama.loading import load_gguf
 
@@ -115,26 +192,26 @@ def _backend(name: str, options: LoadOptions) -> Backend:
     return load_backend(name, options)
 
 
-def _model(backend: Backend, options: LoadOptions) -> Model:
-    shape = Shape.of(options)
+def _model(backend: Backend, options: LoadSettings) -> Model:
+    shape = TreeShape.of(options)
     try:
         drafters = _drafters(backend, options, shape.width)
     except BaseException:
         backend.close()
         raise
-    return Model(LocalEngine(backend, options.overflow, Speculator(backend, drafters, shape)))
+    return Model(LocalEngine(backend, options["overflow"], Speculator(backend, drafters, shape)))
 
 
-def _drafters(backend: Backend, options: LoadOptions, width: int) -> list[Drafter]:
-    if options.draft is None:
+def _drafters(backend: Backend, options: LoadSettings, width: int) -> list[Drafter]:
+    if (draft := options["draft"]) is None:
         return []
-    if options.draft == "lookup":
+    if draft == "lookup":
         return [Lookup(backend.vocabulary)] if backend.limits.takes_trees else []
-    network = _network(backend, os.fspath(options.draft), options, width)
-    return [network, Lookup(backend.vocabulary)] if options.draft_lookup else [network]
+    network = _network(backend, os.fspath(draft), options, width)
+    return [network, Lookup(backend.vocabulary)] if options["draft_lookup"] else [network]
 
 
-def _network(backend: Backend, name: str, options: LoadOptions, width: int) -> Drafter:
+def _network(backend: Backend, name: str, options: LoadSettings, width: int) -> Drafter:
     if not is_gguf(name):
         from guidegen.backends.hf.eagle.loading import attach_head, is_head
 
@@ -144,11 +221,12 @@ def _network(backend: Backend, name: str, options: LoadOptions, width: int) -> D
         raise ModelError(
             "This model cannot check drafts, since its cache cannot be cut back. Leave draft out."
         )
-    own = LoadOptions(device=options.device, cache_bytes=options.cache_bytes)
-    if not is_gguf(name):
-        own = replace(
-            own, dtype=options.dtype, quantize=options.quantize, fast_cuda=options.fast_cuda
-        )
+    shared = [
+        "device",
+        "cache_bytes",
+        *(() if is_gguf(name) else ("dtype", "quantize", "fast_cuda")),
+    ]
+    own = load_settings(**{key: value for key, value in options.items() if key in shared})
     try:
         small = _backend(name, own)
     except ModelError as error:

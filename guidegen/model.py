@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 
 from guidegen.engine.engine import Engine
 from guidegen.errors import InputError
-from guidegen.programs.arguments import ARGUMENTS, RUN_ONLY, check_names, checked, checked_text
+from guidegen.programs.arguments import ARGUMENTS, checked, checked_text
 from guidegen.programs.program import Program
 from guidegen.programs.runner import Runner
 from guidegen.programs.shortcuts import PlainPrompt, one_call
 from guidegen.programs.stream import Stream
+from guidegen.records.options.calls import RunControls
+from guidegen.records.options.declaration import check_names, declarations
 from guidegen.records.outputs import Generation
 from guidegen.records.result import Result
+from guidegen.text.chat import ChatTemplate
 
 Runnable = Program | str | Path | Callable[..., Awaitable[Any]]
 """A Program, or what one is made of: a template's text, its path, or an async function."""
@@ -44,6 +47,11 @@ class Model:
     def can_chat(self) -> bool:
         """Whether the model takes role blocks and messages."""
         return self._engine.can_chat
+
+    @property
+    def chat_template(self) -> ChatTemplate | None:
+        """The model's chat template. It is None for a base model and for a model on a server."""
+        return self._engine.chat_template
 
     def run(
         self, program: Runnable, inputs: Mapping[str, Any] | None = None, **settings: Any
@@ -77,12 +85,12 @@ class Model:
 
     def generate(self, prompt: PlainPrompt, **arguments: Any) -> Generation:
         """Continue plain text, or answer chat messages. It takes the arguments of `gen`."""
-        settings = _take_settings("generate", ARGUMENTS["gen"], arguments)
+        settings = _take_settings("generate", declarations(ARGUMENTS["gen"]), arguments)
         return self.run(one_call(prompt, lambda p: p.gen(**arguments)), **settings).generations[0]
 
     def select(self, prompt: PlainPrompt, options: Iterable[Any], **arguments: Any) -> Generation:
         """The option that the model finds likeliest after `prompt`."""
-        settings = _take_settings("select", ARGUMENTS["select"], arguments)
+        settings = _take_settings("select", declarations(ARGUMENTS["select"]), arguments)
         name = arguments.pop("name", None)
         program = one_call(prompt, lambda p: p.select(name, options, **arguments))
         return self.run(program, **settings).generations[0]
@@ -149,5 +157,5 @@ _compile = lru_cache(maxsize=64)(Program)
 
 def _take_settings(method: str, own: Iterable[str], arguments: dict[str, Any]) -> dict[str, Any]:
     """Move the run's own settings out of a shortcut's arguments."""
-    check_names(method, arguments, (*own, *RUN_ONLY))
-    return {name: arguments.pop(name) for name in RUN_ONLY if name in arguments}
+    check_names(method, arguments, (*own, *declarations(RunControls)))
+    return {name: arguments.pop(name) for name in declarations(RunControls) if name in arguments}

@@ -19,7 +19,7 @@ from benchmarks.restaurants.worker import ROOT
 from benchmarks.restaurants.workload import PASS_TOKENS, WARM_UP, Workload
 from guidegen import loading
 from guidegen.backends.backend import Backend, Feed, Logits
-from guidegen.records.load_options import LoadOptions
+from guidegen.records.options.loading import load_settings
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def main() -> None:
     add("--gguf", help="run this file of the same model instead")
     options = parser.parse_args()
     workload = Workload.read(options.data, options.rows, model=options.model)
-    settings = LoadOptions(device="cpu", dtype="auto" if options.gguf else "float32")
+    settings = load_settings(device="cpu", dtype="auto" if options.gguf else "float32")
     backend = loading._backend(options.gguf or options.model, settings)
     floors = _interleave(backend, distinct_tokens(workload)[:PASS_TOKENS])
     with loading._model(backend, settings) as lm:

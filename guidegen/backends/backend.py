@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from guidegen.backends.tree import NO_TREE, Tree
 from guidegen.errors import ModelError
-from guidegen.records.calls import Sampling
+from guidegen.records.options.calls import SamplingOptions
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Mask, Vocabulary
 
@@ -80,9 +80,9 @@ class Pick(NamedTuple):
     """The arguments of `Logits.sample`."""
 
     mask: Mask | None
-    sampling: Sampling
+    sampling: SamplingOptions
     repeated: Sequence[int]
-    noise: bytes
+    sampling_key: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,9 +106,13 @@ class Logits(Prediction, Protocol):
         """A hint, before any row of the pass is read. Its mask must not change until it is used."""
 
     def sample(
-        self, mask: Mask | None, sampling: Sampling, repeated: Sequence[int], noise: bytes
+        self,
+        mask: Mask | None,
+        sampling: SamplingOptions,
+        repeated: Sequence[int],
+        sampling_key: bytes,
     ) -> Draw:
-        """Pick among `mask`, which is not empty. The same `noise` gives the same pick."""
+        """Pick among `mask`, which is not empty. The same `sampling_key` gives the same pick."""
 
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
         """The model's own log probability of each token."""

@@ -11,8 +11,11 @@ import numpy as np
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
 from guidegen.backends.hf.tokenizer import load_tokenizer, read_chat_template, read_vocabulary
 from guidegen.backends.logits import Floats, HostLogits
-from guidegen.records.load_options import LoadOptions
 from guidegen.errors import ModelError, describe
+from guidegen.records.options.loading import (
+    LoadSettings,
+    chat_template_text,
+)
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary, byte_vocabulary
 
@@ -20,17 +23,17 @@ _TOKEN_BYTES = 8
 
 
 def function_backend(
-    next_logits: Callable[[list[int]], Any], tokenizer: Any, options: LoadOptions
+    next_logits: Callable[[list[int]], Any], tokenizer: Any, options: LoadSettings
 ) -> "FunctionBackend":
     if tokenizer == "bytes":
         vocabulary = byte_vocabulary()
-        chat = ChatTemplate(options.chat_template, {"bos_token": "", "eos_token": ""})
+        chat = ChatTemplate(chat_template_text(options), {"bos_token": "", "eos_token": ""})
     else:
         tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str | Path) else tokenizer
         vocabulary = read_vocabulary(tokenizer)
-        chat = read_chat_template(tokenizer, options.chat_template)
-    context = options.context or 4096
-    budget = 2**28 if options.cache_bytes is None else options.cache_bytes
+        chat = read_chat_template(tokenizer, chat_template_text(options))
+    context = options["context"] or 4096
+    budget = 2**28 if options["cache_bytes"] is None else options["cache_bytes"]
     # The function is called only for rows that are read, so wrong guesses never reach it. A stated
     # cost keeps the clock out of what is guessed.
     limits = Limits(

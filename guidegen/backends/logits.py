@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from guidegen.backends.backend import Draw, Query
 from guidegen.errors import ModelError
-from guidegen.records.calls import Sampling
+from guidegen.records.options.calls import SamplingOptions
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 Floats = NDArray[np.float32]
@@ -45,9 +45,13 @@ class HostLogits:
         return self._row().within(among).top(count) if count else []
 
     def sample(
-        self, mask: Mask | None, sampling: Sampling, repeated: Sequence[int], noise: bytes
+        self,
+        mask: Mask | None,
+        sampling: SamplingOptions,
+        repeated: Sequence[int],
+        sampling_key: bytes,
     ) -> Draw:
-        return self._row().sample(mask, sampling, repeated, noise)
+        return self._row().sample(mask, sampling, repeated, sampling_key)
 
     def _row(self) -> "_Row":
         if self._fetched is None:
@@ -92,22 +96,26 @@ class _Row:
         return [(token, logprob) for token, logprob in pairs if logprob > -math.inf]
 
     def sample(
-        self, mask: Mask | None, sampling: Sampling, repeated: Sequence[int], noise: bytes
+        self,
+        mask: Mask | None,
+        sampling: SamplingOptions,
+        repeated: Sequence[int],
+        sampling_key: bytes,
     ) -> Draw:
         token, allowed_total = self._best_among(mask)
         if allowed_total == -math.inf:  # The model rules out all of them, so they are equal.
             even = _Row(np.zeros_like(self._values))
-            return replace(even.sample(mask, sampling, (), noise), logprob=-math.inf)
+            return replace(even.sample(mask, sampling, (), sampling_key), logprob=-math.inf)
         scores = self._values
-        if sampling.repetition_penalty != 1 and repeated:
-            scores = _penalise(scores, list(repeated), sampling.repetition_penalty)
+        if sampling["repetition_penalty"] != 1 and repeated:
+            scores = _penalise(scores, list(repeated), sampling["repetition_penalty"])
             token = int(_only(scores, mask).argmax())
-        if sampling.temperature:
-            temperature = max(sampling.temperature, COLDEST)
+        if sampling["temperature"]:
+            temperature = max(sampling["temperature"], COLDEST)
             weights = _weigh(scores, float(scores[token]), temperature, _scratch(len(scores)))
             if mask is not None:
                 weights *= mask
-            token = _choose(weights, sampling, noise)
+            token = _choose(weights, sampling, sampling_key)
         value = float(self._values[token])
         return Draw(token, value - self._total, value - allowed_total)
 
@@ -162,22 +170,22 @@ def _penalise(scores: Floats, tokens: list[int], penalty: float) -> Floats:
     return scores
 
 
-def _choose(weights: Floats, sampling: Sampling, noise: bytes) -> int:
+def _choose(weights: Floats, sampling: SamplingOptions, sampling_key: bytes) -> int:
     """Apply top-k, top-p and min-p, in the order that transformers does, and draw."""
-    lightest = max(sampling.min_p, _lightest_kept(weights, sampling), NEGLIGIBLE)
+    lightest = max(sampling["min_p"], _lightest_kept(weights, sampling), NEGLIGIBLE)
     weights *= weights >= np.float32(lightest)
-    return _draw(weights, noise)
+    return _draw(weights, sampling_key)
 
 
-def _lightest_kept(weights: Floats, sampling: Sampling) -> float:
+def _lightest_kept(weights: Floats, sampling: SamplingOptions) -> float:
     """The weight of the last token that top-k and top-p keep."""
-    if 0 < sampling.top_k < len(weights):
-        weights = np.partition(weights, -sampling.top_k)[-sampling.top_k :]
-        if sampling.top_p >= 1:
+    if 0 < sampling["top_k"] < len(weights):
+        weights = np.partition(weights, -sampling["top_k"])[-sampling["top_k"] :]
+        if sampling["top_p"] >= 1:
             return float(weights[0])
-    if sampling.top_p >= 1:
+    if sampling["top_p"] >= 1:
         return 0.0
-    wanted = sampling.top_p * float(weights.sum())
+    wanted = sampling["top_p"] * float(weights.sum())
     for floor in (1e-3, 1e-5, 0.0):  # A few heavy tokens are enough, as a rule. Sort those.
         heavy = np.compress(weights >= floor, weights)
         if heavy.sum() >= wanted:
@@ -187,21 +195,21 @@ def _lightest_kept(weights: Floats, sampling: Sampling) -> float:
     return float(heavy[min(int(kept), len(heavy) - 1)])
 
 
-def race_times(noise: bytes, blocks: int) -> NDArray[np.float64]:
+def race_times(sampling_key: bytes, blocks: int) -> NDArray[np.float64]:
     """Exponential times: one for each place in a block, and then one for each block."""
-    bits = np.frombuffer(hashlib.shake_128(noise).digest(4 * (BLOCK + blocks)), dtype="<u4")
+    bits = np.frombuffer(hashlib.shake_128(sampling_key).digest(4 * (BLOCK + blocks)), dtype="<u4")
     times: NDArray[np.float64] = -np.log((bits + 0.5) / 2**32)
     return times
 
 
-def _draw(weights: Floats, noise: bytes) -> int:
+def _draw(weights: Floats, sampling_key: bytes) -> int:
     """Draw a block of tokens, and then a token in it, each by an exponential race.
 
     A race keeps its winner under the rounding differences that batching brings, where a search of
     cumulative sums does not. Two levels need a few hundred random numbers, not one for each token.
     """
     sums = np.add.reduceat(weights, np.arange(0, len(weights), BLOCK))
-    times = race_times(noise, len(sums))
+    times = race_times(sampling_key, len(sums))
     start = BLOCK * int((sums / times[BLOCK:]).argmax())
     block = weights[start : start + BLOCK]
     return start + int((block / times[: len(block)]).argmax())

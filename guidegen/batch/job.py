@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol
 
-from guidegen.errors import BudgetWarning, InputError, ModelError
 from guidegen.batch.journal import Identity
 from guidegen.batch.lines import Failure, Line
 from guidegen.batch.rows import Row, Table
 from guidegen.batch.writers import Layout
+from guidegen.errors import BudgetWarning, InputError, ModelError
 from guidegen.programs.program import Program
 from guidegen.records.result import Result
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from guidegen.constraints.json_schema import close_objects, schema_document
-from guidegen.errors import ConstraintError, InputError
 from guidegen.batch import lines
-from guidegen.extraction.extractor import extractor
 from guidegen.batch.job import Inputs, Job
 from guidegen.batch.journal import Identity
 from guidegen.batch.rows import Reading, Row, Table
 from guidegen.batch.writers import Layout
+from guidegen.constraints import close_objects, schema_document
+from guidegen.errors import ConstraintError, InputError
+from guidegen.extraction.extractor import extractor
 from guidegen.programs.program import Program
 
 Example = tuple[str, Any]

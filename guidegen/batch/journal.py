@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from guidegen.errors import InputError
 from guidegen.batch.lines import Line
+from guidegen.errors import InputError
 
 FORMAT = 1
 _KEY = "guidegen_resume_format"

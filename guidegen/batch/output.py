@@ -11,11 +11,11 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Self
 
-from guidegen.errors import InputError
 from guidegen.batch.journal import Identity, Journal, write_all, writing
 from guidegen.batch.lines import Line, Tally
 from guidegen.batch.rows import Row, Table
 from guidegen.batch.writers import Writer
+from guidegen.errors import InputError
 
 _OR_OVERWRITE = "Write to another file, or start again with --overwrite."
 

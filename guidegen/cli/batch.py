@@ -11,10 +11,6 @@ from rich import progress
 from rich.console import Console
 from typer import Exit
 
-from guidegen.cli.identity import choice_identity
-from guidegen.cli.options import ModelChoice
-from guidegen.cli.runners import Runner, in_this_process
-from guidegen.errors import GuidegenError, InputError
 from guidegen.batch.job import Job
 from guidegen.batch.journal import Identity, digest
 from guidegen.batch.lines import Line
@@ -22,6 +18,10 @@ from guidegen.batch.output import Output, journal_path
 from guidegen.batch.report import check_report, write_report
 from guidegen.batch.rows import Row, Table
 from guidegen.batch.writers import Csv, JsonLines, Writer
+from guidegen.cli.identity import choice_identity
+from guidegen.cli.options import ModelChoice
+from guidegen.cli.runners import Runner, in_this_process
+from guidegen.errors import GuidegenError, InputError
 
 INTERRUPTED = 130
 _SEPARATORS = {"csv": ",", "tsv": "\t"}

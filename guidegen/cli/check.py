@@ -21,7 +21,7 @@ def check(
     ],
 ) -> None:
     """Check a template, grammar or schema without a model."""
-    from guidegen.constraints.languages import prepare
+    from guidegen.constraints import prepare
     from guidegen.programs.program import Program
     from guidegen.records.calls import Constraint
 

@@ -49,10 +49,10 @@ def extract(
     workers: batch_options.Workers = None,
 ) -> None:
     """Extract a value of a schema from each row of some files."""
-    from guidegen.cli.batch import Target, note, run_job
-    from guidegen.cli.runners import OnRay, in_this_process
     from guidegen.batch.job_kinds import extraction_job, read_examples
     from guidegen.batch.rows import Reading, Table
+    from guidegen.cli.batch import Target, note, run_job
+    from guidegen.cli.runners import OnRay, in_this_process
     from guidegen.extraction.schemas import folder_of_code, load_schema, schema_of_fields
 
     if bool(schema) == bool(fields):

@@ -47,10 +47,10 @@ def run(
     seed: options.Seed = None,
 ) -> None:
     """Run a template, and show its text as it is written. Or run it for each row of a file."""
+    from guidegen.batch.rows import Reading
     from guidegen.cli.batch import Target, note
     from guidegen.cli.display import LiveText
     from guidegen.cli.run_rows import run_rows
-    from guidegen.batch.rows import Reading
     from guidegen.programs.arguments import checked
     from guidegen.programs.program import Program
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from guidegen.batch.job_kinds import template_job
+from guidegen.batch.rows import Reading, Table, column_key
 from guidegen.cli.batch import Target, run_job
 from guidegen.cli.identity import template_identity
 from guidegen.cli.options import ModelChoice
 from guidegen.errors import InputError
-from guidegen.batch.job_kinds import template_job
-from guidegen.batch.rows import Reading, Table, column_key
 from guidegen.programs.program import Program
 
 

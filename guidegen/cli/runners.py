@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from guidegen.batch.job import Job, Mapper
 from guidegen.cli import options
 from guidegen.cli.identity import model_identity
 from guidegen.cli.options import ModelChoice
-from guidegen.batch.job import Job, Mapper
 from guidegen.integrations.ray_cluster import LOCAL, connected, share_out
 from guidegen.integrations.ray_workers import Recipe, Workers
 from guidegen.loading import model_name

@@ -66,9 +66,9 @@ def train_draft(
     sheet: batch_options.Sheet = None,
 ) -> None:
     """Train an EAGLE head, which makes a model faster on prompts like these."""
+    from guidegen.batch.rows import Reading, Table
     from guidegen.cli.batch import INTERRUPTED, note
     from guidegen.cli.identity import choice_identity, template_identity
-    from guidegen.batch.rows import Reading, Table
     from guidegen.loading import model_name
     from guidegen.programs.program import Program
     from guidegen.training.draft.task import Task, answering, prompt_inputs

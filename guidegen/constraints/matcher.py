@@ -13,10 +13,10 @@ class Matcher(Protocol):
     then stays in place.
     """
 
-    def allowed(self, lead: bytes = b"") -> Mask:
+    def allowed(self, healing_prefix: bytes = b"") -> Mask:
         """A new mask of the text tokens that may come next. No control token is among them.
 
-        `lead` is healed prompt text, given only while nothing is consumed: a token must spell it
+        `healing_prefix` is healed prompt text, given only while nothing is consumed: a token must spell it
         before it reaches the constraint. Where `lead + forced()` is not empty, tokens that end
         within it may be left out. The mask may be too wide, since `consume` has the last word.
         """

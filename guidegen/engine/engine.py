@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from guidegen.records.calls import Call, Segment
 from guidegen.records.outputs import Choice, Usage
+from guidegen.text.chat import ChatTemplate
 
 OnChoice = Callable[[Choice, Usage], None]
 """Takes what has become final of one choice, and the call's usage so far. It must not block."""
@@ -23,7 +24,9 @@ class Reply:
     usage: Usage
     thinking: tuple[Segment, ...] = ()
     """What stands in the prompt before choice 0's text, for later calls in the same turn."""
-    memo: Any = None
+    prompt: str = ""
+    """The text that the model was given, with the chat template applied."""
+    cached_encoding: Any = None
     """For the next call of the same transcript, which is cheaper with it."""
 
 
@@ -39,6 +42,10 @@ class Engine(Protocol):
     @property
     def can_chat(self) -> bool:
         """Whether turns may have roles."""
+
+    @property
+    def chat_template(self) -> ChatTemplate | None:
+        """The model's chat template, if it has one and this process is the one that renders it."""
 
     async def run(
         self, call: Call, on_choice: OnChoice | None = None, on_progress: OnProgress | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from guidegen.constraints.matcher import Language
+from guidegen.constraints import Language
 from guidegen.records.outputs import Choice
 
 

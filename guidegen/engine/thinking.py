@@ -7,12 +7,12 @@ from typing import Any
 
 from guidegen.records.calls import Call, Segment
 from guidegen.records.outputs import Choice
-from guidegen.text.prompts import Prompt
+from guidegen.text.prompts import EncodedPrompt
 
 DEFAULT_BUDGET = 1024
 """For thinking that the chat template opens when the call gave no `think`."""
 
-Generate = Callable[[Call, bool], Awaitable[tuple[Choice, Prompt]]]
+Generate = Callable[[Call, bool], Awaitable[tuple[Choice, EncodedPrompt]]]
 """Answers a free-text call, and streams it as thinking if the flag is set."""
 
 
@@ -26,7 +26,7 @@ class Thought:
 
 
 async def think(
-    call: Call, prompt: Prompt, markers: tuple[str, str], room: int, generate: Generate
+    call: Call, prompt: EncodedPrompt, markers: tuple[str, str], room: int, generate: Generate
 ) -> Thought | None:
     """Let the model think, if the prompt opens thinking or the model does. `room` is in tokens."""
     opener, closer = markers
@@ -40,15 +40,15 @@ async def think(
         return None
 
     segments: list[Segment] = []
-    memo = call.memo
+    cached_encoding = call.cached_encoding
 
     def so_far() -> Call:
         *closed, last = call.turns
         turn = replace(last, segments=(*last.segments, *segments))
-        return replace(call, turns=(*closed, turn), memo=memo)
+        return replace(call, turns=(*closed, turn), cached_encoding=cached_encoding)
 
     def free(step: int, **settings: Any) -> Call:
-        return so_far().as_free_text(noise=(*call.noise, -step), **settings)
+        return so_far().as_free_text(sampling_key=(*call.sampling_key, -step), **settings)
 
     if not is_open:
         opening = rf"\s*{re.escape(opener)}"
@@ -63,11 +63,11 @@ async def think(
     budget = min(DEFAULT_BUDGET if call.think is None else call.think, room)
     text = ""
     if budget > 0:
-        thought, memo = await generate(free(2, stop=(closer,), max_tokens=budget), True)
+        thought, cached_encoding = await generate(free(2, stop=(closer,), max_tokens=budget), True)
         text = thought.text
     segments += [Segment(text, "generated", True), Segment(closer, "template", True)]
 
     # Models differ in the blank lines that they put before the answer.
-    gap, memo = await generate(free(3, stop_regex=(r"\S",), max_tokens=2), False)
+    gap, cached_encoding = await generate(free(3, stop_regex=(r"\S",), max_tokens=2), False)
     segments.append(Segment(gap.text, "generated", thinking=True))
     return Thought(text, tuple(segments), so_far())

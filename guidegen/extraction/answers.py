@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from guidegen.records.json_text import parts_of
-from guidegen.programs.fields import Path, Span, pointer
+from guidegen.records.json_text import JsonPath, Span, parts_of, pointer
 from guidegen.records.outputs import Choice, Field
 
 
@@ -25,7 +24,7 @@ class Node:
     @classmethod
     def read(cls, choice: Choice, chunk: Span) -> "Node":
         """Spans become offsets into the whole document."""
-        nodes: dict[Path, Node] = {}
+        nodes: dict[JsonPath, Node] = {}
         for path, start, end, _ in parts_of(choice.text):
             known, first = choice.fields.get(pointer(path)), choice.text[start]
             if known and known.span:
@@ -45,7 +44,7 @@ class Node:
         return _spell(json.loads(self.head)) if self.head[0] == '"' else self.head
 
     @cached_property
-    def leaves(self) -> dict[Path, "Node"]:
+    def leaves(self) -> dict[JsonPath, "Node"]:
         return {path: node for path, node in self.walk() if not node.members}
 
     @cached_property
@@ -68,7 +67,7 @@ class Node:
         confidence = sum(field.confidence or 0.0 for field in fields) / len(fields)
         return not all(field.filled for field in fields), bool(self.spans), confidence
 
-    def walk(self, path: Path = ()) -> Iterator[tuple[Path, "Node"]]:
+    def walk(self, path: JsonPath = ()) -> Iterator[tuple[JsonPath, "Node"]]:
         yield path, self
         for key, member in self.members.items():
             yield from member.walk((*path, key))
@@ -76,7 +75,7 @@ class Node:
     def with_items(self, items: list["Node"]) -> "Node":
         return replace(self, members=dict(enumerate(items)))
 
-    def with_part(self, path: Path, part: "Node") -> "Node":
+    def with_part(self, path: JsonPath, part: "Node") -> "Node":
         if not path:
             return part
         changed = self.members[path[0]].with_part(path[1:], part)

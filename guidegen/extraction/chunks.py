@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 
 import regex
 
-from guidegen.constraints.quotes.source import source_of
+from guidegen.constraints import source_of
 from guidegen.errors import ContextError
-from guidegen.programs.fields import Span
+from guidegen.records.json_text import Span
 
 OVERLAP = 1 / 8
 """Of a chunk's characters, at least."""

@@ -8,26 +8,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from guidegen.constraints.json_schema import close_objects, schema_document
-from guidegen.constraints.json_schema.quoting import NothingToQuote
-from guidegen.constraints.languages import prepare
+from guidegen.constraints import NothingToQuote, close_objects, prepare, schema_document
 from guidegen.errors import ContextError, GuidegenError, InputError
 from guidegen.extraction.chunks import chunks_of
 from guidegen.extraction.merging import merge
-from guidegen.extraction.prompt import Prompt, task_for
+from guidegen.extraction.prompt import ExtractionPrompt, task_for
 from guidegen.programs.apart import adopt, gen_apart, output_tokens, prompt_tokens
-from guidegen.programs.arguments import ARGUMENTS, check_names, checked, checked_text
-from guidegen.programs.fields import Span
+from guidegen.programs.arguments import ARGUMENTS, checked, checked_text
 from guidegen.programs.program import Program
 from guidegen.programs.transcript import Transcript
 from guidegen.records.calls import Constraint
+from guidegen.records.json_text import Span
+from guidegen.records.options.declaration import check_names, declarations
 from guidegen.records.outputs import Generation, Usage, jsonable
 
 OPTIONS = (
     "instructions",
     "examples",
     "chunk_tokens",
-    *(name for name in ARGUMENTS["gen"] if name not in ("name", "schema", "source")),
+    *(name for name in declarations(ARGUMENTS["gen"]) if name not in ("name", "schema", "source")),
 )
 _SMALLEST_CHUNK = 16
 _LONGEST_ANSWER = 4096
@@ -61,7 +60,7 @@ def extractor(
     given = checked("gen", {"name": "value", "schema": schema, **arguments})
     prepare(Constraint("schema", schema, given.get("whitespace")))
     pairs = [_read_example(example, n, schema) for n, example in enumerate(examples, start=1)]
-    prompt = Prompt(checked_text(task_for(document, instructions, bool(pairs))), pairs)
+    prompt = ExtractionPrompt(checked_text(task_for(document, instructions, bool(pairs))), pairs)
     return Program(_Extractor(prompt, given, chunk_tokens).extract)
 
 
@@ -82,7 +81,7 @@ def _read_example(example: Any, number: int, schema: Any) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class _Extractor:
-    prompt: Prompt
+    prompt: ExtractionPrompt
     arguments: dict[str, Any]
     chunk_tokens: int | None
 

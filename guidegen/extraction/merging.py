@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from guidegen.records.json_text import parts_of
-from guidegen.constraints.matcher import Language, Rejection
+from guidegen.constraints import Language, Rejection
 from guidegen.errors import ConstraintError
 from guidegen.extraction.answers import Node
-from guidegen.programs.fields import Path, Span, pointer
+from guidegen.records.json_text import JsonPath, Span, parts_of, pointer
 from guidegen.records.outputs import Choice, FinishReason
 
 
@@ -89,7 +88,7 @@ def _covers(whole: Node, part: Node) -> bool:
 # Where the merged value breaks the schema
 
 
-def _fault(root: Node, language: Language) -> Path | None:
+def _fault(root: Node, language: Language) -> JsonPath | None:
     """The path of the first value that the schema refuses."""
     try:
         language.value(root.text)
@@ -98,7 +97,7 @@ def _fault(root: Node, language: Language) -> Path | None:
     return None
 
 
-def _mended(root: Node, path: Path, language: Language) -> tuple[Node, bool]:
+def _mended(root: Node, path: JsonPath, language: Language) -> tuple[Node, bool]:
     """A step towards a valid value, and whether it loses anything but repeats."""
     nodes = dict(root.walk())
     made = [path[:n] for n in range(len(path) + 1) if nodes[path[:n]].rivals]

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from guidegen.constraints.json_schema.schema.closed import Group, applying
-from guidegen.constraints.json_schema.schema.document import Document
-from guidegen.constraints.json_schema.schema.graph import Subschema
+from guidegen.constraints import Document, Group, Subschema, applying
 from guidegen.programs.transcript import Transcript
 
 INSTRUCTIONS = "Extract the details from the user's text as JSON."
@@ -19,7 +17,7 @@ _LONGEST_OPTIONS = 4000  # characters
 
 
 @dataclass(frozen=True)
-class Prompt:
+class ExtractionPrompt:
     task: str
     examples: list[tuple[str, str]]
     """Texts, each with its answer as JSON."""

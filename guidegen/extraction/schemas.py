@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from guidegen.constraints.json_schema import schema_document
+from guidegen.constraints import schema_document
 from guidegen.errors import InputError, describe, suggest
 from guidegen.files import read_text
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from guidegen.constraints.matcher import Language
+from guidegen.constraints import Language
 from guidegen.engine.local.guide import Guide
 from guidegen.text.vocabulary import Mask, Vocabulary
 

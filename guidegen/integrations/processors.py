@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from guidegen.constraints.languages import prepare
-from guidegen.constraints.matcher import Language
+from guidegen.constraints import Language, prepare
 from guidegen.errors import BudgetError, ConstraintError, InputError
 from guidegen.integrations import vocabularies
 from guidegen.integrations.masking import Masker, Scores
-from guidegen.programs.arguments import check_names, checked, checked_text, constraint_of
+from guidegen.programs.arguments import checked, checked_text, constraint_of
+from guidegen.records.options.declaration import check_names
 from guidegen.text.vocabulary import Vocabulary
 
 _ARGUMENTS = ("regex", "schema", "grammar", "whitespace", "source")

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from guidegen.errors import InputError
 from guidegen.batch.job import outcomes
 from guidegen.batch.lines import Failure, captured
+from guidegen.errors import InputError
 from guidegen.integrations.ray_cluster import import_ray
 from guidegen.loading import load
 from guidegen.model import Model, Runnable, as_program

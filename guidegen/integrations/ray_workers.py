@@ -12,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from guidegen.errors import GuidegenError, InputError, ModelError, describe
 from guidegen.batch.job import Inputs, Mapper, Outcome
+from guidegen.errors import GuidegenError, InputError, ModelError, describe
 from guidegen.integrations.ray_cluster import import_ray
 
 _ROWS_ON_CPU, _ROWS_ON_GPU = 64, 256  # twice what an engine runs at once

@@ -38,4 +38,4 @@ def adopt(p: Transcript, generation: Generation, arguments: Mapping[str, Any]) -
         for choice in generation.choices:
             # Its work is in the run's usage already.
             relay(replace(choice, fields={}), Usage())
-    p._record(call.noise[1:], generation, given)
+    p._record(call.sampling_key[1:], generation, given)

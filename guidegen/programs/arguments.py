@@ -1,116 +1,44 @@
 """Checking the arguments of calls and runs, and making a Call of them."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from enum import Enum
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
-from guidegen.errors import ConstraintError, InputError, suggest
-from guidegen.records.calls import Call, Constraint, Sampling
+from guidegen.errors import ConstraintError, InputError
+from guidegen.records.calls import Call, Constraint
+from guidegen.records.options.calls import (
+    GenArguments,
+    ListArguments,
+    QuoteArguments,
+    RunControls,
+    RunOptions,
+    SamplingOptions,
+    SelectArguments,
+)
+from guidegen.records.options.declaration import check_values, declarations, with_defaults
 from guidegen.text.stops import compile_stops
 
-Rule = tuple[Callable[[Any], bool], str]
-
-
-def _whole(lowest: int) -> Rule:
-    def check(value: Any) -> bool:
-        return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= lowest
-
-    return check, f"a whole number from {lowest} up"
-
-
-def _number(check: Callable[[float], bool], wording: str) -> Rule:
-    return lambda v: isinstance(v, Real) and math.isfinite(v) and check(float(v)), wording
-
-
-def _is_texts(value: Any) -> bool:
-    return all(isinstance(text, str) for text in _as_tuple(value))
-
-
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
-
-
-_ANY: Rule = (lambda _: True, "")
-_FLAG: Rule = (lambda value: isinstance(value, bool), "true or false")
-_TEXT: Rule = (lambda value: isinstance(value, str), "a string")
-_TEXTS: Rule = (_is_texts, "a string or a list of strings")
-
-_RULES: dict[str, Rule] = {
-    "name": _TEXT,
-    "options": _ANY,
-    "regex": _ANY,
-    "schema": _ANY,
-    "grammar": _ANY,
-    "whitespace": _ANY,
-    "source": _TEXT,
-    "stop": _TEXTS,
-    "stop_regex": _TEXTS,
-    "followed_by": _TEXTS,
-    "max_tokens": _whole(1),
-    "min_tokens": _whole(0),
-    "on_limit": (lambda value: value in ("close", "error"), '"close" or "error"'),
-    "think": _whole(0),
-    "n": _whole(1),
-    "temperature": _number(lambda value: value >= 0, "a number from 0 up"),
-    "top_p": _number(lambda value: 0 <= value <= 1, "a number from 0 to 1"),
-    "top_k": _whole(0),
-    "min_p": _number(lambda value: 0 <= value <= 1, "a number from 0 to 1"),
-    "repetition_penalty": _number(lambda value: value > 0, "a number above 0"),
-    "seed": (lambda value: isinstance(value, Integral), "a whole number"),
-    "logprobs": _whole(0),
-    "token_healing": _FLAG,
-    "probabilities": _FLAG,
-    "hidden": _FLAG,
-    "list_append": _FLAG,
-    "min": _whole(0),
-    "max": _whole(0),
-    "join": _TEXT,
-    "timeout": _number(lambda value: value > 0, "a number of seconds above 0"),
-    "on_progress": (callable, "a function of (done, total)"),
-    "chat_arguments": (lambda value: isinstance(value, Mapping), "a dict"),
-    "draft": _FLAG,
+ARGUMENTS: dict[str, type] = {
+    "gen": GenArguments,
+    "quote": QuoteArguments,
+    "select": SelectArguments,
+    "geneach": ListArguments,
+    "run": RunOptions,
 }
+"""The TypedDict that declares the arguments of each function of a program."""
 
 _CONSTRAINTS = ("regex", "schema", "grammar")
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _STOPS = ("stop", "stop_regex")
-_SHARED = ("think", "seed", "logprobs", "token_healing")
-_LENGTHS = ("max_tokens", "min_tokens", "on_limit", "n")
-_FOR_GEN = ("whitespace", *_STOPS, *_LENGTHS, *_SAMPLING)
-_CAPTURE = ("name", "hidden", "list_append")
-
-RUN_ONLY = ("timeout", "on_progress", "chat_arguments", "draft")
-ARGUMENTS: dict[str, tuple[str, ...]] = {
-    "gen": (*_CAPTURE, *_CONSTRAINTS, "source", "followed_by", *_FOR_GEN, *_SHARED),
-    "quote": (*_CAPTURE, "source", "followed_by", "max_tokens", "on_limit", *_SAMPLING, *_SHARED),
-    "select": (*_CAPTURE, "options", "probabilities", "temperature", *_SHARED),
-    "geneach": ("name", "min", "max", "join", "followed_by"),
-    "run": (*RUN_ONLY, "probabilities", *_FOR_GEN, *_SHARED),
-}
-
-
-def check_names(function: str, names: Iterable[str], known: Collection[str] = ()) -> None:
-    known = known or ARGUMENTS[function]
-    for name in names:
-        if name not in known:
-            hint = suggest(name, known) or f" It takes: {', '.join(known)}."
-            raise InputError(f'{function}() has no argument "{name}".{hint}')
+_CALL_FIELDS = {field.name for field in fields(Call)} - {"options"}
 
 
 def checked(function: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that are not None, once each is known to be right."""
-    check_names(function, arguments)
-    given = {name: value for name, value in arguments.items() if value is not None}
-    for name, value in given.items():
-        is_right, wording = _RULES[name]
-        if not is_right(value):
-            raise InputError(f"{name} must be {wording}, not {value!r:.200}.")
+    """Check the arguments of a call or a run, alone and together, and drop those that are None."""
+    given = check_values(function, ARGUMENTS[function], arguments)
     checked_text(given.get("source", ""))
-    for name in (*_STOPS, "followed_by"):
-        if name in given:
-            given[name] = _as_tuple(given[name])
     compile_stops(given.get("stop", ()), given.get("stop_regex", ()))
     constraints = [name for name in _CONSTRAINTS if name in given]
     if len(constraints) > 1:
@@ -165,16 +93,14 @@ def checked_text(text: str) -> str:
 def make_call(
     function: str, given: Mapping[str, Any], defaults: Mapping[str, Any], **rest: Any
 ) -> Call:
-    """Join a call's checked arguments with those of its run's settings that apply to it."""
+    """Make a Call of its checked arguments, and of the run's options that apply to it."""
     is_constrained = any(name in given for name in _CONSTRAINTS)
-    applies = set(ARGUMENTS[function]).difference(_STOPS if is_constrained else ())
+    applies = {*declarations(ARGUMENTS[function]), *declarations(RunControls)}
+    applies.difference_update(_STOPS if is_constrained else ())
     arguments = {name: value for name, value in defaults.items() if name in applies} | dict(given)
-    plain = ("name", "probabilities", "followed_by", "think", "logprobs", "token_healing")
     return Call(
         constraint=constraint_of(arguments),
-        sampling=Sampling(**{name: arguments[name] for name in _SAMPLING if name in arguments}),
-        chat_arguments=dict(defaults.get("chat_arguments", {})),
-        draft=defaults.get("draft", True),
-        **{name: arguments[name] for name in (*plain, *_STOPS, *_LENGTHS) if name in arguments},
+        sampling=with_defaults(SamplingOptions, arguments),
+        **{name: value for name, value in arguments.items() if name in _CALL_FIELDS},
         **rest,
     )

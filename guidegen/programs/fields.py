@@ -7,16 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from guidegen.constraints.quotes.source import source_of
+from guidegen.constraints import source_of
 from guidegen.records.calls import Constraint
+from guidegen.records.json_text import JsonPath, Span, parts_of, pointer
 from guidegen.records.outputs import Choice, Field, Token
-
-Path = tuple[str | int, ...]
-Span = tuple[int, int]
-
-
-def pointer(path: Path) -> str:
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
 def located(choice: Choice, constraint: Constraint | None) -> Choice:
@@ -30,8 +24,6 @@ def located(choice: Choice, constraint: Constraint | None) -> Choice:
 
 def _fields(choice: Choice, source: str | None) -> dict[str, Field]:
     """A field for each leaf, and for each list that the budget ended."""
-    from guidegen.records.json_text import parts_of  # It brings in pydantic.
-
     text, fields = choice.text, {}
     evidence, finder = _Evidence(choice.tokens), _Finder(source)
     own = evidence.chosen if choice.finish_reason == "length" else math.inf
@@ -75,7 +67,7 @@ class _Finder:
         self._source = source_of(source) if source else None
         self._reached: dict[tuple[str | None, ...], int] = {}
 
-    def span(self, path: Path, value: str) -> Span | None:
+    def span(self, path: JsonPath, value: str) -> Span | None:
         if not self._source:
             return None
         column = tuple(step if isinstance(step, str) else None for step in path)

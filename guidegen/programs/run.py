@@ -15,7 +15,7 @@ from guidegen.records.calls import Call
 from guidegen.records.outputs import Choice, Chunk, Generation, Usage
 from guidegen.records.result import Passage, Result
 
-Path = tuple[int, ...]
+StepPath = tuple[int, ...]
 """Where a step stands in a program: its number in its branch, after those of the forks above.
 
 Results are ordered by it and noise is keyed by it, so neither depends on which branch is faster.
@@ -53,8 +53,8 @@ class Run:
         self.settings = settings
         self.seed: int = settings.get("seed", secrets.randbits(64))
         self.on_chunk = on_chunk
-        self.generations: list[tuple[Path, Generation]] = []
-        self.captures: list[tuple[Path, str, Any, bool]] = []
+        self.generations: list[tuple[StepPath, Generation]] = []
+        self.captures: list[tuple[StepPath, str, Any, bool]] = []
         self.task: asyncio.Task[None] | None = None
         self.error: BaseException | None = None
         self.returned: Any = None

@@ -12,9 +12,9 @@ from guidegen.programs.arguments import checked, checked_text, make_call, option
 from guidegen.programs.fields import located
 from guidegen.programs.lists import Item, ListLoop
 from guidegen.programs.messages import read_messages
-from guidegen.programs.run import Captures, Path, Relay, Run
+from guidegen.programs.run import Captures, Relay, Run, StepPath
 from guidegen.records.calls import Call, Segment, Turn
-from guidegen.records.outputs import Choice, Generation
+from guidegen.records.outputs import Choice, Generation, Usage
 from guidegen.records.result import Passage
 
 # A model that starts one of these where the source does not has ended its quote.
@@ -35,7 +35,7 @@ class _Turns:
     role: str | None = None
     segments: list[Segment] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
-    memo: Any = None
+    cached_encoding: Any = None
 
     def all(self) -> tuple[Turn, ...]:
         return (*self.closed, Turn(self.role, tuple(self.segments), self.extras))
@@ -57,11 +57,12 @@ class Transcript:
         self._run = run
         self._turns = _Turns()
         self._captures = Captures()
-        self._path: Path = ()
+        self._path: StepPath = ()
         self._steps = 0
         self._is_visible = True
         self._is_in_block = False
         self._is_calling = False
+        self._last: Generation | None = None
         self._items: list[Item] = []  # of the lists that are open, outermost first
 
     @property
@@ -73,6 +74,22 @@ class Transcript:
     def context(self) -> int:
         """How many tokens the model sees at once."""
         return self._run.engine.context
+
+    @property
+    def last(self) -> Generation:
+        """The latest call's Generation."""
+        if self._last is None:
+            raise TemplateError("p.last is the latest call, and none has been made yet.")
+        return self._last
+
+    @property
+    def usage(self) -> Usage:
+        """The work of the whole run so far."""
+        return self._run.usage()
+
+    async def count_tokens(self) -> int:
+        """Return the length of the prompt that a call would have here."""
+        return await self._run.engine.measure(self._call("gen", {}))
 
     # Writing
 
@@ -226,7 +243,7 @@ class Transcript:
 
     # The mechanism
 
-    def _step(self) -> Path:
+    def _step(self) -> StepPath:
         self._steps += 1
         return (*self._path, self._steps)
 
@@ -256,10 +273,16 @@ class Transcript:
         self._check_idle()
         if given.get("list_append") and "name" not in given:
             raise InputError("list_append needs a name for the list.")
-        noise = (int(given.get("seed", self._run.seed)), *self._step())
-        turns, memo = self._turns.all(), self._turns.memo
+        sampling_key = (int(given.get("seed", self._run.seed)), *self._step())
+        turns, cached_encoding = self._turns.all(), self._turns.cached_encoding
         return make_call(
-            function, given, self._run.settings, turns=turns, memo=memo, noise=noise, **rest
+            function,
+            given,
+            self._run.settings,
+            turns=turns,
+            cached_encoding=cached_encoding,
+            sampling_key=sampling_key,
+            **rest,
         )
 
     async def _ask(self, call: Call, relay: Relay | None = None) -> Reply:
@@ -278,7 +301,9 @@ class Transcript:
         if reply.thinking:
             self._turns.segments += reply.thinking
             thought = Choice(value="", finish_reason="stop", thinking=reply.choices[0].thinking)
-            self._run.generations.append((call.noise[1:], Generation(None, [thought], reply.usage)))
+            self._run.generations.append(
+                (call.sampling_key[1:], Generation(None, [thought], reply.usage))
+            )
         return reply.choices[0].text
 
     async def _generate_text(self, function: str, given: dict[str, Any], *followers: str) -> Any:
@@ -290,7 +315,7 @@ class Transcript:
     async def _generate(
         self, call: Call, given: Mapping[str, Any], convert: Callable[[Choice], Choice]
     ) -> Any:
-        path, is_kept = call.noise[1:], not given.get("hidden")
+        path, is_kept = call.sampling_key[1:], not given.get("hidden")
         is_streamed = is_kept and self._is_visible and self._run.on_chunk is not None
         relay = Relay(self._run, call, self._turns.role, convert) if is_streamed else None
         try:
@@ -303,14 +328,15 @@ class Transcript:
             raise
         if is_kept:
             self._turns.segments += reply.thinking
-            self._turns.memo = reply.memo
+            self._turns.cached_encoding = reply.cached_encoding
         choices = [located(convert(choice), call.constraint) for choice in reply.choices]
-        generation = Generation(call.name, choices, reply.usage)
+        generation = Generation(call.name, choices, reply.usage, reply.prompt)
         self._record(path, generation, given)
         return generation.value
 
-    def _record(self, path: Path, generation: Generation, given: Mapping[str, Any]) -> None:
+    def _record(self, path: StepPath, generation: Generation, given: Mapping[str, Any]) -> None:
         self._run.generations.append((path, generation))
+        self._last = generation
         if not given.get("hidden"):
             self._add(Segment(generation.text, "generated"), generation.name)
         if generation.finish_reason == "cancelled" and generation.value is None:

@@ -4,6 +4,21 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from guidegen.records.options.calls import (
+    GenArguments,
+    RunOptions,
+    SamplingOptions,
+    sampling_settings,
+)
+from guidegen.records.options.declaration import declarations
+
+DEFAULT_MAX_TOKENS = 4096
+"""The budget of a call without `max_tokens`, if the context has that much room."""
+
+
+def _default(option: str) -> Any:
+    return field(default={**declarations(GenArguments), **declarations(RunOptions)}[option].default)
+
 
 @dataclass(frozen=True, slots=True)
 class Segment:
@@ -40,15 +55,6 @@ class Constraint:
 
 
 @dataclass(frozen=True, slots=True)
-class Sampling:
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-
-
-@dataclass(frozen=True, slots=True)
 class Call:
     """One `gen`, `select` or `quote`. The model continues the last of `turns`."""
 
@@ -56,33 +62,38 @@ class Call:
     name: str | None = None
     constraint: Constraint | None = None
     options: tuple[str, ...] | None = None
-    probabilities: bool = False
-    stop: tuple[str, ...] = ()
-    stop_regex: tuple[str, ...] = ()
-    followed_by: tuple[str, ...] = ()
+    probabilities: bool = _default("probabilities")
+    stop: tuple[str, ...] = _default("stop")
+    stop_regex: tuple[str, ...] = _default("stop_regex")
+    followed_by: tuple[str, ...] = _default("followed_by")
     """Texts that may come after the call. Starting one of them ends a value that is complete."""
     max_tokens: int | None = None
-    min_tokens: int = 0
-    on_limit: Literal["close", "error"] = "close"
+    min_tokens: int = _default("min_tokens")
+    on_limit: Literal["close", "error"] = _default("on_limit")
     think: int | None = None
-    n: int = 1
-    sampling: Sampling = Sampling()
-    noise: tuple[int, ...] = (0,)
+    n: int = _default("n")
+    sampling: SamplingOptions = field(default_factory=sampling_settings)
+    sampling_key: tuple[int, ...] = (0,)
     """The seed, then the call's place in its program. Equal keys give equal draws."""
     logprobs: int | None = None
-    token_healing: bool = True
-    draft: bool = True
+    token_healing: bool = _default("token_healing")
+    draft: bool = _default("draft")
     """Whether passes may carry guesses. It changes the speed, and not the output."""
     chat_arguments: dict[str, Any] = field(default_factory=dict)
-    memo: Any = None
-    """`Reply.memo` of this transcript's last call."""
+    cached_encoding: Any = None
+    """`Reply.cached_encoding` of this transcript's last call."""
 
     def as_free_text(self, **settings: Any) -> "Call":
         """A call with this one's prompt and sampling, and none of its rules for the output."""
-        prompt = Call(self.turns, chat_arguments=self.chat_arguments, memo=self.memo, think=0)
+        prompt = Call(
+            self.turns,
+            chat_arguments=self.chat_arguments,
+            cached_encoding=self.cached_encoding,
+            think=0,
+        )
         kept: dict[str, Any] = {
             "sampling": self.sampling,
-            "noise": self.noise,
+            "sampling_key": self.sampling_key,
             "token_healing": self.token_healing,
             "draft": self.draft,
         }

@@ -1,11 +1,30 @@
-"""Where a part of a value stands in its JSON text."""
+"""JSON text: pointers to its values, their positions, and the value of unfinished text."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pydantic_core
+
+JsonPath = tuple[str | int, ...]
+"""The keys and indices that lead from the root of a JSON value to one of its parts."""
+
+Span = tuple[int, int]
+"""The start and end offsets of a part of a text."""
 
 _decode = json.JSONDecoder().raw_decode
 _SEPARATORS = re.compile(r"[\s,:]*")
+
+
+def pointer(path: JsonPath) -> str:
+    """Return the JSON Pointer (RFC 6901) for a path, such as `/items/0/name`."""
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def pointer_steps(pointer: str) -> list[str]:
+    """Return the steps of a JSON Pointer. An array's index stays a string."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
 
 def span_of(text: str, path: Iterable[str | int]) -> tuple[int, int]:
@@ -19,14 +38,28 @@ def span_of(text: str, path: Iterable[str | int]) -> tuple[int, int]:
 
 
 def parts_of(
-    text: str, path: tuple[str | int, ...] = (), span: tuple[int, int] | None = None
-) -> Iterator[tuple[tuple[str | int, ...], int, int, bool]]:
+    text: str, path: JsonPath = (), span: tuple[int, int] | None = None
+) -> Iterator[tuple[JsonPath, int, int, bool]]:
     """Each value's path, start and end, and whether it has no members. Containers come first."""
     start, end = span or (_skip(text, 0), len(text.rstrip()))
     members = list(_members(text, start))
     yield path, start, end, not members
     for key, within in members:
         yield from parts_of(text, (*path, key), within)
+
+
+def partial_value(text: str) -> Any:
+    """Strings are there as far as they go. A number waits until it has ended, as 1 is not 12."""
+    is_in_string = text.replace("\\\\", "").replace('\\"', "").count('"') % 2
+    try:
+        settled = text if is_in_string else _without_open_number(text)
+        return pydantic_core.from_json(settled, allow_partial="trailing-strings")
+    except ValueError:
+        return None
+
+
+def _without_open_number(text: str) -> str:
+    return text if text.endswith(("true", "false")) else text.rstrip("0123456789+-.eE")
 
 
 def _members(text: str, start: int) -> Iterator[tuple[str | int, tuple[int, int]]]:

@@ -172,6 +172,8 @@ class Chunk(_Choices):
 class Generation(_Choices):
     """The outcome of one call. It has its first choice's fields as its own."""
 
+    prompt: str = field(default="", compare=False, repr=False)
+
     @property
     def index(self) -> int:
         return self.choices[0].index

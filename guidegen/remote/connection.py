@@ -20,8 +20,6 @@ T = TypeVar("T")
 Shape = TypeVar("Shape", bound=BaseModel)
 Json = dict[str, Any]
 
-RETRIES = 4
-READ_SECONDS = 300.0
 CONNECT_SECONDS = 10.0
 FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 30.0
@@ -33,10 +31,10 @@ _NO_ROUTE = (200, 400, 403, 404, 405, 501)
 class Connection:
     """It serves one event loop at a time, from `open` to `aclose`."""
 
-    def __init__(self, address: Address, retries: int | None, read_timeout: float | None) -> None:
+    def __init__(self, address: Address, retries: int, read_timeout: float) -> None:
         self.address = address
-        self._retries = RETRIES if retries is None else retries
-        self._read_seconds = read_timeout or READ_SECONDS
+        self._retries = retries
+        self._read_seconds = read_timeout
 
     def open(self, concurrency: int) -> None:
         key = self.address.key

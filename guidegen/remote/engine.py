@@ -10,15 +10,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from guidegen.constraints.matcher import Language
+from guidegen.constraints import Language
 from guidegen.engine.engine import OnChoice, OnProgress, Reply
-from guidegen.engine.local.engine import DEFAULT_MAX_TOKENS
 from guidegen.engine.thinking import think
 from guidegen.errors import ConstraintError, ContextError, ServerError, TemplateError
-from guidegen.records.calls import Call, Segment, Turn
+from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call, Segment, Turn
 from guidegen.records.outputs import Choice, Usage
 from guidegen.remote.dialects.dialect import Dialect, estimate
-from guidegen.remote.prompts import Prompt, prompt_for
+from guidegen.remote.prompts import ServerPrompt, prompt_for
 from guidegen.remote.reading import Reading
 from guidegen.remote.request import Post, Request, language_of
 from guidegen.text import prompts as local
@@ -37,6 +36,7 @@ class RemoteEngine:
         self.context = context or dialect.context or ASSUMED_CONTEXT
         self.concurrency = concurrency or dialect.concurrency
         self.can_chat = dialect.can_chat
+        self.chat_template = None  # The server renders it.
         self._markers: dict[str, bool] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         dialect.connection.open(self.concurrency)
@@ -61,7 +61,7 @@ class RemoteEngine:
             raise ServerError("The server did not give one vector of one width for each text.")
         return np.array(rows or np.zeros((0, 0)), dtype=np.float32)
 
-    async def prompt(self, call: Call) -> Prompt:
+    async def prompt(self, call: Call) -> ServerPrompt:
         """Every request starts here, so this is where the connections' event loop is learnt."""
         self._loop = asyncio.get_running_loop()
         is_read = self.dialect.reads_control_tokens(call)
@@ -89,8 +89,8 @@ class RemoteEngine:
 
 
 class _Prepared(NamedTuple):
-    prompt: Prompt
-    lead: str
+    prompt: ServerPrompt
+    healing_prefix: str
     room: int
 
 
@@ -115,13 +115,13 @@ class _Answer:
         return Reply([reply.choices[0] for reply in replies], self._usage(), replies[0].thinking)
 
     async def _prepare(self, call: Call) -> _Prepared:
-        prompt, lead = await self._engine.prompt(call), ""
+        prompt, healing_prefix = await self._engine.prompt(call), ""
         if call.token_healing and not self._dialect.is_guidegen:
-            prompt, lead = prompt.healed()
+            prompt, healing_prefix = prompt.healed()
         prompt = await self._dialect.rendered(prompt)
-        return _Prepared(prompt, lead, await self._room(call, prompt))
+        return _Prepared(prompt, healing_prefix, await self._room(call, prompt))
 
-    async def _room(self, call: Call, prompt: Prompt) -> int:
+    async def _room(self, call: Call, prompt: ServerPrompt) -> int:
         """How many tokens may follow. Some servers refuse a limit that the context cannot hold."""
         context, wanted = self._engine.context, call.max_tokens or DEFAULT_MAX_TOKENS
         if self._dialect.is_guidegen:
@@ -143,14 +143,14 @@ class _Answer:
     async def _choice(
         self, call: Call, prepared: _Prepared, language: Language | None, index: int
     ) -> Reply:
-        async def generate(free: Call, is_thought: bool) -> tuple[Choice, local.Prompt]:
+        async def generate(free: Call, is_thought: bool) -> tuple[Choice, local.EncodedPrompt]:
             emit = self._emit_thought if is_thought and self._on_choice else None
             choice = await self._ask(free, await self._prepare(free), None, index, emit)
-            return choice, local.Prompt()
+            return choice, local.EncodedPrompt()
 
         thought = None
         if markers := self._dialect.thinking_markers:
-            so_far = local.Prompt(prepared.prompt.text)
+            so_far = local.EncodedPrompt(prepared.prompt.text)
             if thought := await think(call, so_far, markers, prepared.room, generate):
                 call, prepared = thought.call, await self._prepare(thought.call)
         emit = self._emit if self._on_choice else None
@@ -173,7 +173,7 @@ class _Answer:
                 return await self._send(request, post, emit)
             post = post.fallback
             if post.held_by != "server":  # Only a grammar makes the model write the lead.
-                request = replace(request, lead="")
+                request = replace(request, healing_prefix="")
         return await self._send(request, post, emit)
 
     async def _send(self, request: Request, post: Post, emit: Emit | None) -> Choice:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from guidegen.constraints.matcher import Language
+from guidegen.constraints import Language
 from guidegen.text.vocabulary import byte_vocabulary
 
 BYTES = byte_vocabulary()

@@ -1,17 +1,15 @@
 """From a URL to an engine: which kind of server it is, and which of its models."""
 
 import asyncio
-import math
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from numbers import Real
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from guidegen.records.load_options import LoadOptions
-from guidegen.errors import InputError, ModelError, ServerError, suggest
+from guidegen.errors import ModelError, ServerError, suggest
+from guidegen.records.options.loading import LoadSettings, context_within
 from guidegen.remote.address import address_of
 from guidegen.remote.connection import Connection
 from guidegen.remote.dialects.dialect import Dialect
@@ -34,7 +32,6 @@ DIALECTS: dict[str, type[Dialect]] = {
     "completions": Completions,
 }
 _BY_OWNER = {"guidegen": Guidegen, "vllm": Vllm, "sglang": Sglang, "llamacpp": Llama}
-_TAKEN = ("context", "model", "api_key", "server", "concurrency", "retries", "read_timeout")
 
 
 class _Listing(BaseModel):
@@ -45,43 +42,27 @@ class _Version(BaseModel):
     version: str
 
 
-def connect(url: str, options: LoadOptions) -> RemoteEngine:
-    _check(options)
-    connection = Connection(address_of(url, options.api_key), options.retries, options.read_timeout)
+def connect(url: str, options: LoadSettings) -> RemoteEngine:
+    connection = Connection(
+        address_of(url, options["api_key"]), options["retries"], options["read_timeout"]
+    )
     dialect = _wait_for(_discover(connection, options))
-    context = options.context_within(dialect.context) if dialect.context else options.context
-    return RemoteEngine(dialect, context, options.concurrency)
+    context = context_within(options, dialect.context) if dialect.context else options["context"]
+    return RemoteEngine(dialect, context, options["concurrency"])
 
 
-def _check(options: LoadOptions) -> None:
-    usual = LoadOptions()
-    for name in LoadOptions.__match_args__:
-        value = getattr(options, name)
-        if name not in _TAKEN and value not in (None, getattr(usual, name)):
-            raise InputError(f"{name} is set where a server is started. Leave it out with a URL.")
-    if not isinstance(options.model, str | None):
-        raise InputError(f"model must be the name of a server's model, not {options.model!r:.60}.")
-    if options.server not in (None, *DIALECTS):
-        raise InputError(
-            f"server must be one of {', '.join(DIALECTS)}: not {options.server!r:.60}."
-        )
-    seconds: object = options.read_timeout
-    if seconds is not None and not (isinstance(seconds, Real) and 0 < float(seconds) < math.inf):
-        raise InputError(f"read_timeout must be a number of seconds above 0, not {seconds!r:.60}.")
-
-
-async def _discover(connection: Connection, options: LoadOptions) -> Dialect:
+async def _discover(connection: Connection, options: LoadSettings) -> Dialect:
     connection.open(1)
     try:
-        is_told = options.server in ("openai", "completions") and options.model
-        cards = [] if is_told else await _cards(connection, options.model)
-        kind = DIALECTS[options.server] if options.server else await _kind(connection, cards)
-        card = _card(cards, options.model, kind)
+        is_told = options["server"] in ("openai", "completions") and options["model"]
+        cards = [] if is_told else await _cards(connection, options["model"])
+        kind = DIALECTS[options["server"]] if options["server"] else await _kind(connection, cards)
+        card = _card(cards, options["model"], kind)
         dialect = kind(connection, card)
         try:
-            await dialect.discover(options.context)
+            await dialect.discover(options["context"])
         except ServerError as error:
-            if options.server or error.status not in (404, 405):
+            if options["server"] or error.status not in (404, 405):
                 raise
             # A gateway passed the list of models on, but only lets OpenAI's routes through.
             return OpenAI(connection, card)

@@ -22,7 +22,7 @@ IsControl = Callable[[str], Awaitable[bool]]
 
 
 @dataclass(frozen=True, slots=True)
-class Prompt:
+class ServerPrompt:
     """The closed turns, and the `text` to go on from: that of a turn, or with no `role`, all."""
 
     text: str
@@ -41,18 +41,18 @@ class Prompt:
         last = {**self.extras, "role": self.role, "content": self.text}
         return [*self.closed, last] if self.is_mid_turn else self.closed
 
-    def healed(self) -> tuple["Prompt", str]:
+    def healed(self) -> tuple["ServerPrompt", str]:
         """Without a last space, and that space. A model writes it as the start of a word."""
         if self.text.endswith(" ") and self.text != " ":
             return replace(self, text=self.text[:-1]), " "
         return self, ""
 
-    async def as_text(self, render: Callable[[list[Message]], Awaitable[str]]) -> "Prompt":
+    async def as_text(self, render: Callable[[list[Message]], Awaitable[str]]) -> "ServerPrompt":
         """The chat as plain text. `render` writes messages out, and opens the reply to them."""
         if self.role is None:
             return self
         if self.role == "assistant" and not self.is_prefilled:
-            return Prompt(await render(self.closed) + self.text)
+            return ServerPrompt(await render(self.closed) + self.text)
         # Servers treat a last turn in ways of their own, so this one is made an earlier turn.
         marked = {**self.extras, "role": self.role, "content": self.text + _CURSOR}
         after = [{"role": "user", "content": "."}] * (self.role in ("assistant", "system"))
@@ -62,7 +62,7 @@ class Prompt:
                 f"The server's chat template rewrites the end of a {self.role} turn, so the model "
                 "cannot go on from there. Put the call at the start of an assistant block."
             )
-        return Prompt(text)
+        return ServerPrompt(text)
 
 
 def looks_like_control(marker: str) -> bool:
@@ -70,7 +70,7 @@ def looks_like_control(marker: str) -> bool:
     return not _PLAIN.fullmatch(marker)
 
 
-async def prompt_for(call: Call, is_control: IsControl) -> Prompt:
+async def prompt_for(call: Call, is_control: IsControl) -> ServerPrompt:
     async def text_of(turn: Turn) -> str:
         spans = [m.span(1) for m in _EVERY_MARKER.finditer(turn.text) if await is_control(m[1])]
         return broken(turn, spans, _BREAK)
@@ -84,7 +84,7 @@ async def prompt_for(call: Call, is_control: IsControl) -> Prompt:
 
     *earlier, last = call.turns
     if last.role is None and not earlier:
-        return Prompt(await text_of(last))
+        return ServerPrompt(await text_of(last))
     check_roles(call.turns)
     closed = [
         {**await data_of(turn.extras), "role": turn.role, "content": await text_of(turn)}
@@ -92,4 +92,6 @@ async def prompt_for(call: Call, is_control: IsControl) -> Prompt:
         if turn.role
     ]
     extras, arguments = await data_of(last.extras), await data_of(call.chat_arguments)
-    return Prompt(await text_of(last), last.role, closed, extras, arguments, is_prefilled(last))
+    return ServerPrompt(
+        await text_of(last), last.role, closed, extras, arguments, is_prefilled(last)
+    )

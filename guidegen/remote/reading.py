@@ -7,12 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from guidegen.constraints.json_schema.cursors.layout import layout_for
-from guidegen.constraints.json_schema.partial import partial_value
-from guidegen.constraints.matcher import Validating
+from guidegen.constraints import Validating, layout_for
 from guidegen.engine.local.output import Output
 from guidegen.engine.partials import with_partials
 from guidegen.errors import BudgetError, BudgetWarning, ConstraintError, ServerError
+from guidegen.records.json_text import partial_value
 from guidegen.records.outputs import Choice, FinishReason, Token, Usage
 from guidegen.remote.follower import Follower
 from guidegen.remote.request import NO_ID, Delta, Post, Request
@@ -31,7 +30,7 @@ class Reading:
         self._post = post
         self._emit = with_partials(emit, language) if emit and language else emit
         self._output = Output(compile_stops(call.stop, call.stop_regex))
-        self._lead = request.lead
+        self._lead = request.healing_prefix
         self._spacer: Spacer | None = None
         self._follower: Follower | None = None
         if language and post.held_by != "guidegen":

@@ -8,27 +8,26 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal
 
-from guidegen.constraints.grammar.expressions import (
+from guidegen.constraints import (
     EMPTY,
     START,
+    Grammar,
+    Language,
     Reference,
     Rules,
     characters,
     either,
     literal,
+    prepare,
     repeat,
     series,
+    source_of,
+    to_pattern,
 )
-from guidegen.constraints.grammar.language import Grammar
-from guidegen.constraints.languages import prepare
-from guidegen.constraints.matcher import Language
-from guidegen.constraints.quotes.source import source_of
-from guidegen.engine.local.engine import DEFAULT_MAX_TOKENS
 from guidegen.errors import ConstraintError
-from guidegen.records.calls import Call, Constraint
+from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call, Constraint
 from guidegen.records.outputs import FinishReason, Token, Usage
-from guidegen.constraints.grammar.gbnf_writer import to_pattern
-from guidegen.remote.prompts import Prompt
+from guidegen.remote.prompts import ServerPrompt
 
 MOST_QUOTED_WORDS = 5000
 NO_ID = -1
@@ -53,8 +52,8 @@ class Request:
     call: Call
     index: int
     language: Language | None
-    prompt: Prompt
-    lead: str
+    prompt: ServerPrompt
+    healing_prefix: str
     """Text that was cut from the prompt's end, for the model to write again."""
     room: int
     """How many tokens the context has left."""
@@ -66,7 +65,7 @@ class Request:
     @property
     def seed(self) -> int:
         """Of 31 bits, which every server takes."""
-        digest = hashlib.sha256(repr((self.call.noise, self.index)).encode()).digest()
+        digest = hashlib.sha256(repr((self.call.sampling_key, self.index)).encode()).digest()
         return int.from_bytes(digest[:4]) >> 1
 
     @cached_property
@@ -82,7 +81,7 @@ class Request:
         constraint = self.call.constraint
         if constraint is None or constraint.kind != "schema":
             return None
-        from guidegen.constraints.json_schema import schema_document
+        from guidegen.constraints import schema_document
 
         document = schema_document(constraint.source)
         return document if isinstance(document, dict) else {}
@@ -96,9 +95,9 @@ class Request:
         elif constraint and constraint.kind == "quote":
             rules = _quotes(constraint.source)
         else:
-            is_needed = self.lead and not constraint
-            return {START: series([literal(self.lead), _ANY_TEXT])} if is_needed else None
-        return self.with_tail(rules | {START: series([literal(self.lead), rules[START]])})
+            is_needed = self.healing_prefix and not constraint
+            return {START: series([literal(self.healing_prefix), _ANY_TEXT])} if is_needed else None
+        return self.with_tail(rules | {START: series([literal(self.healing_prefix), rules[START]])})
 
     def with_tail(self, rules: Rules) -> Rules:
         """Let a follower come next. Otherwise a model could end a value only by ending its text."""

@@ -1,6 +1,6 @@
 """A server spaces JSON as it likes. This gives it the call's layout, while it streams."""
 
-from guidegen.constraints.json_schema.cursors.layout import Layout
+from guidegen.constraints import Layout
 
 _MARKS = '{}[]:,"'
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from guidegen.engine.local.engine import DEFAULT_MAX_TOKENS
 from guidegen.errors import InputError
+from guidegen.records.calls import DEFAULT_MAX_TOKENS
 from guidegen.server.settings import Settings
 
 TOP_LOGPROBS = 20

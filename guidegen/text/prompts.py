@@ -15,7 +15,7 @@ _CURSOR = "\udffe"  # Marks where an open turn ends. No valid text holds a lone 
 
 
 @dataclass(frozen=True, slots=True)
-class Prompt:
+class EncodedPrompt:
     """Text and its tokens. In `text`, a BREAK stands in whatever only looks like a control token.
 
     `marks` holds the lengths, in characters and in tokens, at which earlier calls ended. A later
@@ -27,10 +27,10 @@ class Prompt:
     tokens: tuple[int, ...] = ()
     marks: tuple[tuple[int, int], ...] = ()
 
-    def answered(self, text: str, tokens: Sequence[int]) -> "Prompt":
+    def answered(self, text: str, tokens: Sequence[int]) -> "EncodedPrompt":
         """This prompt with `text` generated after it. `tokens` spell both."""
         text = self.text + text
-        return Prompt(text, tuple(tokens), (*self.marks, (len(text), len(tokens))))
+        return EncodedPrompt(text, tuple(tokens), (*self.marks, (len(text), len(tokens))))
 
 
 class PromptEncoder:
@@ -42,22 +42,27 @@ class PromptEncoder:
         self._closed: WeakKeyDictionary[Turn, Message] = WeakKeyDictionary()
 
     def encode(
-        self, turns: Sequence[Turn], arguments: Mapping[str, Any], earlier: Prompt | None = None
-    ) -> Prompt:
+        self,
+        turns: Sequence[Turn],
+        arguments: Mapping[str, Any],
+        earlier: EncodedPrompt | None = None,
+    ) -> EncodedPrompt:
         text = self._render(turns, arguments)
-        earlier = earlier or Prompt()
+        earlier = earlier or EncodedPrompt()
         for index in reversed(range(len(earlier.marks))):
             characters, count = earlier.marks[index]
             if characters and text.startswith(earlier.text[:characters]):
                 rest = self._vocabulary.encode_prompt(text[characters:], continues=True)
-                return Prompt(text, (*earlier.tokens[:count], *rest), earlier.marks[: index + 1])
+                return EncodedPrompt(
+                    text, (*earlier.tokens[:count], *rest), earlier.marks[: index + 1]
+                )
 
         tokens = tuple(self._vocabulary.encode_prompt(text, continues=False))
         start = self._vocabulary.start
         # A chat template writes its own BOS, if the model has one.
         if turns[-1].role is None and tokens[: len(start)] != start:
             tokens = start + tokens
-        return Prompt(text, tokens or (self._vocabulary.bos,))
+        return EncodedPrompt(text, tokens or (self._vocabulary.bos,))
 
     def _render(self, turns: Sequence[Turn], arguments: Mapping[str, Any]) -> str:
         *closed, last = turns
@@ -101,7 +106,7 @@ class PromptEncoder:
         return data
 
     def disguise_text(self, text: str) -> str:
-        """A value or generated text as it stands in `Prompt.text`."""
+        """A value or generated text as it stands in `EncodedPrompt.text`."""
         return self._disguise(Turn(None, (Segment(text, "value"),)))
 
 

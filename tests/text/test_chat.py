@@ -3,8 +3,8 @@ from datetime import datetime
 import pytest
 
 import guidegen as gg
-from tests.llama_files import vendor
 from tests.byte_models import CHAT, END, piece_model, piece_tokenizer, scripted
+from tests.llama_files import vendor
 
 REPLY = "{{ chat(messages) }}{% assistant %}{{ gen() }}{% endassistant %}"
 ASK = "{% system %}S{% endsystem %}{% user %}U{% enduser %}{% assistant %}{{ gen() }}{% endassistant %}"

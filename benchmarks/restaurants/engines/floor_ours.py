@@ -4,11 +4,11 @@ from benchmarks.restaurants.engines.floor import distinct_tokens
 from benchmarks.restaurants.workload import Extract, Workload
 from guidegen.backends.backend import Backend, Feed
 from guidegen.backends.hf.loading import load_backend
-from guidegen.records.load_options import LoadOptions
+from guidegen.records.options.loading import load_settings
 
 
 def prepare(workload: Workload) -> Extract:
-    options = LoadOptions(device="cpu", dtype=workload.dtype, quantize=workload.quantize)
+    options = load_settings(device="cpu", dtype=workload.dtype, quantize=workload.quantize)
     return floor_of(load_backend(workload.model, options), workload, distinct_tokens(workload))
 
 

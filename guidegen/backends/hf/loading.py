@@ -12,25 +12,29 @@ import transformers
 
 from guidegen.backends.backend import Backend, Limits
 from guidegen.backends.hf import nanogpt
+from guidegen.backends.hf.cpu.linear import Packing, speed_up_linears
+from guidegen.backends.hf.cpu.threads import limit_threads
 from guidegen.backends.hf.cuda.loading import can_be_fast, fast_or
 from guidegen.backends.hf.families import can_pack, check_is_decoder, suits_packing
-from guidegen.backends.hf.packed.fused import fuse_layers
-from guidegen.backends.hf.cpu.linear import Packing, speed_up_linears
 from guidegen.backends.hf.packed.backend import PackedBackend
+from guidegen.backends.hf.packed.fused import fuse_layers
 from guidegen.backends.hf.placement import choose_device, weight_arguments
 from guidegen.backends.hf.plain.backend import PlainBackend
-from guidegen.backends.hf.quiet import quietly
 from guidegen.backends.hf.plain.stepper import Stepper
-from guidegen.backends.hf.cpu.threads import limit_threads
+from guidegen.backends.hf.quiet import quietly
 from guidegen.backends.hf.tokenizer import (
     cannot_load,
     load_tokenizer,
     read_chat_template,
     read_vocabulary,
 )
-from guidegen.records.load_options import LoadOptions
 from guidegen.backends.threads import dismiss_workers
 from guidegen.errors import GuidegenError, InputError, ModelError, describe
+from guidegen.records.options.loading import (
+    LoadSettings,
+    chat_template_text,
+    context_within,
+)
 
 T = TypeVar("T")
 
@@ -39,14 +43,14 @@ _UNLIMITED_CONTEXT = 32_768  # the default for a model that has no positions
 _LIST_BYTES = 8  # for each token, in a list of tokens
 
 
-def load_backend(source: str, options: LoadOptions) -> Backend:
+def load_backend(source: str, options: LoadSettings) -> Backend:
     is_checkpoint = source.lower().endswith((".pt", ".pth")) and not Path(source).is_dir()
-    if options.heads is not None and not is_checkpoint:
+    if options["heads"] is not None and not is_checkpoint:
         raise InputError("heads is only for a nanoGPT checkpoint, a .pt file. Leave it out.")
     with loading(lambda error: cannot_load(source, error)):
-        device = choose_device(options.device)
+        device = choose_device(options["device"])
         if is_checkpoint:
-            config, weights = aside(nanogpt.read_checkpoint, source, options.heads)
+            config, weights = aside(nanogpt.read_checkpoint, source, options["heads"])
         else:
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
             weights = None
@@ -62,7 +66,7 @@ def load_backend(source: str, options: LoadOptions) -> Backend:
         return aside(_backend, model, tokenizer, options, is_ours=True)
 
 
-def wrap_model(model: Any, tokenizer: Any, options: LoadOptions) -> Backend:
+def wrap_model(model: Any, tokenizer: Any, options: LoadSettings) -> Backend:
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
     if not hasattr(model, "can_generate"):
         raise InputError(
@@ -134,15 +138,15 @@ def _read_model(source: str, config: Any, arguments: dict[str, Any], weights: An
     return model
 
 
-def _backend(model: Any, tokenizer: Any, options: LoadOptions, *, is_ours: bool) -> Backend:
+def _backend(model: Any, tokenizer: Any, options: LoadSettings, *, is_ours: bool) -> Backend:
     config, on_cpu = model.config.get_text_config(), model.device.type == "cpu"
     ends = model.generation_config.eos_token_id
     ends = [ends] if isinstance(ends, int) else ends or []
     vocabulary = read_vocabulary(tokenizer, ends, config.vocab_size)
-    chat = read_chat_template(tokenizer, options.chat_template)
+    chat = read_chat_template(tokenizer, chat_template_text(options))
     context, budget = _context(config, options), _cache_bytes(model.device, options)
     pass_tokens = 256 if on_cpu else 2048
-    is_fast = options.fast_cuda and can_be_fast(model.device, is_packed=can_pack(model, context))
+    is_fast = options["fast_cuda"] and can_be_fast(model.device, is_packed=can_pack(model, context))
 
     if can_pack(model, context):
         model = model if is_ours else _twin(model)
@@ -162,11 +166,11 @@ def _backend(model: Any, tokenizer: Any, options: LoadOptions, *, is_ours: bool)
     return PlainBackend(stepper, vocabulary, chat, limits, state_bytes // token_bytes)
 
 
-def _suit_to_cpu(model: Any, options: LoadOptions, *, is_ours: bool) -> None:
-    int8 = options.quantize == "int8" and not getattr(model, "is_quantized", False)
+def _suit_to_cpu(model: Any, options: LoadSettings, *, is_ours: bool) -> None:
+    int8 = options["quantize"] == "int8" and not getattr(model, "is_quantized", False)
     fuse_layers(model, Packing(is_ours, int8))
     speed_up_linears(model, repack=is_ours, int8=int8)
-    if int8 and options.dtype == "auto":
+    if int8 and options["dtype"] == "auto":
         model.float()
 
 
@@ -184,15 +188,15 @@ def cache_token_bytes(model: Any) -> int:
     return int(2 * config.num_hidden_layers * heads * width * model.dtype.itemsize)
 
 
-def _context(config: Any, options: LoadOptions) -> int:
+def _context(config: Any, options: LoadSettings) -> int:
     config = config.get_text_config()
     for name in ("max_position_embeddings", "max_seq_len"):
         if (trained := getattr(config, name, None) or 0) > 0:
-            return options.context_within(trained)
-    return options.context or _UNLIMITED_CONTEXT
+            return context_within(options, trained)
+    return options["context"] or _UNLIMITED_CONTEXT
 
 
-def _cache_bytes(device: torch.device, options: LoadOptions) -> int:
-    if options.cache_bytes is not None:
-        return options.cache_bytes
+def _cache_bytes(device: torch.device, options: LoadSettings) -> int:
+    if options["cache_bytes"] is not None:
+        return options["cache_bytes"]
     return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _CACHE_BYTES

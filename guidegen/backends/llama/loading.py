@@ -17,9 +17,13 @@ from guidegen.backends.llama.splitting import batch_cost
 from guidegen.backends.llama.tokenizer import Tokenizer
 from guidegen.backends.llama.trial import find_crash
 from guidegen.backends.llama.weights import Weights, cannot_load, load_weights
-from guidegen.records.load_options import LoadOptions
 from guidegen.backends.threads import dismiss_workers, thread_count
 from guidegen.errors import InputError, ModelError
+from guidegen.records.options.loading import (
+    LoadSettings,
+    chat_template_text,
+    context_within,
+)
 
 _CACHE_BYTES = 2 * 2**30
 _FIRST_CELLS = 2048
@@ -31,9 +35,9 @@ _CALLERS_SETTINGS = (
 )  # fmt: skip
 
 
-def load_gguf(source: str, options: LoadOptions) -> Backend:
+def load_gguf(source: str, options: LoadSettings) -> Backend:
     _check_options(options)
-    placement = builds.place(options.device)
+    placement = builds.place(options["device"])
     path = find_file(source)
     if crash := find_crash(placement.build.name, path):
         raise cannot_load(path, f"it crashed in a trial ({crash})")
@@ -43,12 +47,14 @@ def load_gguf(source: str, options: LoadOptions) -> Backend:
     params.n_threads = params.n_threads_batch = thread_count()
     params.offload_kqv = params.op_offload = placement.on_gpu
     is_float32 = weights.metadata("general.file_type") == str(api.LLAMA_FTYPE_ALL_F32)
-    dtype = _dtype(options) if options.dtype != "auto" else "float32" if is_float32 else "float16"
+    dtype = (
+        _dtype(options) if options["dtype"] != "auto" else "float32" if is_float32 else "float16"
+    )
     params.type_k = params.type_v = getattr(api, _CACHE_TYPES[dtype])
     return _assemble(weights, params, options, placement.on_gpu, weights.trained_context)
 
 
-def wrap_llama(llama: Any, options: LoadOptions) -> Backend:
+def wrap_llama(llama: Any, options: LoadSettings) -> Backend:
     """Share a `Llama`'s weights and adapter in a context of our own, which leaves its own alone."""
     build = builds.named(_build_name(llama))
     if not llama.model:
@@ -72,7 +78,7 @@ def wrap_llama(llama: Any, options: LoadOptions) -> Backend:
 def _assemble(
     weights: Weights,
     params: Any,
-    options: LoadOptions,
+    options: LoadSettings,
     on_gpu: bool,
     longest: int,
     prepare: Callable[[Any], object] | None = None,
@@ -80,9 +86,9 @@ def _assemble(
     try:
         with weights.use():
             _check_is_causal(weights)
-            length = options.context_within(longest)
+            length = context_within(options, longest)
             tokenizer = Tokenizer(weights)
-            vocabulary, chat = tokenizer.vocabulary(), tokenizer.chat(options.chat_template)
+            vocabulary, chat = tokenizer.vocabulary(), tokenizer.chat(chat_template_text(options))
 
             # llama.cpp allocates a recurrent state, up to tens of megabytes, for every lane.
             sequences = 4 if weights.is_recurrent else 64 if on_gpu else 32
@@ -93,7 +99,7 @@ def _assemble(
             _set_layout(weights.api, params, lanes, pass_tokens, cells)
             context = Context(weights, params, Growth(most, most), prepare)
 
-            budget = _CACHE_BYTES if options.cache_bytes is None else options.cache_bytes
+            budget = _CACHE_BYTES if options["cache_bytes"] is None else options["cache_bytes"]
             cache_tokens = min(budget // _token_bytes(context, vocabulary.bos), most // 2)
             context.growth.budget = cache_tokens
             cost = None if on_gpu else _batch_cost(weights, params)
@@ -149,23 +155,23 @@ def _token_bytes(context: Context, token: int) -> int:
     return max(sizes[1] - sizes[0], 1)
 
 
-def _check_options(options: LoadOptions) -> None:
-    if options.quantize:
+def _check_options(options: LoadSettings) -> None:
+    if options["quantize"]:
         raise InputError(
             "A GGUF file is quantised when it is made. Leave out quantize, and choose a smaller "
             'file, such as "owner/repo:*Q4_K_M.gguf".'
         )
-    if options.heads:
+    if options["heads"]:
         raise InputError("A GGUF file records its number of heads. Leave out heads.")
-    if options.dtype != "auto" and _dtype(options) not in _CACHE_TYPES:
+    if options["dtype"] != "auto" and _dtype(options) not in _CACHE_TYPES:
         raise InputError(
             f"For a GGUF file, dtype is the precision of the cache: auto, float32 or float16, "
-            f'not "{options.dtype}".'
+            f'not "{_dtype(options)}".'
         )
 
 
-def _dtype(options: LoadOptions) -> str:
-    return str(options.dtype).removeprefix("torch.")
+def _dtype(options: LoadSettings) -> str:
+    return str(options["dtype"]).removeprefix("torch.")
 
 
 def _check_is_causal(weights: Weights) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from guidegen.errors import InputError
 from guidegen.batch.lines import Line
 from guidegen.batch.rows import Row
+from guidegen.errors import InputError
 
 
 def entry(row: Row, line: Line, column: str) -> dict[str, Any]:

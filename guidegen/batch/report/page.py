@@ -8,12 +8,12 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from guidegen.errors import InputError
 from guidegen.batch.journal import writing
 from guidegen.batch.lines import Line
 from guidegen.batch.output import holds_data
 from guidegen.batch.report.entries import entry
 from guidegen.batch.rows import Row
+from guidegen.errors import InputError
 
 
 def check_report(path: Path, job: str) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TextIO
 
-from guidegen.errors import InputError
 from guidegen.batch.rows.row import Reading
+from guidegen.errors import InputError
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = {

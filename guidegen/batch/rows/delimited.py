@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TextIO
 
-from guidegen.errors import InputError
 from guidegen.batch.rows.grid import (
     HEAD_LINES,
     Line,
@@ -17,6 +16,7 @@ from guidegen.batch.rows.grid import (
     rows_below,
 )
 from guidegen.batch.rows.row import Reading, Row
+from guidegen.errors import InputError
 
 _SEPARATORS = (",", ";", "\t", "|")
 _NONE = "\udfff"  # The separator of a single column: no decoded text holds it.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from guidegen.errors import InputError
 from guidegen.batch.rows.row import Reading, Row, column_key
+from guidegen.errors import InputError
 
 HEAD_LINES = 100
 """The header is looked for among this many lines."""

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, TextIO
 
-from guidegen.errors import InputError
 from guidegen.batch.rows.row import Reading, Row
+from guidegen.errors import InputError
 
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(strict=False)  # A raw tab in a string has only one meaning.

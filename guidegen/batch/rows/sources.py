@@ -9,12 +9,12 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TextIO
 
-from guidegen.errors import InputError
 from guidegen.batch.rows.decoding import decoded
 from guidegen.batch.rows.delimited import looks_delimited, read_delimited
 from guidegen.batch.rows.json_rows import looks_like_json, read_json
 from guidegen.batch.rows.row import Kind, Reading, Row
 from guidegen.batch.rows.workbook import read_workbook
+from guidegen.errors import InputError
 
 STDIN = Path("-")
 

@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from guidegen.errors import InputError
 from guidegen.batch.rows.row import Reading, Row
 from guidegen.batch.rows.sources import files_in, is_one_text, name_of, read_file
+from guidegen.errors import InputError
 
 _MOST_COLUMNS = 16_384  # As many as a spreadsheet shows.
 _MOST_NOTES = 20

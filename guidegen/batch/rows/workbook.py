@@ -7,9 +7,9 @@ from contextlib import closing
 from itertools import islice
 from typing import IO, Any
 
-from guidegen.errors import GuidegenError, InputError, describe, suggest
 from guidegen.batch.rows.grid import HEAD_LINES, Line, find_header, likely_columns, rows_below
 from guidegen.batch.rows.row import Reading, Row
+from guidegen.errors import GuidegenError, InputError, describe, suggest
 
 
 def read_workbook(file: IO[bytes], name: str, reading: Reading) -> Iterator[Row]:

@@ -3,7 +3,13 @@
 import re
 from typing import ClassVar
 
-from guidegen.constraints.grammar.expressions import Expression, Reference, Span, characters, literal
+from guidegen.constraints.grammar.expressions import (
+    Expression,
+    Reference,
+    Span,
+    characters,
+    literal,
+)
 from guidegen.constraints.grammar.syntax import Reader, Word
 
 _ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)"

@@ -93,8 +93,8 @@ class _Matcher:
         # The length of the text and the state after each character, as far as a closing needed.
         self._trail: list[tuple[int, State]] = [(0, recognizer.start)]
 
-    def allowed(self, lead: bytes = b"") -> Mask:
-        return self._masks.allowed(lead)
+    def allowed(self, healing_prefix: bytes = b"") -> Mask:
+        return self._masks.allowed(healing_prefix)
 
     def forced(self) -> bytes:
         return self._masks.forced()

@@ -86,15 +86,15 @@ class GrammarMatcher:
         twin.__dict__.update(self.__dict__, _matcher=self._matcher.deep_copy(), text=self.text[:])
         return twin
 
-    def allowed(self, lead: bytes = b"") -> Mask:
-        if not lead:
+    def allowed(self, healing_prefix: bytes = b"") -> Mask:
+        if not healing_prefix:
             self._replace_stale_mask()
             return self._mask(self._matcher)
-        mask = self._after_lead.get(lead)
+        mask = self._after_lead.get(healing_prefix)
         if mask is None:
             if len(self._after_lead) >= _MAX_LEADS:
                 self._after_lead.clear()
-            mask = self._after_lead[lead] = self._mask_after_lead(lead)
+            mask = self._after_lead[healing_prefix] = self._mask_after_lead(healing_prefix)
         return mask.copy()
 
     def forced(self) -> bytes:
@@ -157,8 +157,8 @@ class GrammarMatcher:
             self._check(self._matcher)
         self._masked = text
 
-    def _mask_after_lead(self, lead: bytes) -> Mask:
-        literal = "".join(f"\\x{byte:02x}" for byte in lead)
+    def _mask_after_lead(self, healing_prefix: bytes) -> Mask:
+        literal = "".join(f"\\x{byte:02x}" for byte in healing_prefix)
         healed = f'%llguidance {{"allow_invalid_utf8": true}}\nstart: /{literal}/ @body'
         body = {"name": "body", "lark_grammar": self._lark}
         return self._mask(self._compile({"lark_grammar": healed}, body))

@@ -8,7 +8,6 @@ from guidegen.constraints.json_schema.cursors.plans import Plans
 from guidegen.constraints.json_schema.cursors.structure import start
 from guidegen.constraints.json_schema.logic.solver import Solver
 from guidegen.constraints.json_schema.matcher import JsonMatcher
-from guidegen.constraints.json_schema.partial import partial_value
 from guidegen.constraints.json_schema.quote_keyword import KEYWORD
 from guidegen.constraints.json_schema.quoting import QuotingSchema
 from guidegen.constraints.json_schema.schema.blame import blame
@@ -19,6 +18,7 @@ from guidegen.constraints.json_schema.schema.sources import is_python_type, sche
 from guidegen.constraints.json_schema.token_masks import masks_for
 from guidegen.constraints.matcher import Language, Matcher
 from guidegen.errors import ConstraintError
+from guidegen.records.json_text import partial_value
 from guidegen.text.vocabulary import Vocabulary
 
 

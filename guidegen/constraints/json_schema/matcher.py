@@ -18,8 +18,8 @@ class JsonMatcher:
         self._trail = [(0, start)]
         """Cursors by the length of their text: every recent one, and a few of the earlier."""
 
-    def allowed(self, lead: bytes = b"") -> Mask:
-        return self._masks.allowed(self._cursor, lead, self._is_flexible)
+    def allowed(self, healing_prefix: bytes = b"") -> Mask:
+        return self._masks.allowed(self._cursor, healing_prefix, self._is_flexible)
 
     def forced(self) -> bytes:
         cursor: Cursor | None = self._cursor

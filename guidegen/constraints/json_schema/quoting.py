@@ -55,15 +55,21 @@ class QuotingSchema:
 
 
 class _QuotingMatcher(JsonMatcher):
-    def allowed(self, lead: bytes = b"") -> Mask:
+    def allowed(self, healing_prefix: bytes = b"") -> Mask:
         """A token that opens a quote and goes on into it is left to the veto."""
         assert isinstance(self._cursor, Sourced)
-        masks = [self._allowed_by(reading, lead) for reading in readings(self._cursor.inner)]
+        masks = [
+            self._allowed_by(reading, healing_prefix) for reading in readings(self._cursor.inner)
+        ]
         return masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
 
-    def _allowed_by(self, cursor: Cursor, lead: bytes) -> Mask:
+    def _allowed_by(self, cursor: Cursor, healing_prefix: bytes) -> Mask:
         if not isinstance(cursor, Quotation):
-            return self._masks.allowed(cursor, lead, self._is_flexible)
+            return self._masks.allowed(cursor, healing_prefix, self._is_flexible)
         mask = cursor.places.allowed()
         # Within a character, the schema's mask is slow, and rules out little more.
-        return mask & self._allowed_by(cursor.string, lead) if type(cursor.string) is Text else mask
+        return (
+            mask & self._allowed_by(cursor.string, healing_prefix)
+            if type(cursor.string) is Text
+            else mask
+        )

@@ -44,11 +44,11 @@ class TokenMasks:
         self._along = Memo(self._along_spelling, 20_000)
         self._digits = Memo(self._more_digits, 64)
 
-    def allowed(self, cursor: Cursor, lead: bytes, is_flexible: bool) -> Mask:
+    def allowed(self, cursor: Cursor, healing_prefix: bytes, is_flexible: bool) -> Mask:
         mask = np.zeros(self._size, dtype=bool)
-        ids = list(self._prefixes.prefixes_of(lead))
-        if not lead or self._nodes[lead][1]:
-            self._walk(cursor, lead, is_flexible, mask, ids)
+        ids = list(self._prefixes.prefixes_of(healing_prefix))
+        if not healing_prefix or self._nodes[healing_prefix][1]:
+            self._walk(cursor, healing_prefix, is_flexible, mask, ids)
         if ids:
             mask[ids] = True
         return mask

@@ -33,8 +33,8 @@ class QuoteMatcher:
         self._start = self._places = start
         self._text = b""
 
-    def allowed(self, lead: bytes = b"") -> Mask:
-        return self._places.allowed(lead)
+    def allowed(self, healing_prefix: bytes = b"") -> Mask:
+        return self._places.allowed(healing_prefix)
 
     def forced(self) -> bytes:
         return self._places.forced()

@@ -47,9 +47,9 @@ class Index:
 
 
 def _first_tokens(
-    trie: TokenTrie, symbols: Symbols, starts: Offsets, in_json: bool, lead: bytes
+    trie: TokenTrie, symbols: Symbols, starts: Offsets, in_json: bool, healing_prefix: bytes
 ) -> Mask:
-    node = trie.node(lead)
+    node = trie.node(healing_prefix)
     deepest = starts[:0] if node is None else trie.walk(node, symbols, starts)
     return trie.tokens(deepest, may_close=False if in_json else None)
 
@@ -94,11 +94,11 @@ class Places:
     def short_rest(self) -> bytes:
         return b"" if self.can_end() else min(self._first_rests(), key=len)
 
-    def allowed(self, lead: bytes = b"") -> Mask:
-        """The tokens that spell `lead` and go on in the source. In JSON, also those that leave."""
+    def allowed(self, healing_prefix: bytes = b"") -> Mask:
+        """The tokens that spell `healing_prefix` and go on in the source. In JSON, also those that leave."""
         index = self.index
         if not self.length:
-            return index.first_tokens(lead).copy()
+            return index.first_tokens(healing_prefix).copy()
         deepest = index.deepest[self.length :].take(self.starts)
         return index.trie.tokens(deepest, may_close=self.can_end() if index.in_json else None)
 

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.drafting.draft import Node
+from guidegen.engine.local.decoder import Decoder
 
 TOPICS = 32
 """For how many kinds of call a model remembers what it learnt."""
@@ -42,4 +42,4 @@ class Drafter(Protocol):
 def topic_of(decoder: Decoder) -> Hashable:
     """Calls of one topic are likely to write alike, such as those of one program's many rows."""
     call = decoder.call
-    return call.name, call.constraint and call.constraint.kind, call.sampling.temperature > 0
+    return call.name, call.constraint and call.constraint.kind, call.sampling["temperature"] > 0

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from guidegen.backends.backend import Feed, Limits, Prediction, Predictor
-from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.drafting.draft import Node, fitting, lay_out
 from guidegen.engine.drafting.drafter import Guess
+from guidegen.engine.local.decoder import Decoder
 from guidegen.text.vocabulary import Mask
 
 MOST_NEW_TOKENS = 16

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from guidegen.records.load_options import LoadOptions
 from guidegen.engine.drafting.costs import Costs
 from guidegen.engine.drafting.draft import Node
+from guidegen.records.options.loading import LoadSettings
 
 _NODE_SECONDS = 2e-4  # to find a guess and its mask
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class TreeShape:
     """The most levels of a tree, nodes to go on from in each level, and nodes in all."""
 
     depth: int = 48
@@ -22,8 +22,8 @@ class Shape:
     """Whether trees fill this shape whatever they cost."""
 
     @classmethod
-    def of(cls, options: LoadOptions) -> "Shape":
-        depth, width, size = options.draft_depth, options.draft_width, options.draft_size
+    def of(cls, options: LoadSettings) -> "TreeShape":
+        depth, width, size = options["draft_depth"], options["draft_width"], options["draft_size"]
         if depth or width or size:  # The rest is as in the EAGLE-2 paper.
             return cls(depth or 6, width or 10, size or 60, is_fixed=True)
         return cls()

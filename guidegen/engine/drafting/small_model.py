@@ -6,11 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from guidegen.backends.backend import Backend, Cache, Feed, Prediction
-from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.drafting.draft import Node
 from guidegen.engine.drafting.drafter import Guess
 from guidegen.engine.drafting.networks import MOST_NEW_TOKENS, NetworkDrafter
-from guidegen.engine.local.prefix_index import Entry, Key, PrefixIndex, key_of, part_of, shared_length
+from guidegen.engine.local.decoder import Decoder
+from guidegen.engine.local.prefix_index import (
+    Entry,
+    Key,
+    PrefixIndex,
+    key_of,
+    part_of,
+    shared_length,
+)
 from guidegen.errors import ModelError
 from guidegen.text.vocabulary import Mask, Vocabulary
 

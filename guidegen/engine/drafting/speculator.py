@@ -8,13 +8,13 @@ from functools import lru_cache
 from operator import attrgetter
 
 from guidegen.backends.backend import Backend, Feed
-from guidegen.engine.local.decoder import Decoder
+from guidegen.engine.drafting.acceptance import Bet, Odds
 from guidegen.engine.drafting.costs import Costs
 from guidegen.engine.drafting.draft import Draft, Node, fitting, lay_out
 from guidegen.engine.drafting.drafter import TOPICS, Drafter, Guess, topic_of
-from guidegen.engine.drafting.acceptance import Bet, Odds
 from guidegen.engine.drafting.pace import Pace
-from guidegen.engine.drafting.sizing import FixedSizing, MeasuredSizing, Shape, Sizing
+from guidegen.engine.drafting.sizing import FixedSizing, MeasuredSizing, Sizing, TreeShape
+from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.local.scheduler import Batch
 from guidegen.engine.local.sequence import Sequence
 
@@ -24,7 +24,7 @@ _CHANCE = attrgetter("chance")
 class Speculator:
     """With no drafters, it leaves every batch as it is."""
 
-    def __init__(self, backend: Backend, drafters: Several[Drafter], shape: Shape) -> None:
+    def __init__(self, backend: Backend, drafters: Several[Drafter], shape: TreeShape) -> None:
         self._limits = backend.limits
         self._vocabulary = backend.vocabulary
         self._drafters = drafters

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from guidegen.backends.backend import Draw, Logits, Pick, Query
-from guidegen.constraints.matcher import Rejection
+from guidegen.constraints import Rejection
 from guidegen.engine.local.backtracking import MOST_DEAD_ENDS, MOST_REJECTIONS, Detours
 from guidegen.engine.local.guide import Guide
 from guidegen.engine.local.output import Output
-from guidegen.engine.local.sequence import Meter, Sequence, top_logprobs
 from guidegen.engine.local.rejections import narrow
+from guidegen.engine.local.sequence import Meter, Sequence, top_logprobs
 from guidegen.errors import BudgetError, ConstraintError
 from guidegen.records.calls import Call
 from guidegen.records.outputs import Choice, FinishReason, Origin, Token, TopLogprob
@@ -61,7 +61,7 @@ class Decoder(Sequence):
         self._closable = 0  # the last such count at which a closing was seen to fit
         self._detours = Detours()
         # The space that SentencePiece puts before a text belongs to no one.
-        is_empty = prompt in ((vocabulary.bos,), vocabulary.start) and not guide.lead
+        is_empty = prompt in ((vocabulary.bos,), vocabulary.start) and not guide.healing_prefix
         self._drops_space = vocabulary.adds_space and is_empty and not guide.matcher
         self.output = Output(compile_stops(call.stop, call.stop_regex))
         self.finish_reason: FinishReason | None = None
@@ -95,7 +95,7 @@ class Decoder(Sequence):
     def pick_after(self, ahead: tuple[int, ...], allowed: Mask | None, can_end: bool) -> Pick:
         """How the model would choose once these tokens are committed too."""
         sampling, may_end = self.call.sampling, self._count + len(ahead) >= self.call.min_tokens
-        repeated = sorted({*+self._seen, *ahead}) if sampling.repetition_penalty != 1 else ()
+        repeated = sorted({*+self._seen, *ahead}) if sampling["repetition_penalty"] != 1 else ()
         mask = self._mask(allowed, can_end and may_end)
         return Pick(mask, sampling, repeated, self._noise(len(self.tokens) + len(ahead), 0))
 
@@ -214,11 +214,11 @@ class Decoder(Sequence):
             narrow(mask, draw.token, attempt, self.guide, self._vocabulary)
             if not mask.any():
                 break
-            pick = pick._replace(noise=self._noise(len(self.tokens), attempt + 1))
+            pick = pick._replace(sampling_key=self._noise(len(self.tokens), attempt + 1))
         self._back_up()
 
     def _noise(self, position: int, attempt: int) -> bytes:
-        return repr((self.call.noise, self._index, position - self.fixed, attempt)).encode()
+        return repr((self.call.sampling_key, self._index, position - self.fixed, attempt)).encode()
 
     def _mask(self, allowed: Mask | None, may_end: bool) -> Mask | None:
         if allowed is not None:
@@ -327,7 +327,10 @@ class Decoder(Sequence):
             if self._count <= self.output.released:
                 raise self._over_budget(text, " No way to close it validly was found.")
             self._take_back()
-        for token in (*self._vocabulary.encode(self.guide.lead), *(self.guide.closing() or ())):
+        for token in (
+            *self._vocabulary.encode(self.guide.healing_prefix),
+            *(self.guide.closing() or ()),
+        ):
             if not self._commit(token):
                 raise self._dead_end()
         self._finish("length")

@@ -14,31 +14,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guidegen.backends.backend import Backend
-from guidegen.constraints.languages import prepare
-from guidegen.constraints.matcher import Language, Rejection, Validating
-from guidegen.engine.local.decoder import Decoder
-from guidegen.engine.drafting.sizing import Shape
+from guidegen.constraints import Language, Rejection, Validating, prepare
+from guidegen.engine.drafting.sizing import TreeShape
 from guidegen.engine.drafting.speculator import Speculator
-from guidegen.engine.local.embedding import batches_of
 from guidegen.engine.engine import OnChoice, OnProgress, Reply
+from guidegen.engine.local.decoder import Decoder
+from guidegen.engine.local.embedding import batches_of
 from guidegen.engine.local.guide import Guide
 from guidegen.engine.local.loop import Loop
 from guidegen.engine.local.option_trie import OptionTrie
 from guidegen.engine.local.overflow import Window
-from guidegen.engine.partials import with_partials
 from guidegen.engine.local.selection import Selection
 from guidegen.engine.local.sequence import Meter
+from guidegen.engine.partials import with_partials
 from guidegen.engine.thinking import think
 from guidegen.errors import BudgetWarning, ContextError
-from guidegen.records.calls import Call
+from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call
 from guidegen.records.outputs import Choice
 from guidegen.text.healing import open_tail
-from guidegen.text.prompts import Prompt, PromptEncoder
+from guidegen.text.prompts import EncodedPrompt, PromptEncoder
 
 T = TypeVar("T")
 Emit = Callable[[Choice], None]
-
-DEFAULT_MAX_TOKENS = 4096
 
 
 class LocalEngine:
@@ -49,13 +46,14 @@ class LocalEngine:
         self.limits = backend.limits
         self.context = backend.limits.context
         self.can_chat = backend.chat.exists
+        self.chat_template = backend.chat if backend.chat.exists else None
         self.thinking_markers = backend.chat.thinking_markers
         self.prompts = PromptEncoder(self.vocabulary, backend.chat)
         self.option_trie = lru_cache(maxsize=16)(partial(OptionTrie, self.vocabulary))
         window = Window.of(overflow, self.limits.context, len(self.vocabulary.start))
         self.longest = sys.maxsize if window else self.limits.context
         """The most tokens of prompt and output."""
-        self.speculator = speculator or Speculator(backend, (), Shape())
+        self.speculator = speculator or Speculator(backend, (), TreeShape())
         self.loop = Loop(backend, window, self.speculator)
         # More threads than rows in flight, so that rows which wait for one slow compile leave some.
         self._pool = ThreadPoolExecutor(self.concurrency + 8, thread_name_prefix="guidegen-prepare")
@@ -101,7 +99,7 @@ class _Answer:
         self._on_choice = on_choice
 
     async def reply(self, call: Call) -> Reply:
-        def begin() -> tuple[Language | None, Prompt]:
+        def begin() -> tuple[Language | None, EncodedPrompt]:
             return prepare(call.constraint) if call.constraint else None, self._encode(call)
 
         language, prompt = await self._engine.aside(begin)
@@ -120,12 +118,12 @@ class _Answer:
         return replace(replies[0], choices=choices, usage=self._meter.usage())
 
     async def _choice(
-        self, call: Call, prompt: Prompt, language: Language | None, index: int
+        self, call: Call, prompt: EncodedPrompt, language: Language | None, index: int
     ) -> Reply:
         emit = self._emit if self._on_choice else None
         emit_thought = self._emit_thought if self._on_choice else None
 
-        async def generate(free: Call, is_thought: bool) -> tuple[Choice, Prompt]:
+        async def generate(free: Call, is_thought: bool) -> tuple[Choice, EncodedPrompt]:
             own = await self._engine.aside(partial(self._encode, free))
             return await self._decode(free, own, None, index, emit_thought if is_thought else None)
 
@@ -135,17 +133,27 @@ class _Answer:
             call = thought.call
             prompt = await self._engine.aside(partial(self._encode, call))
         if call.options is None:
-            choice, memo = await self._decode(call, prompt, language, index, emit)
+            choice, cached_encoding = await self._decode(call, prompt, language, index, emit)
         else:
-            choice, memo = await self._select(call, prompt, call.options)
+            choice, cached_encoding = await self._select(call, prompt, call.options)
         choice = replace(choice, thinking=thought.text) if thought else choice
-        return Reply([choice], self._meter.usage(), thought.segments if thought else (), memo)
+        return Reply(
+            [choice],
+            self._meter.usage(),
+            thought.segments if thought else (),
+            cached_encoding=cached_encoding,
+        )
 
     async def _decode(
-        self, call: Call, prompt: Prompt, language: Language | None, index: int, emit: Emit | None
-    ) -> tuple[Choice, Prompt]:
+        self,
+        call: Call,
+        prompt: EncodedPrompt,
+        language: Language | None,
+        index: int,
+        emit: Emit | None,
+    ) -> tuple[Choice, EncodedPrompt]:
         def start() -> Decoder:
-            tokens, lead = self._heal(call, prompt)
+            tokens, healing_prefix = self._heal(call, prompt)
             matcher = language.matcher(self._vocabulary) if language else None
             room = self._engine.longest - len(prompt.tokens)
             is_drafted = call.draft and self._engine.speculator.is_on  # A draft needs the mask.
@@ -154,7 +162,7 @@ class _Answer:
                 call,
                 index,
                 min(call.max_tokens or DEFAULT_MAX_TOKENS, room),
-                guide=Guide(self._vocabulary, matcher, lead, call.followed_by),
+                guide=Guide(self._vocabulary, matcher, healing_prefix, call.followed_by),
                 vocabulary=self._vocabulary,
                 meter=self._meter,
                 emit=None if isinstance(language, Validating) and language.may_reject else emit,
@@ -192,10 +200,10 @@ class _Answer:
                 await self._engine.aside(partial(decoder.retry, rejection))
 
     async def _select(
-        self, call: Call, prompt: Prompt, options: tuple[str, ...]
-    ) -> tuple[Choice, Prompt]:
-        tokens, lead = self._heal(call, prompt)
-        trie = await self._engine.aside(partial(self._engine.option_trie, lead, options))
+        self, call: Call, prompt: EncodedPrompt, options: tuple[str, ...]
+    ) -> tuple[Choice, EncodedPrompt]:
+        tokens, healing_prefix = self._heal(call, prompt)
+        trie = await self._engine.aside(partial(self._engine.option_trie, healing_prefix, options))
         self._check_context(len(tokens), max(map(len, trie.paths)))
         selection = Selection(call, tokens, trie, self._vocabulary, self._meter)
         best = await selection.run(self._engine.loop.run, self._engine.concurrency)
@@ -204,7 +212,7 @@ class _Answer:
             text=options[best],
             value=options[best],
             finish_reason="complete",
-            tokens=selection.tokens(best, lead),
+            tokens=selection.tokens(best, healing_prefix),
             probabilities=dict(zip(options, shares, strict=True)) if shares else None,
         )
         self._emit(choice)
@@ -222,8 +230,8 @@ class _Answer:
         self._count(new)
         self._emit(Choice(new.index, thinking=new.text))
 
-    def _encode(self, call: Call) -> Prompt:
-        prompt = self._engine.prompts.encode(call.turns, call.chat_arguments, call.memo)
+    def _encode(self, call: Call) -> EncodedPrompt:
+        prompt = self._engine.prompts.encode(call.turns, call.chat_arguments, call.cached_encoding)
         self._check_context(len(prompt.tokens), 1)
         return prompt
 
@@ -236,7 +244,7 @@ class _Answer:
                 'overflow="slide" or "sinks".'
             )
 
-    def _heal(self, call: Call, prompt: Prompt) -> tuple[tuple[int, ...], bytes]:
+    def _heal(self, call: Call, prompt: EncodedPrompt) -> tuple[tuple[int, ...], bytes]:
         """The prompt's tokens without its open tail, and the tail's bytes."""
         last, tokens = call.turns[-1], prompt.tokens
         # A model has seen the opening of a turn end just there, unless it ends in a space.
@@ -246,5 +254,5 @@ class _Answer:
         kept = len(tokens) - count
         return tokens[:kept], self._vocabulary.spell(tokens[kept:])
 
-    def _memo(self, prompt: Prompt, text: str, tokens: list[int]) -> Prompt:
+    def _memo(self, prompt: EncodedPrompt, text: str, tokens: list[int]) -> EncodedPrompt:
         return prompt.answered(self._engine.prompts.disguise_text(text), tokens) if text else prompt

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from guidegen.constraints.matcher import Matcher
+from guidegen.constraints import Matcher
 from guidegen.text.healing import open_tail
 from guidegen.text.vocabulary import Mask, Vocabulary
 
@@ -12,7 +12,7 @@ from guidegen.text.vocabulary import Mask, Vocabulary
 class Guide:
     """Healing and forced text are one mechanism here.
 
-    Both are bytes that must come next: first the `lead`, which was cut from the prompt's end, and
+    Both are bytes that must come next: first the `healing_prefix`, which was cut from the prompt's end, and
     then whatever the matcher forces. They are tokenised as the tokenizer would. Their last tokens
     are left to the model, which picks either those or a token that spans the boundary.
     """
@@ -21,12 +21,12 @@ class Guide:
         self,
         vocabulary: Vocabulary,
         matcher: Matcher | None,
-        lead: bytes,
+        healing_prefix: bytes,
         followed_by: Iterable[str],
     ) -> None:
         self._vocabulary = vocabulary
         self.matcher = matcher
-        self.lead = lead
+        self.healing_prefix = healing_prefix
         self._lead_before_text = b""
         self._open: list[int] = []
         starts = {text.encode()[:1] for text in followed_by if text and matcher}
@@ -39,7 +39,7 @@ class Guide:
 
     def forced(self) -> list[int]:
         """The tokens that come next whatever the model says."""
-        text = self.lead + (self.matcher.forced() if self.matcher else b"")
+        text = self.healing_prefix + (self.matcher.forced() if self.matcher else b"")
         tokens = self._vocabulary.encode(text) if text else []
         settled = len(tokens) - open_tail(self._vocabulary, tokens)
         self._open = tokens[settled:]
@@ -49,10 +49,10 @@ class Guide:
         """The tokens that may go on once the forced ones are consumed. None stands for all."""
         prefixes = self._vocabulary.prefixes
         if self.matcher:
-            mask = self.matcher.allowed(self.lead)
-        elif self.lead:
+            mask = self.matcher.allowed(self.healing_prefix)
+        elif self.healing_prefix:
             mask = np.zeros(self._vocabulary.size, dtype=bool)
-            mask[prefixes.starting_with(self.lead)] = True
+            mask[prefixes.starting_with(self.healing_prefix)] = True
         else:
             return None
         if self._open:
@@ -69,7 +69,7 @@ class Guide:
         """
         if not self.matcher or self.open != b" ":
             return False
-        space = b"" if self.lead else b" "
+        space = b"" if self.healing_prefix else b" "
         if space and not self.matcher.consume(space):
             return False
         try:
@@ -80,7 +80,7 @@ class Guide:
                 self.matcher.rollback(1)
 
     def can_end(self) -> bool:
-        return not self.lead and (self.matcher is None or self.matcher.can_end())
+        return not self.healing_prefix and (self.matcher is None or self.matcher.can_end())
 
     def with_endings(self, allowed: Mask) -> Mask:
         """`allowed` and the ways to end: end tokens, and the start of the text after the call."""
@@ -93,19 +93,19 @@ class Guide:
     def consume(self, token: int) -> bytes | None:
         """Advance, and return the token's bytes without the lead. None is a veto."""
         spelled = self._vocabulary.tokens[token]
-        data = spelled[len(self.lead) :]
+        data = spelled[len(self.healing_prefix) :]
         if data and self.matcher and not self.matcher.consume(data):
             return None
-        if data and self.lead:
-            self._lead_before_text = self.lead
-        self.lead = self.lead[len(spelled) :]
+        if data and self.healing_prefix:
+            self._lead_before_text = self.healing_prefix
+        self.healing_prefix = self.healing_prefix[len(spelled) :]
         return data
 
     def vetoed_start(self, token: int) -> bytes | None:
         """The shortest start of a token that the matcher vetoes, if it vetoes the token."""
         assert self.matcher
         spelled = self._vocabulary.tokens[token]
-        data = spelled[len(self.lead) :]
+        data = spelled[len(self.healing_prefix) :]
         if self.matcher.consume(data):
             self.matcher.rollback(len(data))
             return None
@@ -113,14 +113,14 @@ class Guide:
         while taken < len(data) - 1 and self.matcher.consume(data[taken : taken + 1]):
             taken += 1
         self.matcher.rollback(taken)
-        return spelled[: len(self.lead) + taken + 1]
+        return spelled[: len(self.healing_prefix) + taken + 1]
 
     def rollback(self, data: bytes, *, is_first: bool) -> None:
         """Take back what `consume` returned for the last token of the output."""
         assert self.matcher
         self.matcher.rollback(len(data))
         if is_first:
-            self.lead, self._lead_before_text = self._lead_before_text, b""
+            self.healing_prefix, self._lead_before_text = self._lead_before_text, b""
 
     def closes_within(self, count: float) -> bool:
         """Whether `closing` has at most `count` tokens. Its bytes often settle that at once."""

@@ -27,11 +27,15 @@ class Node:
 
 
 class OptionTrie:
-    """Each option is tokenised together with the healed `lead`, as if the prompt had held it."""
+    """Each option is tokenised together with the healed `healing_prefix`, as if the prompt had held it."""
 
-    def __init__(self, vocabulary: Vocabulary, lead: bytes, options: Sequence[str]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, healing_prefix: bytes, options: Sequence[str]
+    ) -> None:
         self.root = Node(())
-        self.paths = [tuple(vocabulary.encode(lead + option.encode())) for option in options]
+        self.paths = [
+            tuple(vocabulary.encode(healing_prefix + option.encode())) for option in options
+        ]
         for index, path in enumerate(self.paths):
             node = self.root
             node.below.append(index)

@@ -4,10 +4,17 @@ from collections import deque
 from dataclasses import replace
 
 from guidegen.backends.backend import Backend, Cache, Feed
-from guidegen.engine.local.overflow import Window, find_overlap
-from guidegen.engine.local.prefix_index import Entry, Key, PrefixIndex, key_of, part_of, shared_length
-from guidegen.engine.local.sequence import Sequence
 from guidegen.engine.local.fairness import resting
+from guidegen.engine.local.overflow import Window, find_overlap
+from guidegen.engine.local.prefix_index import (
+    Entry,
+    Key,
+    PrefixIndex,
+    key_of,
+    part_of,
+    shared_length,
+)
+from guidegen.engine.local.sequence import Sequence
 
 Batch = dict[Sequence, Feed]
 

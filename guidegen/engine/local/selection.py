@@ -74,8 +74,8 @@ class Selection:
         self._frontier: list[tuple[float, int, float, Node]] = []
         self._scores: dict[int, float] = {}
         self._best = (-math.inf, 0)  # its rank, and its index negated so that the first wins a tie
-        draw = random.Random(repr(call.noise))
-        noisy = trie.paths if call.sampling.temperature else []
+        draw = random.Random(repr(call.sampling_key))
+        noisy = trie.paths if call.sampling["temperature"] else []
         self._noise = [-math.log(draw.expovariate(1) or 1e-300) for _ in noisy]
 
     async def run(
@@ -98,13 +98,13 @@ class Selection:
         shares: list[float] = np.exp(scores - np.logaddexp.reduce(scores)).tolist()
         return shares
 
-    def tokens(self, index: int, lead: bytes) -> list[Token]:
+    def tokens(self, index: int, healing_prefix: bytes) -> list[Token]:
         """The records of one option's tokens, without the lead."""
         node, builder, tokens = self._trie.root, StringBuilder(), []
         for token in self._trie.paths[index]:
             parent, node = node, node.children[token]
             spelled = self._vocabulary.tokens[token]
-            data, lead = spelled[len(lead) :], lead[len(spelled) :]
+            data, healing_prefix = spelled[len(healing_prefix) :], healing_prefix[len(spelled) :]
             if not data:
                 continue
             logprob, share = self._logprobs.get(node), 0.0
@@ -173,4 +173,4 @@ class Selection:
         """The highest that any of `options` can rank if its score is at most `score`."""
         if not self._noise:
             return score
-        return score + self._call.sampling.temperature * max(self._noise[i] for i in options)
+        return score + self._call.sampling["temperature"] * max(self._noise[i] for i in options)

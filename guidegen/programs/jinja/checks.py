@@ -6,10 +6,11 @@ from typing import Any
 
 from jinja2 import nodes
 
-from guidegen.constraints.languages import prepare
+from guidegen.constraints import prepare
 from guidegen.errors import GuidegenError, InputError, TemplateError
-from guidegen.programs.arguments import check_names, checked, constraint_of, options_by_text
+from guidegen.programs.arguments import ARGUMENTS, checked, constraint_of, options_by_text
 from guidegen.programs.jinja.syntax import CALLS, own_name
+from guidegen.records.options.declaration import check_names, declarations
 
 POSITIONAL = {
     "gen": ("name",),
@@ -57,7 +58,7 @@ def _check_arguments(function: str, call: nodes.Call) -> None:
             "Give the other arguments by name."
         )
     arguments = arguments_of(call)
-    check_names(function, arguments)
+    check_names(function, arguments, declarations(ARGUMENTS[function]))
     is_whole = POSITIONAL[function][-1] in arguments or call.dyn_args or call.dyn_kwargs
     if function in _NEEDS and not is_whole:
         raise InputError(_NEEDS[function])

@@ -11,7 +11,7 @@ from guidegen.errors import InputError
 from guidegen.records.calls import Call
 from guidegen.remote.connection import Connection, Json
 from guidegen.remote.dialects.wire import Card, Event
-from guidegen.remote.prompts import Prompt, looks_like_control
+from guidegen.remote.prompts import ServerPrompt, looks_like_control
 from guidegen.remote.request import Post, Request
 
 IN_OTHER_TURNS = "a call in a turn other than the assistant's"
@@ -61,11 +61,11 @@ class Dialect(ABC):
         """Whether the server may read this text as a control token."""
         return looks_like_control(marker)
 
-    async def rendered(self, prompt: Prompt) -> Prompt:
+    async def rendered(self, prompt: ServerPrompt) -> ServerPrompt:
         """The prompt in the form in which it is sent."""
         return prompt
 
-    async def count(self, prompt: Prompt) -> int | None:
+    async def count(self, prompt: ServerPrompt) -> int | None:
         """How many tokens a rendered prompt has, if the server tells."""
         return None
 
@@ -86,7 +86,7 @@ class Dialect(ABC):
         return {"model": self.model, "input": texts}
 
 
-def estimate(prompt: Prompt) -> int:
+def estimate(prompt: ServerPrompt) -> int:
     text = prompt.text if prompt.role is None else str([prompt.messages, prompt.arguments])
     return len(_PIECE.findall(text.encode(errors="replace"))) + _TEMPLATE_TOKENS
 
@@ -97,9 +97,9 @@ def _asked_of(call: Call) -> dict[str, bool]:
         "probabilities": call.probabilities,
         "min_tokens": call.min_tokens > 0,
         "think": bool(call.think),
-        "top_k": sampling.top_k > 0,
-        "min_p": sampling.min_p > 0,
-        "repetition_penalty": sampling.repetition_penalty != 1,
+        "top_k": sampling["top_k"] > 0,
+        "min_p": sampling["min_p"] > 0,
+        "repetition_penalty": sampling["repetition_penalty"] != 1,
         "chat_arguments": bool(call.chat_arguments),
         IN_OTHER_TURNS: last.role not in (None, "assistant"),
         EMPTY_PROMPT: last.role is None and not last.text,

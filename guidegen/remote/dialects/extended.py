@@ -5,14 +5,14 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from guidegen.constraints import to_gbnf
 from guidegen.errors import InputError
 from guidegen.files import read_text
 from guidegen.records.calls import Call, Constraint
 from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import IN_OTHER_TURNS
 from guidegen.remote.dialects.openai import OpenAI, response_format
-from guidegen.constraints.grammar.gbnf_writer import to_gbnf
-from guidegen.remote.prompts import MARKER, Prompt, looks_like_control
+from guidegen.remote.prompts import MARKER, ServerPrompt, looks_like_control
 from guidegen.remote.request import Post, Request
 
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
@@ -33,7 +33,7 @@ class _Extended(OpenAI):
             return looks_like_control(marker)
         return found.count == 1
 
-    async def count(self, prompt: Prompt) -> int | None:
+    async def count(self, prompt: ServerPrompt) -> int | None:
         shown = {"prompt": prompt.text} if prompt.role is None else {"messages": prompt.messages}
         body = {"model": self.model, **shown, **_for_template(prompt, prompt.arguments)}
         found = await self.connection.optional(_Tokenized, f"{self.root}/tokenize", body)
@@ -47,9 +47,9 @@ class _Extended(OpenAI):
         return super().basics(request) | {
             # So that a stream which is left at a stop has told its usage.
             "stream_options": {"include_usage": True, "continuous_usage_stats": True},
-            "top_k": call.sampling.top_k or -1,
-            "min_p": call.sampling.min_p,
-            "repetition_penalty": call.sampling.repetition_penalty,
+            "top_k": call.sampling["top_k"] or -1,
+            "min_p": call.sampling["min_p"],
+            "repetition_penalty": call.sampling["repetition_penalty"],
             "min_tokens": min(call.min_tokens, request.max_tokens),
             **_for_template(request.prompt, arguments),
         }
@@ -132,7 +132,7 @@ class Guidegen(_Extended):
         return super().embedding_body(texts) | {"normalize": False}
 
 
-def _for_template(prompt: Prompt, arguments: Json) -> Json:
+def _for_template(prompt: ServerPrompt, arguments: Json) -> Json:
     if prompt.role is None:
         return {}
     opening = {"continue_final_message": True, "add_generation_prompt": False}

@@ -1,31 +1,31 @@
 """llama.cpp's server. It renders a chat for us, and completes that as plain text."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from itertools import groupby
 from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
-from guidegen.constraints.grammar.expressions import (
+from guidegen.constraints import (
     START,
     Characters,
     Expression,
+    Grammar,
+    Language,
     Reference,
     either,
+    is_left_recursive,
     parts_of,
     series,
+    to_gbnf,
 )
-from guidegen.constraints.grammar.language import Grammar
-from guidegen.constraints.matcher import Language
 from guidegen.errors import ConstraintError
 from guidegen.records.outputs import Usage
 from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import EMPTY_PROMPT, Dialect
 from guidegen.remote.dialects.wire import Count, Event, Items, Logprob, Text, finish_of, tokens_of
 from guidegen.remote.follower import BYTES
-from guidegen.constraints.grammar.gbnf_writer import is_left_recursive, to_gbnf
-from guidegen.remote.prompts import MARKER, Prompt
+from guidegen.remote.prompts import MARKER, ServerPrompt
 from guidegen.remote.request import Delta, Post, Request
 from guidegen.text.chat import ChatTemplate, Message
 
@@ -98,7 +98,7 @@ class Llama(Dialect):
     async def is_control(self, marker: str) -> bool:
         return len(await self._tokens(marker)) == 1
 
-    async def rendered(self, prompt: Prompt) -> Prompt:
+    async def rendered(self, prompt: ServerPrompt) -> ServerPrompt:
         async def render(messages: list[Message]) -> str:
             body = {"messages": messages, "chat_template_kwargs": prompt.arguments}
             url = f"{self.root}/apply-template"
@@ -108,7 +108,7 @@ class Llama(Dialect):
 
         return await prompt.as_text(render)
 
-    async def count(self, prompt: Prompt) -> int:
+    async def count(self, prompt: ServerPrompt) -> int:
         return len(await self._tokens(prompt.text, add_special=True))
 
     async def plan(self, request: Request) -> Post:
@@ -117,7 +117,7 @@ class Llama(Dialect):
         An older server drops such a grammar, and is then asked again with the text.
         """
         post = await super().plan(request)
-        texts = [request.lead + option for option in request.call.options or ()]
+        texts = [request.healing_prefix + option for option in request.call.options or ()]
         if not texts or (self._adds_space and not all(text[:1] == " " for text in texts)):
             return post
         content = [part for text in texts for part in (text[self._adds_space :], _APART)]
@@ -150,7 +150,11 @@ class Llama(Dialect):
                     "Write that part of the grammar with a repeat."
                 )
             body["grammar"] = to_gbnf(request.rules)
-        if request.lead and request.call.options is None and _is_one_word(request.language):
+        if (
+            request.healing_prefix
+            and request.call.options is None
+            and _is_one_word(request.language)
+        ):
             # A model picks a bare space for a digit. Given letters then, it writes half a word.
             body["logit_bias"] = [[token, False] for token in self._bare_space]
         return Post(f"{self.root}/completion", body)
@@ -178,5 +182,5 @@ def _is_one_word(language: Language | None) -> bool:
 
 def sampling_of(request: Request) -> Json:
     """All of it is stated, since llama.cpp's defaults filter and penalise."""
-    sampling = asdict(request.call.sampling)
+    sampling = dict(request.call.sampling)
     return {"repeat_penalty": sampling.pop("repetition_penalty"), "seed": request.seed, **sampling}

@@ -10,7 +10,7 @@ from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import EMPTY_PROMPT, MID_TURN, Dialect
 from guidegen.remote.dialects.llama import sampling_of
 from guidegen.remote.dialects.wire import Count, Event, Items, Logprob, Text, finish_of, tokens_of
-from guidegen.remote.prompts import Prompt, looks_like_control
+from guidegen.remote.prompts import ServerPrompt, looks_like_control
 from guidegen.remote.request import Delta, Post, Request
 from guidegen.text.chat import Message
 
@@ -95,7 +95,7 @@ class Ollama(Dialect):
     async def is_control(self, marker: str) -> bool:
         return marker in self._control if self._control else looks_like_control(marker)
 
-    async def rendered(self, prompt: Prompt) -> Prompt:
+    async def rendered(self, prompt: ServerPrompt) -> ServerPrompt:
         """Many of its templates close a last assistant turn, and open another without a word."""
 
         async def render(messages: list[Message]) -> str:
@@ -130,8 +130,8 @@ class Ollama(Dialect):
             string = {"format": request.string_schema, "options": options}
             quoted = Post(url, body | string, "string")
             return quoted if prompt.role else Post(url, body, "nobody", quoted)
-        unhealed = Post(url, body | {"prompt": prompt.text + request.lead}, "nobody")
-        return Post(url, body, "nobody", unhealed if request.lead else None)
+        unhealed = Post(url, body | {"prompt": prompt.text + request.healing_prefix}, "nobody")
+        return Post(url, body, "nobody", unhealed if request.healing_prefix else None)
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
         url, body = f"{self.root}/api/embed", self._body(input=texts)

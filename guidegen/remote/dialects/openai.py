@@ -128,10 +128,10 @@ class OpenAI(Dialect):
             "stream": True,
             "stream_options": {"include_usage": True},
             "max_tokens": request.max_tokens,
-            "temperature": call.sampling.temperature,
-            "top_p": call.sampling.top_p or 1e-6,  # Zero is refused, and means the same.
+            "temperature": call.sampling["temperature"],
+            "top_p": call.sampling["top_p"] or 1e-6,  # Zero is refused, and means the same.
         }
-        body |= {"seed": request.seed} if call.sampling.temperature else {}
+        body |= {"seed": request.seed} if call.sampling["temperature"] else {}
         if prompt.role is None:
             scores = {} if call.logprobs is None else {"logprobs": call.logprobs}
             return body | {"prompt": prompt.text} | scores

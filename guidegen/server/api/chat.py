@@ -8,9 +8,9 @@ from pydantic import Field
 
 from guidegen.server import limits
 from guidegen.server.api.conversation import Conversation
+from guidegen.server.api.delivery import ending_of, logprob_entries, respond
 from guidegen.server.api.jobs import Delta, Job, ToolCallPart, joined, reader
 from guidegen.server.api.parameters import GenerationRequest
-from guidegen.server.api.delivery import ending_of, logprob_entries, respond
 from guidegen.server.errors import ApiError
 from guidegen.server.events import Json
 from guidegen.server.service import Service, Serving

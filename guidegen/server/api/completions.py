@@ -11,9 +11,9 @@ from pydantic import Field
 from guidegen.programs.shortcuts import one_call
 from guidegen.programs.transcript import Raw
 from guidegen.server import limits
+from guidegen.server.api.delivery import ending_of, logprob_entries, respond
 from guidegen.server.api.jobs import Delta, Job, joined, reader
 from guidegen.server.api.parameters import GenerationRequest, Prompts
-from guidegen.server.api.delivery import ending_of, logprob_entries, respond
 from guidegen.server.errors import ApiError
 from guidegen.server.events import Json
 from guidegen.server.service import Serving

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, FailFast, Field, field_validator, model_va
 from guidegen.errors import suggest
 from guidegen.programs.arguments import ARGUMENTS
 from guidegen.programs.transcript import Transcript
+from guidegen.records.options.declaration import declarations
 from guidegen.server import limits
 from guidegen.server.errors import ApiError
 from guidegen.server.service import Body, Service
@@ -15,7 +16,7 @@ from guidegen.server.service import Body, Service
 Write = Callable[[Transcript], Awaitable[Any]]
 
 # Of the fields that have the names of a call's arguments, `logprobs` means another thing in a chat.
-_PASSED_ON = {*ARGUMENTS["gen"], "probabilities"} - {"logprobs"}
+_PASSED_ON = {*declarations(ARGUMENTS["gen"]), "probabilities"} - {"logprobs"}
 
 
 def _listed(value: Any) -> list[Any]:
@@ -157,7 +158,7 @@ class GenerationRequest(ModelRequest):
         # OpenAI's default is 1. Of one structured answer, the likeliest is what is wanted.
         given.setdefault("temperature", 0 if is_structured and self.n == 1 else 1)
         # A job holds an option to max_tokens.
-        if refused := given.keys() - {*ARGUMENTS[self.function], "max_tokens"}:
+        if refused := given.keys() - {*declarations(ARGUMENTS[self.function]), "max_tokens"}:
             name, rival = min(refused), self.constraint_field
             fault = "needs choices" if name == "probabilities" else f"cannot go with {rival}"
             raise ApiError(f"{name} {fault}. Leave it out.", param=name)

@@ -8,7 +8,7 @@ from inspect import currentframe
 from traceback import walk_stack
 from typing import Any, BinaryIO, cast
 
-from guidegen.constraints.languages import prepare
+from guidegen.constraints import prepare
 from guidegen.engine.engine import Engine
 from guidegen.programs.arguments import checked, checked_text, constraint_of, options_by_text
 from guidegen.programs.jinja.template import first_place

@@ -10,10 +10,11 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 
-from guidegen.engine.local.engine import DEFAULT_MAX_TOKENS
 from guidegen.errors import BudgetError, ContextError
 from guidegen.programs.arguments import ARGUMENTS
 from guidegen.programs.transcript import Raw, Transcript
+from guidegen.records.calls import DEFAULT_MAX_TOKENS
+from guidegen.records.options.declaration import declarations
 from guidegen.records.outputs import Choice, Chunk, Generation
 from guidegen.server.api.jobs import Delta, ToolCallPart
 from guidegen.server.api.parameters import Write
@@ -92,7 +93,9 @@ class Calling:
 
     async def _write_call(self, p: Transcript) -> None:
         sampling = self._only(*_SAMPLING)
-        for_select = {name: sampling[name] for name in sampling if name in ARGUMENTS["select"]}
+        for_select = {
+            name: sampling[name] for name in sampling if name in declarations(ARGUMENTS["select"])
+        }
         name = await p.select("tool", self._offer.schemas, **for_select)
         p.write(Raw(self._syntax.middle))
         used = sum(len(generation.tokens) for _, generation in p._run.generations)

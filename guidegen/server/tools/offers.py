@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from guidegen.constraints.json_schema.schema.closed import close_objects
-from guidegen.constraints.languages import prepare
+from guidegen.constraints import close_objects, prepare
 from guidegen.errors import ConstraintError, suggest
 from guidegen.records.calls import Constraint
 from guidegen.server import limits

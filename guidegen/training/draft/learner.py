@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear, smooth_l1_loss
 
+from guidegen.backends.hf.cpu.kernels import has_bfloat16
 from guidegen.backends.hf.eagle.checkpoint import head_config
 from guidegen.backends.hf.eagle.loading import NOTES, fingerprint
 from guidegen.backends.hf.eagle.scoring import output_weight
-from guidegen.backends.hf.cpu.kernels import has_bfloat16
 from guidegen.training.draft.batch import Batch
 from guidegen.training.draft.corpus import Corpus, Example
 from guidegen.training.draft.student import Student

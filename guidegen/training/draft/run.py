@@ -6,16 +6,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from guidegen.backends.hf.cpu.threads import limit_threads
 from guidegen.backends.hf.eagle.loading import NO_FEATURES
 from guidegen.backends.hf.loading import load_backend
 from guidegen.backends.hf.packed.backend import PackedBackend
-from guidegen.backends.hf.cpu.threads import limit_threads
 from guidegen.backends.llama.sources import is_gguf
-from guidegen.records.load_options import LoadOptions
 from guidegen.engine.local.engine import LocalEngine
 from guidegen.errors import BudgetWarning, InputError, ModelError
 from guidegen.loading import load
 from guidegen.model import Model
+from guidegen.records.options.loading import load_settings
 from guidegen.training.draft.answers import answers
 from guidegen.training.draft.corpus import Corpus, Example
 from guidegen.training.draft.learner import Learner
@@ -85,7 +85,7 @@ class Training:
     def _backend(self) -> PackedBackend:
         if not is_gguf(self.model) and "://" not in self.model:
             self.display.status("Loading the model")
-            backend = load_backend(self.model, LoadOptions(**self.options))
+            backend = load_backend(self.model, load_settings(**self.options))
             if isinstance(backend, PackedBackend):
                 return backend
             backend.close()

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from guidegen.errors import InputError
 from guidegen.batch.journal import digest
+from guidegen.errors import InputError
 from guidegen.programs.messages import read_messages
 from guidegen.programs.program import Program
 from guidegen.programs.shortcuts import one_call

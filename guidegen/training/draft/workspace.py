@@ -15,8 +15,8 @@ from torch import Tensor
 
 from guidegen.backends.hf.eagle.checkpoint import CONFIG, PICKLE, WEIGHTS
 from guidegen.backends.hf.eagle.loading import is_head
-from guidegen.errors import InputError, describe
 from guidegen.batch.journal import Identity, Journal, writing
+from guidegen.errors import InputError, describe
 
 _UNFINISHED = ".unfinished"
 

@@ -5,8 +5,8 @@ import torch
 from transformers import Gemma3Config
 
 import guidegen as gg
-from guidegen.backends.hf.packed import attention
 from guidegen.backends.hf import families
+from guidegen.backends.hf.packed import attention
 from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.backends.hf.plain.backend import PlainBackend
 from tests.backends.hf.tiny import (

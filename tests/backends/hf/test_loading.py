@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoModelForSeq2SeqLM
 import guidegen as gg
 from guidegen.backends.hf import placement
 from guidegen.backends.hf.loading import load_backend
-from guidegen.records.load_options import LoadOptions
+from guidegen.records.options.loading import load_settings
 from tests.backends.hf.test_families import build
 from tests.backends.hf.tiny import (
     assert_close,
@@ -38,7 +38,7 @@ def save(tmp_path):
 @pytest.mark.parametrize("name", ["gpt_neox", "mixtral", "mamba", "jamba", "rwkv", "gpt_oss"])
 def test_a_folder_loads_as_the_model_that_was_saved(save, name):
     model, tokens = build(name), random_tokens(20)
-    backend = load_backend(str(save(model)), LoadOptions(device="cpu"))
+    backend = load_backend(str(save(model)), load_settings(device="cpu"))
     (rows,) = run_pass(backend, (backend.fork(None, 0), 0, tokens))
     assert_close(rows, stock_rows(model, tokens))
 
@@ -171,7 +171,7 @@ def test_quantised_weights_are_smaller_and_give_nearly_the_same_logprobs(
     monkeypatch.setattr(placement, "int8_levels", lambda: 0)  # as where torch lacks that kernel
     wide = {"hidden_size": 128, "head_dim": 32, "intermediate_size": 128, "initializer_range": 0.05}
     model, tokens = tiny("llama", **wide), random_tokens(20)
-    backend = load_backend(str(save(model)), LoadOptions(device="cpu", quantize=kind))
+    backend = load_backend(str(save(model)), load_settings(device="cpu", quantize=kind))
     (rows,) = run_pass(backend, (backend.fork(None, 0), 0, tokens))
     expected = stock_rows(model, tokens)
     assert 0 < abs(rows - expected).mean() < tolerance < expected.std() / 2

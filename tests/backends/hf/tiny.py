@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from guidegen.backends.backend import Feed
 from guidegen.backends.hf.loading import wrap_model
-from guidegen.records.load_options import LoadOptions
+from guidegen.records.options.loading import load_settings
 from tests.byte_models import piece_tokenizer
 
 VOCABULARY = 360  # The tokenizer has 354 tokens, so the rest is padding.
@@ -50,7 +50,7 @@ def tiny(family, **settings):
 
 
 def backend_for(model, **options):
-    return wrap_model(model, tokenizer(), LoadOptions(**options))
+    return wrap_model(model, tokenizer(), load_settings(**options))
 
 
 def random_tokens(count, seed=0):

@@ -10,15 +10,15 @@ from guidegen.backends.backend import Feed
 from guidegen.backends.llama.context import Context
 from guidegen.backends.llama.loading import load_gguf
 from guidegen.backends.llama.splitting import split
-from guidegen.records.load_options import LoadOptions
 from guidegen.errors import ModelError
+from guidegen.records.options.loading import load_settings
 from tests.backends.llama.tiny import ARCHITECTURES, TOKENS, stock, stock_logprobs
 
 EVERY_TOKEN = range(len(TOKENS))
 
 
 def backend_for(path, **options):
-    return closing(load_gguf(str(path), LoadOptions(**options)))
+    return closing(load_gguf(str(path), load_settings(**options)))
 
 
 def some_tokens(count, seed=0):

@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guidegen.errors import InputError
 from guidegen.batch.rows import Reading, Table
+from guidegen.errors import InputError
 
 TEXTS = ["Café Zoë, near “The Mill”.", "plain", 'Two\nlines; "quoted" | more']
 GRID = [["id", "text"], *([str(n), text] for n, text in enumerate(TEXTS))]

@@ -7,9 +7,9 @@ from llguidance import LLMatcher, grammar_from
 
 import guidegen as gg
 from guidegen.constraints.grammar.expressions import START
+from guidegen.constraints.grammar.gbnf_writer import is_left_recursive, to_gbnf, to_pattern
 from guidegen.constraints.grammar.language import compile_grammar, compile_regex
 from guidegen.constraints.grammar.masks import GrammarMatcher
-from guidegen.constraints.grammar.gbnf_writer import is_left_recursive, to_gbnf, to_pattern
 from tests.remote.grammars import accepts
 
 TEXTS = ["".join(letters) for size in range(5) for letters in itertools.product("a-é", repeat=size)]

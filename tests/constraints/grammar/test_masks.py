@@ -17,22 +17,23 @@ def vocabulary():
     return read_vocabulary(AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct"))
 
 
-def assert_mask_is_exact(matcher, vocabulary, lead):
+def assert_mask_is_exact(matcher, vocabulary, healing_prefix):
     """Tries every token. Only those that end within the lead and the forced text may be missing."""
-    mask, settled = matcher.allowed(lead), lead + matcher.forced()
+    mask, settled = matcher.allowed(healing_prefix), healing_prefix + matcher.forced()
     assert mask.any() or not settled
     for token, data in enumerate(vocabulary.tokens):
         if token in vocabulary.control:
             assert not mask[token]
         elif not settled.startswith(data):
-            fits = data.startswith(lead) and matcher.consume(data[len(lead) :])
+            fits = data.startswith(healing_prefix) and matcher.consume(data[len(healing_prefix) :])
             assert mask[token] == fits, data
             if fits:
-                matcher.rollback(len(data) - len(lead))
+                matcher.rollback(len(data) - len(healing_prefix))
 
 
 @pytest.mark.parametrize(
-    "lead", [b"", b" ", b" the", b":", b"\xc3", b"\xa9", b"\x80\x99", "é".encode(), b"\n", b'"']
+    "healing_prefix",
+    [b"", b" ", b" the", b":", b"\xc3", b"\xa9", b"\x80\x99", "é".encode(), b"\n", b'"'],
 )
 @pytest.mark.parametrize(
     ("kind", "source"),
@@ -46,8 +47,8 @@ def assert_mask_is_exact(matcher, vocabulary, lead):
     ],
     ids=range(6),
 )
-def test_the_mask_after_a_lead_equals_brute_force(vocabulary, kind, source, lead):
-    assert_mask_is_exact(kind(source).matcher(vocabulary), vocabulary, lead)
+def test_the_mask_after_a_lead_equals_brute_force(vocabulary, kind, source, healing_prefix):
+    assert_mask_is_exact(kind(source).matcher(vocabulary), vocabulary, healing_prefix)
 
 
 @pytest.mark.parametrize(

@@ -24,11 +24,11 @@ def vocabulary():
     return read_vocabulary(load_tokenizer(SMOL))
 
 
-def taken_tokens(matcher, vocabulary, lead):
+def taken_tokens(matcher, vocabulary, healing_prefix):
     taken = np.zeros(vocabulary.size, dtype=bool)
-    taken[list(vocabulary.prefixes.prefixes_of(lead))] = True
-    for token in vocabulary.prefixes.starting_with(lead):
-        data = vocabulary.tokens[token][len(lead) :]
+    taken[list(vocabulary.prefixes.prefixes_of(healing_prefix))] = True
+    for token in vocabulary.prefixes.starting_with(healing_prefix):
+        data = vocabulary.tokens[token][len(healing_prefix) :]
         taken[token] = matcher.consume(data)
         matcher.rollback(len(data) if taken[token] else 0)
     return taken
@@ -58,9 +58,9 @@ def test_a_mask_has_every_token_that_is_taken_and_hardly_another(vocabulary, tex
     assert (mask & ~taken).sum() <= 12
 
 
-@pytest.mark.parametrize("lead", [b" ", b":", b'":', b"zzzzq"])
-def test_a_token_may_span_the_healed_prompt_and_the_value(vocabulary, lead):
+@pytest.mark.parametrize("healing_prefix", [b" ", b":", b'":', b"zzzzq"])
+def test_a_token_may_span_the_healed_prompt_and_the_value(vocabulary, healing_prefix):
     matcher = matcher_for(True, None, vocabulary)
-    mask, taken = matcher.allowed(lead), taken_tokens(matcher, vocabulary, lead)
+    mask, taken = matcher.allowed(healing_prefix), taken_tokens(matcher, vocabulary, healing_prefix)
     assert not (taken & ~mask).any()
     assert (mask & ~taken).sum() <= 12

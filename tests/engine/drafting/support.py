@@ -6,16 +6,16 @@ import numpy as np
 
 import guidegen as gg
 from guidegen.backends.function import function_backend
-from guidegen.records.load_options import LoadOptions
 from guidegen.engine.drafting.drafter import Guess
 from guidegen.engine.drafting.lookup import Lookup
-from guidegen.engine.drafting.sizing import Shape
+from guidegen.engine.drafting.sizing import TreeShape
 from guidegen.engine.drafting.small_model import SmallModel
 from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.local.engine import LocalEngine
+from guidegen.records.options.loading import load_settings
 from tests.byte_models import piece_tokenizer
 
-FIXED = Shape(4, 3, 12, is_fixed=True)
+FIXED = TreeShape(4, 3, 12, is_fixed=True)
 RECORD = {
     "type": "object",
     "properties": {
@@ -31,10 +31,12 @@ PIECES = piece_tokenizer("ab", "abc", "ba", '",', '":', ' "', "null", "name", "]
 
 def habitual(size, favourites, blur=0.0):
     """Logits that follow the last two tokens, as a drafter can learn, and a little all the rest."""
-    noise = np.random.default_rng(0).normal(size=(4093, len(favourites)))
+    sampling_key = np.random.default_rng(0).normal(size=(4093, len(favourites)))
 
     def next_logits(tokens):
-        habit, whim = (noise[hash(tuple(some)) % len(noise)] for some in (tokens[-2:], tokens))
+        habit, whim = (
+            sampling_key[hash(tuple(some)) % len(sampling_key)] for some in (tokens[-2:], tokens)
+        )
         logits = np.full(size, -9.0)
         logits[favourites] = 2 * habit + (0.3 + blur) * whim
         return logits
@@ -48,7 +50,7 @@ def piece_logits(blur=0.0):
 
 
 def backend_of(next_logits, tokenizer="bytes", context=4096, **limits):
-    backend = function_backend(next_logits, tokenizer, LoadOptions(context=context))
+    backend = function_backend(next_logits, tokenizer, load_settings(context=context))
     backend.limits = replace(backend.limits, **limits)
     return backend
 

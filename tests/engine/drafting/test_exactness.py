@@ -11,7 +11,8 @@ import pydantic
 import pytest
 
 import guidegen as gg
-from guidegen.engine.drafting.sizing import Shape
+from guidegen.engine.drafting.sizing import TreeShape
+from tests.byte_models import replying
 from tests.engine.drafting.support import (
     FIXED,
     PIECES,
@@ -24,7 +25,6 @@ from tests.engine.drafting.support import (
     piece_logits,
     watched,
 )
-from tests.byte_models import replying
 
 
 class Picky(pydantic.BaseModel):
@@ -71,9 +71,9 @@ def undrafted():
     ("kind", "shape", "limits"),
     [
         ("lookup", FIXED, {}),
-        ("lookup", Shape(), {}),
+        ("lookup", TreeShape(), {}),
         ("nonsense", FIXED, {}),
-        ("small model", Shape(), {}),
+        ("small model", TreeShape(), {}),
         ("small model", FIXED, {"cache_tokens": 60, "pass_tokens": 12}),
     ],
     ids=["lookup", "lookup, measured", "nonsense", "small model, measured", "little memory"],
@@ -95,7 +95,7 @@ def test_a_guess_down_one_rule_leaves_no_trace_in_the_mask_of_another():
     guess, *wanted = PIECES.convert_tokens_to_ids(["ab", "<s>", "ba", ")", "</s>"])
     after = dict(itertools.pairwise(wanted))
     backend = backend_of(lambda tokens: np.eye(len(PIECES))[after[tokens[-1]]], PIECES)
-    lm = drafted(backend, Guessing([guess]), shape=Shape(1, 1, 1, is_fixed=True))
+    lm = drafted(backend, Guessing([guess]), shape=TreeShape(1, 1, 1, is_fixed=True))
     assert lm.generate("", grammar=grammar).text == "ba)"
 
 

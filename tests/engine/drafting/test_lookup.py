@@ -1,8 +1,8 @@
 """What lookup guesses, with no model."""
 
 import guidegen as gg
-from tests.engine.drafting.support import RECORD
 from tests.byte_models import replying, wanting
+from tests.engine.drafting.support import RECORD
 
 
 def test_text_copied_from_the_prompt_takes_few_passes():

@@ -11,6 +11,7 @@ from guidegen.constraints.grammar.language import compile_regex
 from guidegen.engine.drafting.small_model import SmallModel
 from guidegen.engine.local.guide import Guide
 from guidegen.errors import ConstraintError
+from tests.byte_models import wanting
 from tests.engine.drafting.support import (
     PIECES,
     Guessing,
@@ -19,7 +20,6 @@ from tests.engine.drafting.support import (
     drafters_for,
     piece_logits,
 )
-from tests.byte_models import wanting
 
 
 def test_every_cache_is_given_back():
@@ -82,7 +82,7 @@ def test_a_mask_that_fails_behind_a_space_leaves_the_matcher_in_place(monkeypatc
     matcher = compile_regex(" [ab]+").matcher(vocabulary)
     guide, masks = Guide(vocabulary, matcher, b"", ()), [matcher.allowed()]
 
-    def allowed(lead=b""):
+    def allowed(healing_prefix=b""):
         if not masks:
             raise ConstraintError("too complex")
         return masks.pop()

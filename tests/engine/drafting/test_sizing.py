@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 
 import guidegen as gg
-from guidegen.records.load_options import LoadOptions
 from guidegen.engine.drafting.drafter import Guess
 from guidegen.engine.drafting.lookup import Lookup
-from guidegen.engine.drafting.sizing import Shape
+from guidegen.engine.drafting.sizing import TreeShape
 from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.local.engine import LocalEngine
-from tests.engine.drafting.support import FIXED, Guessing, backend_of, drafted, habitual, watched
+from guidegen.records.options.loading import load_settings
 from tests.byte_models import END
+from tests.engine.drafting.support import FIXED, Guessing, backend_of, drafted, habitual, watched
 
 
 def test_guesses_that_keep_failing_stop_being_made():
     backend = backend_of(habitual(257, [*b"abc"]))
     passes = watched(backend)
-    drafted(backend, Guessing(b"xyz"), shape=Shape()).generate("", max_tokens=60)
+    drafted(backend, Guessing(b"xyz"), shape=TreeShape()).generate("", max_tokens=60)
     assert passes[0][0].tree
     assert not any(feed.tree for feeds in passes[45:] for feed in feeds)
 
@@ -26,7 +26,7 @@ def test_a_batch_that_fills_the_machine_gets_fewer_guesses_than_a_lone_call():
     def guesses_for_each(choices):
         backend = backend_of(habitual(257, [*b"abcdef"], blur=2))
         passes = watched(backend)
-        lm = drafted(backend, Lookup(backend.vocabulary), shape=Shape())
+        lm = drafted(backend, Lookup(backend.vocabulary), shape=TreeShape())
         lm.generate("abcabd", max_tokens=80, n=choices, temperature=0.3, seed=0)
         return np.mean([len(feed.tree) for feeds in passes for feed in feeds])
 
@@ -45,7 +45,7 @@ def test_trees_keep_within_the_back_ends_limits(branches):
 def test_a_fixed_shape_is_filled_with_the_likeliest_paths():
     backend = backend_of(habitual(257, [*b"abc"]))
     passes = watched(backend)
-    shape = Shape.of(LoadOptions(draft_depth=3, draft_width=2, draft_size=5))
+    shape = TreeShape.of(load_settings(draft_depth=3, draft_width=2, draft_size=5))
     drafted(backend, Guessing(b"ab"), shape=shape).generate("", max_tokens=9)
     tree = passes[0][0].tree
     paths = [bytes(tree.tokens[step] for step in tree.path(node)) for node in range(len(tree))]

@@ -4,8 +4,8 @@ import pytest
 
 import guidegen as gg
 from tests.backends.hf.tiny import tiny, tokenizer
-from tests.llama_files import SMALL_MODEL, gguf
 from tests.byte_models import END, scripted
+from tests.llama_files import SMALL_MODEL, gguf
 
 TREES = {"draft_lookup": False, "draft_depth": 3, "draft_width": 2, "draft_size": 6}
 

@@ -36,7 +36,7 @@ def test_frequencies_follow_the_distribution(arguments, weights):
 
 def test_draws_are_right_across_a_large_vocabulary():
     from guidegen.backends.logits import HostLogits
-    from guidegen.records.calls import Sampling
+    from guidegen.records.options.calls import sampling_settings
     from guidegen.text.vocabulary import Vocabulary
 
     tokens = [bytes([byte]) for byte in range(256)] + [b"x%d" % n for n in range(1000)]
@@ -44,7 +44,10 @@ def test_draws_are_right_across_a_large_vocabulary():
     values = np.full(1256, -np.inf, dtype=np.float32)
     values[[3, 300, 301, 1250]] = np.log([0.1, 0.2, 0.3, 0.4])
     logits = HostLogits(lambda: values, vocabulary)
-    draws = Counter(logits.sample(None, Sampling(1), (), b"%d" % n).token for n in range(3000))
+    draws = Counter(
+        logits.sample(None, sampling_settings(temperature=1.0), (), b"%d" % n).token
+        for n in range(3000)
+    )
     shares = {token: count / 3000 for token, count in draws.items()}
     assert shares == pytest.approx({3: 0.1, 300: 0.2, 301: 0.3, 1250: 0.4}, abs=0.03)
     assert [token for token, _ in logits.top(3)] == [1250, 301, 300]

@@ -12,8 +12,7 @@ from typer.testing import CliRunner
 
 import guidegen as gg
 from guidegen.cli.main import app
-from guidegen.training.draft import run
-from guidegen.training.draft import task
+from guidegen.training.draft import run, task
 from guidegen.training.draft.corpus import Corpus
 from guidegen.training.draft.learner import Learner
 from guidegen.training.draft.trial import Trial

@@ -10,7 +10,13 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from guidegen.backends.hf.cpu.kernels import Int8Linear, NarrowLinear, OneDnnLinear, is_narrow, works
+from guidegen.backends.hf.cpu.kernels import (
+    Int8Linear,
+    NarrowLinear,
+    OneDnnLinear,
+    is_narrow,
+    works,
+)
 
 
 class SideBySide(nn.ModuleList):

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from guidegen.backends.hf.cpu.linear import is_hooked
 from guidegen.backends.hf.cuda import kernels
 from guidegen.backends.hf.cuda.attention import PagedBatch, Turn, block_for
 from guidegen.backends.hf.families import steady_length
 from guidegen.backends.hf.packed.fused import can_fuse, window_of
-from guidegen.backends.hf.cpu.linear import is_hooked
 
 Network = Callable[[PagedBatch], Tensor]
 """It gives [tokens, hidden], after the last norm."""

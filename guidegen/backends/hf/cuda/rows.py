@@ -11,7 +11,7 @@ from guidegen.backends.backend import Draw, Logits, Pick, Query
 from guidegen.backends.hf.cuda.sampler import Answer, Sampler
 from guidegen.backends.hf.memory import is_out_of_memory
 from guidegen.backends.logits import Floats, HostLogits
-from guidegen.records.calls import Sampling
+from guidegen.records.options.calls import SamplingOptions
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 _NOTHING = Query()
@@ -60,12 +60,20 @@ class _Row:
         self._rows.queries[self._index] = query
 
     def sample(
-        self, mask: Mask | None, sampling: Sampling, repeated: Sequence[int], noise: bytes
+        self,
+        mask: Mask | None,
+        sampling: SamplingOptions,
+        repeated: Sequence[int],
+        sampling_key: bytes,
     ) -> Draw:
         query, answer = self._answered()
-        if answer and query.pick and _is_same(query.pick, Pick(mask, sampling, repeated, noise)):
+        if (
+            answer
+            and query.pick
+            and _is_same(query.pick, Pick(mask, sampling, repeated, sampling_key))
+        ):
             return answer.draw
-        return self._on_host.sample(mask, sampling, repeated, noise)
+        return self._on_host.sample(mask, sampling, repeated, sampling_key)
 
     def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
         if not count:

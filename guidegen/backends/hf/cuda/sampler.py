@@ -15,10 +15,10 @@ from torch import Tensor
 from guidegen.backends.backend import Draw, Pick, Query
 from guidegen.backends.hf.cuda.transfer import upload
 from guidegen.backends.logits import BLOCK, COLDEST, LOWEST_EXPONENT, NEGLIGIBLE, race_times
-from guidegen.records.calls import Sampling
+from guidegen.records.options.calls import SamplingOptions, sampling_settings
 from guidegen.text.vocabulary import Vocabulary
 
-_GREEDY = Pick(None, Sampling(), (), b"")
+_GREEDY = Pick(None, sampling_settings(), (), b"")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ class Sampler:
         return values.masked_fill(banned.flatten(1), -math.inf)
 
     def _penalised(self, scores: Tensor, picks: list[Pick]) -> Tensor:
-        penalties = [pick.sampling.repetition_penalty if pick.repeated else 1 for pick in picks]
+        penalties = [pick.sampling["repetition_penalty"] if pick.repeated else 1 for pick in picks]
         if all(penalty == 1 for penalty in penalties):
             return scores
         tokens, penalty = self._ragged([pick.repeated for pick in picks]), self._column(penalties)
@@ -90,33 +90,39 @@ class Sampler:
         """[rows, 1]"""
         highest, best = scores.max(1, keepdim=True)
         settings = [pick.sampling for pick in picks]
-        if not any(s.temperature for s in settings):
+        if not any(s["temperature"] for s in settings):
             return best
-        coldness = self._column([1 / max(s.temperature, COLDEST) for s in settings])
+        coldness = self._column([1 / max(s["temperature"], COLDEST) for s in settings])
         weights = (scores - highest).mul_(coldness).clamp_(LOWEST_EXPONENT, 0).exp_()
-        lightest = self._column([max(s.min_p, NEGLIGIBLE) for s in settings])
-        if any(s.temperature and (s.top_k or s.top_p < 1) for s in settings):
+        lightest = self._column([max(s["min_p"], NEGLIGIBLE) for s in settings])
+        if any(s["temperature"] and (s["top_k"] or s["top_p"] < 1) for s in settings):
             lightest = lightest.maximum(self._lightest_kept(weights, settings))
         drawn = self._draw(weights.masked_fill_(weights < lightest, 0), picks)
-        return torch.where(self._column([s.temperature > 0 for s in settings], bool), drawn, best)
+        return torch.where(
+            self._column([s["temperature"] > 0 for s in settings], bool), drawn, best
+        )
 
-    def _lightest_kept(self, weights: Tensor, settings: list[Sampling]) -> Tensor:
+    def _lightest_kept(self, weights: Tensor, settings: list[SamplingOptions]) -> Tensor:
         """The weight of the last token that top-k and top-p keep."""
-        counts = [min(s.top_k or self._size, self._size) if s.temperature else 1 for s in settings]
+        counts = [
+            min(s["top_k"] or self._size, self._size) if s["temperature"] else 1 for s in settings
+        ]
         if (most := max(counts)) < self._size:
             heavy = weights.topk(most).values
         else:
             heavy = weights.sort(descending=True).values
         last = self._column(counts, np.int64) - 1
-        if any(s.top_p < 1 for s in settings):
+        if any(s["top_p"] < 1 for s in settings):
             sums = heavy.cumsum(1, dtype=torch.float64)
-            shares = self._column([s.top_p if s.top_p < 1 else 2 for s in settings], np.float64)
+            shares = self._column(
+                [s["top_p"] if s["top_p"] < 1 else 2 for s in settings], np.float64
+            )
             last = last.minimum((sums < shares * sums.gather(1, last)).sum(1, keepdim=True))
         return heavy.gather(1, last)
 
     def _draw(self, weights: Tensor, picks: list[Pick]) -> Tensor:
         blocks = weights.view(len(weights), -1, BLOCK)
-        times = np.stack([race_times(pick.noise, blocks.shape[1]) for pick in picks])
+        times = np.stack([race_times(pick.sampling_key, blocks.shape[1]) for pick in picks])
         inner, outer = upload(times, self._device).tensor_split([BLOCK], 1)
         start = BLOCK * (blocks.sum(2) / outer).argmax(1, keepdim=True)
         block = weights.gather(1, start + self._ids[:BLOCK])

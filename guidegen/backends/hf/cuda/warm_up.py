@@ -11,7 +11,7 @@ from guidegen.backends.backend import Backend, Feed, Pick, Query
 from guidegen.backends.hf.cuda.sampler import Sampler
 from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.tree import NO_TREE, ROOT, Tree
-from guidegen.records.calls import Sampling
+from guidegen.records.options.calls import sampling_settings
 from guidegen.text.vocabulary import Vocabulary
 
 _PREFIX = 72  # tokens: more than one block of keys
@@ -19,10 +19,10 @@ _LONGEST_FEED = 128
 _PARENTS = (ROOT, ROOT, 0, 1)
 _COMPARED = 256  # tokens of each row
 _SAMPLINGS = (
-    Sampling(),
-    Sampling(temperature=1.0, repetition_penalty=1.5),
-    Sampling(temperature=0.7, top_k=20, min_p=0.01),
-    Sampling(temperature=1.3, top_p=0.8),
+    sampling_settings(),
+    sampling_settings(temperature=1.0, repetition_penalty=1.5),
+    sampling_settings(temperature=0.7, top_k=20, min_p=0.01),
+    sampling_settings(temperature=1.3, top_p=0.8),
 )
 
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from guidegen.backends.backend import Backend, Predictor
+from guidegen.backends.hf.cpu.linear import speed_up_linears
 from guidegen.backends.hf.eagle import checkpoint
 from guidegen.backends.hf.eagle.head import Head
 from guidegen.backends.hf.eagle.predictor import HeadPredictor
 from guidegen.backends.hf.eagle.scoring import FullScorer, ListScorer
-from guidegen.backends.hf.cpu.linear import speed_up_linears
 from guidegen.backends.hf.loading import aside, cache_token_bytes, loading
 from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.errors import ModelError, describe

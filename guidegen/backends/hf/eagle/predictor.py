@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from guidegen.backends.backend import Cache, Feed, Prediction
-from guidegen.backends.hf.packed.attention import PackedBatch
 from guidegen.backends.hf.eagle.features import FeatureStore
 from guidegen.backends.hf.eagle.head import Head
-from guidegen.backends.hf.packed.groups import Member
+from guidegen.backends.hf.packed.attention import PackedBatch
 from guidegen.backends.hf.packed.backend import PackedBackend
+from guidegen.backends.hf.packed.groups import Member
 from guidegen.backends.hf.packed.pool import Pool
 from guidegen.backends.slots import Slots
 from guidegen.backends.tree import ROOT, Tree

@@ -11,13 +11,13 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits, OutOfMemory
+from guidegen.backends.hf.cpu.threads import limit_threads
+from guidegen.backends.hf.memory import or_undo
 from guidegen.backends.hf.packed.attention import PackedBatch, packed_attention
 from guidegen.backends.hf.packed.groups import Member
-from guidegen.backends.hf.memory import or_undo
 from guidegen.backends.hf.packed.pool import Pool
 from guidegen.backends.hf.packed.rotary import Drift, Shifter
 from guidegen.backends.hf.rows import host_rows
-from guidegen.backends.hf.cpu.threads import limit_threads
 from guidegen.backends.logits import Floats
 from guidegen.backends.slots import Slots, SlotTable
 from guidegen.text.chat import ChatTemplate

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from guidegen.backends.hf.packed.attention import PackedBatch
 from guidegen.backends.hf.cpu.linear import Packing, is_hooked
+from guidegen.backends.hf.packed.attention import PackedBatch
 
 # A family is listed only with a test against its stock model.
 _LAYERS = {f"{name}DecoderLayer" for name in ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3")}

@@ -9,8 +9,8 @@ import torch
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
 from guidegen.backends.hf.memory import or_undo
-from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.hf.plain.stepper import State, Stepper
+from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.logits import Floats
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from guidegen.backends.hf.families import not_a_decoder, steady_length
 from guidegen.backends.hf.cpu.threads import limit_threads
+from guidegen.backends.hf.families import not_a_decoder, steady_length
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 _TRIAL = [11, 23, 5, 42, 17, 8, 31]

@@ -68,13 +68,13 @@ def _pair(high: int, low: int) -> int:
 
 
 def _read_utf8(spelling: bytes) -> tuple[Ranges, bool]:
-    lead = spelling[0]
-    if lead < 0x80:
-        return ((lead, lead),) * (lead >= 0x20), True
-    length = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
-    if not 0xC0 <= lead < 0xF8 or any(byte & 0xC0 != 0x80 for byte in spelling[1:]):
+    first = spelling[0]
+    if first < 0x80:
+        return ((first, first),) * (first >= 0x20), True
+    length = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
+    if not 0xC0 <= first < 0xF8 or any(byte & 0xC0 != 0x80 for byte in spelling[1:]):
         return (), False
-    code = lead & 0x7F >> length
+    code = first & 0x7F >> length
     for byte in spelling[1:]:
         code = code << 6 | byte & 0x3F
     open_bits = 6 * (length - len(spelling))

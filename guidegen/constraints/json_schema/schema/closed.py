@@ -11,9 +11,9 @@ from typing import Any
 from guidegen.constraints.json_schema.formula import all_of, any_of, one_of
 from guidegen.constraints.json_schema.logic.solver import Solver
 from guidegen.constraints.json_schema.schema.document import Document, plain_copy
-from guidegen.constraints.json_schema.schema.versions import IN_PLACE, Path, declared_draft
 from guidegen.constraints.json_schema.schema.graph import Subschema
 from guidegen.constraints.json_schema.schema.keywords import Lowering
+from guidegen.constraints.json_schema.schema.versions import IN_PLACE, Path, declared_draft
 
 _TESTS = ("not", "if", "contains", "propertyNames")
 _OPENERS = ("additionalProperties", "unevaluatedProperties")

@@ -8,13 +8,13 @@ from typing import Any
 import jsonschema_rs
 
 from guidegen.constraints.json_schema.quote_keyword import KEYWORD, QuoteCheck
-from guidegen.constraints.json_schema.schema.versions import DRAFTS, Path, declared_draft, pointer
 from guidegen.constraints.json_schema.schema.graph import Subschema, link
 from guidegen.constraints.json_schema.schema.keywords import ENFORCED
-from guidegen.records.json_text import span_of
+from guidegen.constraints.json_schema.schema.versions import DRAFTS, Path, declared_draft, pointer
 from guidegen.constraints.json_schema.strings.formats import FORMATS
 from guidegen.constraints.matcher import Rejection
 from guidegen.errors import ConstraintError
+from guidegen.records.json_text import span_of
 
 _DEEPEST = 220
 _MOST_VALUES = 300_000

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from guidegen.constraints.json_schema.schema.references import Index, Place
 from guidegen.constraints.json_schema.schema.versions import (
     DEFINITIONS,
     IN_PLACE,
@@ -12,7 +13,6 @@ from guidegen.constraints.json_schema.schema.versions import (
     pointer,
     subschemas,
 )
-from guidegen.constraints.json_schema.schema.references import Index, Place
 from guidegen.errors import ConstraintError
 
 _MOST_SUBSCHEMAS = 50_000

@@ -12,10 +12,10 @@ import typing_extensions
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from guidegen.records.json_text import span_of
 from guidegen.constraints.json_schema.strings.formats import LOCAL_DATE_TIME, LOCAL_TIME, ZONE
 from guidegen.constraints.matcher import Rejection
 from guidegen.errors import ConstraintError
+from guidegen.records.json_text import span_of
 
 _KEY_PATTERNS = {
     "int": r"^(?:0|-?[1-9]\d{0,18})$",

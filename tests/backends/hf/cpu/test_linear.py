@@ -6,12 +6,11 @@ import pytest
 import torch
 
 from guidegen.backends.backend import Feed
-from guidegen.backends.hf.cpu import kernels
-from guidegen.backends.hf.cpu import linear
 from guidegen.backends.hf import loading
-from guidegen.backends.hf.packed.fused import FusedLayer
+from guidegen.backends.hf.cpu import kernels, linear
 from guidegen.backends.hf.loading import load_backend
-from guidegen.records.load_options import LoadOptions
+from guidegen.backends.hf.packed.fused import FusedLayer
+from guidegen.records.options.loading import load_settings
 from tests.backends.hf.test_families import assert_is_exact, build
 from tests.backends.hf.tiny import (
     assert_close,
@@ -35,7 +34,7 @@ def load(tmp_path, monkeypatch):
 
     def load(model, **options):
         model.save_pretrained(tmp_path)
-        return load_backend(str(tmp_path), LoadOptions(device="cpu", **options))
+        return load_backend(str(tmp_path), load_settings(device="cpu", **options))
 
     return load
 

@@ -12,7 +12,7 @@ from guidegen.backends.backend import Pick, Query
 from guidegen.backends.hf.cuda.rows import device_rows
 from guidegen.backends.hf.cuda.sampler import Sampler
 from guidegen.backends.hf.rows import host_rows
-from guidegen.records.calls import Sampling
+from guidegen.records.options.calls import sampling_settings
 from guidegen.text.vocabulary import Vocabulary
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -26,7 +26,7 @@ def random_query(random):
     def any_of(*values):
         return values[random.integers(len(values))]
 
-    sampling = Sampling(
+    sampling = sampling_settings(
         any_of(0, 1e-30, 0.3, 1, 2),
         any_of(0, 0, 1, 7, 5000),
         any_of(1, 1, 0.01, 0.5, 0.95),
@@ -73,15 +73,22 @@ def expecting(logits, query):
 def test_what_was_not_expected_is_still_right():
     logits = torch.arange(SIZE).float()[None]
     low, lower = np.arange(SIZE) < 20, np.arange(SIZE) < 10
-    (row,) = expecting(logits, Query(Pick(low, Sampling(), (), b""), 1, [3]))
-    assert [row.sample(m, Sampling(), (), b"").token for m in (low, lower, None)] == [19, 9, 1000]
-    assert row.sample(low, Sampling(repetition_penalty=2), [19], b"").token == 18
+    (row,) = expecting(logits, Query(Pick(low, sampling_settings(), (), b""), 1, [3]))
+    assert [row.sample(m, sampling_settings(), (), b"").token for m in (low, lower, None)] == [
+        19,
+        9,
+        1000,
+    ]
+    assert row.sample(low, sampling_settings(repetition_penalty=2), [19], b"").token == 18
     assert [token for token, _ in row.top(2) + row.top(1, lower)] == [1000, 999, 9]
     assert row.logprobs([4])[0] - row.logprobs([3])[0] == pytest.approx(1, abs=1e-3)
 
 
 def test_a_faulty_row_harms_no_other():
-    logits, pick = torch.zeros(3, SIZE), Pick(np.arange(SIZE) == 7, Sampling(1.0), (), b"")
+    logits, pick = (
+        torch.zeros(3, SIZE),
+        Pick(np.arange(SIZE) == 7, sampling_settings(temperature=1.0), (), b""),
+    )
     logits[0, 3], logits[1, 7] = math.nan, -math.inf
     faulty, ruled_out, sound = expecting(logits, Query(pick))
     with pytest.raises(gg.ModelError, match="NaN"):
@@ -95,6 +102,6 @@ def test_the_host_samples_when_the_device_has_no_memory_for_it(monkeypatch):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(Sampler, "tabulate", fail)
-    pick = Pick(None, Sampling(), (), b"")
+    pick = Pick(None, sampling_settings(), (), b"")
     (row,) = expecting(torch.arange(SIZE).float()[None], Query(pick))
     assert row.sample(*pick).token == SIZE - 1

@@ -9,8 +9,8 @@ import torch
 import guidegen as gg
 from guidegen.backends.function import function_backend
 from guidegen.backends.hf.eagle.loading import attach_head, fingerprint, is_head
-from guidegen.records.load_options import LoadOptions
 from guidegen.errors import ModelError
+from guidegen.records.options.loading import load_settings
 from tests.backends.hf.eagle.heads import CONFIG, random_tensors, save_head
 from tests.backends.hf.tiny import backend_for, tiny, tokenizer
 
@@ -134,7 +134,7 @@ def test_a_trained_head_knows_its_model_from_another_of_the_same_shape(tmp_path)
 
 
 def test_a_back_end_without_hidden_states_is_refused(tmp_path):
-    function = function_backend(lambda _: [0.0] * 257, "bytes", LoadOptions(context=64))
+    function = function_backend(lambda _: [0.0] * 257, "bytes", load_settings(context=64))
     for backend in (function, backend_for(tiny("bloom"))):
         with pytest.raises(ModelError, match="hidden states"):
             attach_head(backend, save_head(tmp_path))

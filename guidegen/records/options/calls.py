@@ -1,0 +1,218 @@
+"""The options of model calls (`gen`, `select`, `quote`, `geneach`), of runs and of extraction."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypedDict, Unpack
+
+from guidegen.records.options.declaration import (
+    FLAG,
+    SECONDS,
+    TEXT,
+    TEXTS,
+    Check,
+    Option,
+    instance_of,
+    number,
+    one_of,
+    whole_number,
+    with_defaults,
+)
+
+SMALLEST_CHUNK = 16
+"""The fewest tokens that a chunk of a long text may be limited to."""
+
+_VARIABLES = Check("a dict", lambda value: isinstance(value, Mapping), dict)
+_PROBABILITY = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+
+
+# Groups of options that apply in the same places
+
+
+class _Temperature(TypedDict, total=False):
+    temperature: Annotated[float, Option(number("a number from 0 up", lambda t: t >= 0), 0.0)]
+    """How random the choice is. At 0 the likeliest token or option is taken."""
+
+
+class SamplingOptions(_Temperature, total=False):
+    """How each token is drawn from the model's logits, among those that the constraint allows."""
+
+    top_k: Annotated[int, Option(whole_number(0), 0)]
+    """Draw only among this many of the likeliest tokens. 0 turns it off."""
+    top_p: Annotated[float, Option(_PROBABILITY, 1.0)]
+    """Draw only among the likeliest tokens whose probabilities sum to this, after `top_k`."""
+    min_p: Annotated[float, Option(_PROBABILITY, 0.0)]
+    """Leave out the tokens that have less than this share of the best token's probability."""
+    repetition_penalty: Annotated[float, Option(number("a number above 0", lambda p: p > 0), 1.0)]
+    """Above 1, makes the tokens that this call has written less likely, as transformers does."""
+
+
+class _EveryCall(TypedDict, total=False):
+    think: Annotated[int | None, Option(whole_number(0))]
+    """How many tokens a reasoning model may think for before it answers. 0 turns thinking off."""
+    seed: Annotated[int | None, Option(instance_of("a whole number", Integral))]
+    """The same seed gives the same output, alone or in a batch. Without one, it is random."""
+    logprobs: Annotated[int | None, Option(whole_number(0))]
+    """How many of the likeliest alternatives to record for each token."""
+    token_healing: Annotated[bool, Option(FLAG, True)]
+    """Whether the model may choose a token that spans the end of the prompt."""
+
+
+class _Budget(TypedDict, total=False):
+    max_tokens: Annotated[int | None, Option(whole_number(1))]
+    """The most tokens to write, forced ones too. The default is the context's rest, up to 4,096."""
+    on_limit: Annotated[Literal["close", "error"], Option(one_of("close", "error"), "close")]
+    """At `max_tokens`, `"close"` ends the value validly, and `"error"` raises `BudgetError`."""
+
+
+class _GenDefaults(SamplingOptions, _Budget, _EveryCall, total=False):
+    stop: Annotated[str | Collection[str], Option(TEXTS, ())]
+    """Texts that end the output, and are left out of it. Not for a call with a constraint."""
+    stop_regex: Annotated[str | Collection[str], Option(TEXTS, ())]
+    """Regexes that end the output, as `stop` does."""
+    min_tokens: Annotated[int, Option(whole_number(0), 0)]
+    """The model cannot end the output before this many tokens."""
+    n: Annotated[int, Option(whole_number(1), 1)]
+    """How many choices to generate. The first is captured, and continues the transcript."""
+    whitespace: Annotated[str | int | None, Option()]
+    """The spacing of JSON: `"spaced"`, `"compact"`, `"flexible"`, or the width of an indent."""
+
+
+class _Probabilities(TypedDict, total=False):
+    probabilities: Annotated[bool, Option(FLAG, False)]
+    """Whether `select` scores every option, and reports probabilities that sum to 1."""
+
+
+class CaptureOptions(TypedDict, total=False):
+    """Where the outcome of a call goes."""
+
+    hidden: Annotated[bool, Option(FLAG, False)]
+    """Whether to leave the output out of later prompts, the result's text and the stream."""
+    list_append: Annotated[bool, Option(FLAG, False)]
+    """Whether to append the value to a list under the call's name."""
+
+
+class _FollowedBy(TypedDict, total=False):
+    followed_by: Annotated[str | Collection[str], Option(TEXTS, ())]
+    """The text that comes next. A valid value ends when the model starts it. Templates set it."""
+
+
+class _Name(TypedDict, total=False):
+    name: Annotated[str | None, Option(TEXT)]
+    """The name under which the value is captured."""
+
+
+class _Source(TypedDict, total=False):
+    source: Annotated[str | None, Option(TEXT)]
+    """The text that quotes are copied from, and that spans refer to."""
+
+
+class _GenWithoutSchema(_GenDefaults, CaptureOptions, _FollowedBy, total=False):
+    regex: Annotated[str | re.Pattern[str] | None, Option()]
+    """A Python regex that the whole output must match."""
+    grammar: Annotated[str | Path | None, Option()]
+    """A Lark or GBNF grammar that the output must match, or the path of one."""
+
+
+class RunControls(TypedDict, total=False):
+    """The options that apply to a run as a whole."""
+
+    timeout: Annotated[float | None, Option(SECONDS, changes_output=False)]
+    """Seconds for the run, or in `map` for each row. After that it raises `DeadlineError`."""
+    on_progress: Annotated[
+        Callable[[int, int], object] | None,
+        Option(Check("a function of (done, total)", callable), changes_output=False),
+    ]
+    """Called with `(done, total)` tokens while each prompt is computed. It must not block."""
+    chat_arguments: Annotated[Mapping[str, Any] | None, Option(_VARIABLES)]
+    """Variables for the model's chat template, such as `enable_thinking`."""
+    draft: Annotated[bool, Option(FLAG, True, changes_output=False)]
+    """Whether to use speculative decoding. It changes the speed, and not the output."""
+
+
+# The keyword options of each public function
+
+
+class GenOptions(_GenWithoutSchema, _Source, total=False):
+    """The options of `gen`, in a template or as `Transcript.gen`."""
+
+
+class SelectOptions(_Temperature, _Probabilities, _EveryCall, CaptureOptions, total=False):
+    """The options of `select`, in a template or as `Transcript.select`."""
+
+
+class QuoteOptions(SamplingOptions, _Budget, _EveryCall, CaptureOptions, _FollowedBy, total=False):
+    """The options of `quote`, in a template or as `Transcript.quote`."""
+
+
+class ListOptions(_FollowedBy, total=False):
+    """The options of `geneach`, in a template or as `Transcript.geneach`."""
+
+    min: Annotated[int, Option(whole_number(0), 0)]
+    """The fewest items."""
+    max: Annotated[int, Option(whole_number(0), 20)]
+    """The most items. The default rises to `min` if that is more."""
+    join: Annotated[str, Option(TEXT, ", ")]
+    """The text between two items."""
+
+
+class RunOptions(RunControls, _GenDefaults, _Probabilities, total=False):
+    """The options of a run. Those that a call takes too are defaults for the run's calls."""
+
+
+class ExtractionPromptOptions(TypedDict, total=False):
+    """What an extractor tells the model, and how it reads a long text."""
+
+    instructions: Annotated[str | None, Option(TEXT)]
+    """The task in your own words. The schema's fields are listed after it."""
+    examples: Annotated[Iterable[Mapping[str, Any] | tuple[str, Any]], Option(default=())]
+    """Worked examples, each `{"text": ..., "value": ...}` or a `(text, value)` pair."""
+    chunk_tokens: Annotated[int | None, Option(whole_number(SMALLEST_CHUNK))]
+    """Read a longer text in overlapping chunks of this size. By default, chunks fit the context."""
+
+
+class ExtractorOptions(ExtractionPromptOptions, _GenWithoutSchema, total=False):
+    """The options of `extractor`."""
+
+
+class GenerateOptions(GenOptions, _Name, RunControls, total=False):
+    """The options of `Model.generate`: those of `gen`, and those of a whole run."""
+
+
+class ModelSelectOptions(SelectOptions, _Name, RunControls, total=False):
+    """The options of `Model.select`: those of `select`, and those of a whole run."""
+
+
+class ExtractOptions(ExtractorOptions, RunControls, total=False):
+    """The options of `Model.extract`: those of `extractor`, and those of a whole run."""
+
+
+# Every argument of each call, with those that its signature names by itself
+
+
+class GenArguments(GenOptions, _Name, total=False):
+    """All the arguments of `gen`."""
+
+    schema: Annotated[Any, Option()]
+    """A JSON Schema, or a Python type such as a pydantic model. The output is its JSON."""
+
+
+class SelectArguments(SelectOptions, _Name, total=False):
+    """All the arguments of `select`."""
+
+    options: Annotated[Iterable[Any], Option()]
+    """The strings, numbers or enum members to choose from."""
+
+
+class QuoteArguments(QuoteOptions, _Name, _Source, total=False):
+    """All the arguments of `quote`."""
+
+
+class ListArguments(ListOptions, _Name, total=False):
+    """All the arguments of `geneach`."""
+
+
+def sampling_settings(**given: Unpack[SamplingOptions]) -> SamplingOptions:
+    """Return every sampling option, with its given value or else its default."""
+    return with_defaults(SamplingOptions, given)
