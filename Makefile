@@ -2,7 +2,7 @@ PYTHON ?= python3
 PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt
 VENUES = examples/venues
 
-.PHONY: demo test lint installs
+.PHONY: demo test lint installs option-tables
 
 demo: .venv/base
 	.venv/bin/guidegen extract $(VENUES)/rows.jsonl --schema $(VENUES)/schema.json \
@@ -17,6 +17,10 @@ lint: .venv/all
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# Rewrites the option tables in docs/ from guidegen/records/options. A test fails if one is stale.
+option-tables: .venv/all
+	.venv/bin/python -m scripts.option_tables
+
 installs: .venv/all
 	bash .ci/installs
 
@@ -27,5 +31,5 @@ installs: .venv/all
 
 # llama-cpp-python compiles llama.cpp, which takes some minutes the first time.
 .venv/all: .venv/base
-	$(PIP) --editable '.[dev,llama,quantize,ray,server]'
+	$(PIP) --editable '.[dev,docs,llama,quantize,ray,server]'
 	touch $@
