@@ -16,14 +16,11 @@ from .grammar.gbnf_writer import to_pattern as to_pattern
 from .grammar.language import Grammar as Grammar
 from .json_schema import close_objects as close_objects
 from .json_schema import schema_document as schema_document
+from .json_schema import schema_fields as schema_fields
 from .json_schema.cursors.layout import Layout as Layout
 from .json_schema.cursors.layout import layout_for as layout_for
 from .json_schema.quote_keyword import Quote as Quote
 from .json_schema.quoting import NothingToQuote as NothingToQuote
-from .json_schema.schema.closed import Group as Group
-from .json_schema.schema.closed import applying as applying
-from .json_schema.schema.document import Document as Document
-from .json_schema.schema.graph import Subschema as Subschema
 from .languages import prepare as prepare
 from .matcher import Language as Language
 from .matcher import Matcher as Matcher

@@ -1,4 +1,7 @@
-"""What an extractor tells the model. All that rows share comes first, and is computed once."""
+"""The prompt of an extractor: the task, the examples, and then the text to extract from.
+
+The part that all rows share comes first, so that the prefix cache computes it only once.
+"""
 
 import json
 from collections.abc import Iterator
@@ -7,28 +10,32 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from guidegen.constraints import Document, Group, Subschema, applying
+from guidegen.constraints import schema_fields
 from guidegen.programs.transcript import Transcript
 
 INSTRUCTIONS = "Extract the details from the user's text as JSON."
 
 _MOST_FIELDS = 200
-_LONGEST_OPTIONS = 4000  # characters
+_LONGEST_ENUM = 4000  # characters; a longer list of values is left out of the prompt
 
 
 @dataclass(frozen=True)
 class ExtractionPrompt:
+    """The part of an extractor's prompt that is the same for every text."""
+
     task: str
+    """The instructions and the list of fields, from `task_for`."""
     examples: list[tuple[str, str]]
     """Texts, each with its answer as JSON."""
 
     @property
     def shared_bytes(self) -> int:
+        """The size of the task and the examples in UTF-8, without the chat markup."""
         return len("".join([self.task, *map("".join, self.examples)]).encode())
 
     @contextmanager
     def answering(self, p: Transcript, text: str) -> Iterator[None]:
-        """Write the prompt for `text`. Inside, the answer comes next."""
+        """Write the prompt for `text`. The caller generates the answer inside the `with` block."""
         if not p.can_chat:
             shown = "".join(f"Text: {each}\nJSON: {answer}\n\n" for each, answer in self.examples)
             p.write(f"{self.task}\n\n{shown}Text: {text}\nJSON: ")
@@ -45,47 +52,24 @@ class ExtractionPrompt:
 
 
 def task_for(document: dict[str, Any] | bool, instructions: str | None, has_examples: bool) -> str:
-    """With examples, only descriptions are added: a small model did no better with every field."""
-    root = [Document(document).root]
-    lines = [
-        f"- {name}: {notes}" if (notes := _notes(group, not has_examples)) else f"- {name}"
-        for name, group in islice(_fields(root, "", frozenset()), _MOST_FIELDS)
-        if _description(group) or not has_examples
-    ]
-    parts = [instructions or INSTRUCTIONS, _notes(root, not has_examples), "Fields:" * bool(lines)]
-    return "\n".join(filter(None, [*parts, *lines]))
+    """Return the text of the task: the instructions, and a line for each field of the schema.
+
+    With examples, only the fields that have a description are listed, and without their enum
+    values: a small model did no better when it was given every field.
+    """
+    root, *fields = islice(schema_fields(document), 1 + _MOST_FIELDS)
+    lines = []
+    for path, description, enum_values in fields:
+        if description or not has_examples:
+            notes = _notes(description, [] if has_examples else enum_values)
+            lines.append(f"- {path}: {notes}" if notes else f"- {path}")
+    root_notes = _notes(root.description, [] if has_examples else root.enum_values)
+    parts = [instructions or INSTRUCTIONS, root_notes, "Fields:" if lines else "", *lines]
+    return "\n".join(filter(None, parts))
 
 
-def _fields(heads: Group, name: str, above: frozenset[Subschema]) -> Iterator[tuple[str, Group]]:
-    """Each field at every depth, with its subschemas. One of a list's items is `list[].field`."""
-    members: dict[str, Group] = {}
-    group = [schema for schema in applying(heads) if schema not in above]
-    for schema in group:
-        for way, child in schema.children.items():
-            if way[0] == "properties":
-                members.setdefault(f"{name}.{way[1]}" if name else str(way[1]), []).append(child)
-    for member, children in members.items():
-        yield member, children
-        yield from _fields(children, member, above.union(group))
-    if items := _items(group):
-        yield from _fields(items, f"{name}[]", above.union(group))
-
-
-def _items(group: Group) -> Group:
-    return [child for schema in group for child in schema.under("items")]
-
-
-def _description(heads: Group) -> str:
-    found = (schema.place.contents for schema in applying(heads))
-    texts = (each.get("description") for each in found if isinstance(each, dict))
-    return next((" ".join(text.split()) for text in texts if isinstance(text, str)), "")
-
-
-def _notes(heads: Group, with_options: bool) -> str:
-    """A description, and the values to choose from. A model cannot see them in the mask."""
-    group = applying(heads)
-    group += applying(_items(group))
-    values = [value for schema in group for value in schema.keywords.get("enum", ())]
-    options = ", ".join(dict.fromkeys(json.dumps(value, ensure_ascii=False) for value in values))
-    is_shown = with_options and 0 < len(options) <= _LONGEST_OPTIONS
-    return " ".join(filter(None, [_description(heads), f"One of {options}." * is_shown]))
+def _notes(description: str, enum_values: list[Any]) -> str:
+    """Return a description with the values to choose from, which the mask hides from the model."""
+    shown = ", ".join(dict.fromkeys(json.dumps(value, ensure_ascii=False) for value in enum_values))
+    choices = f"One of {shown}." if 0 < len(shown) <= _LONGEST_ENUM else ""
+    return " ".join(filter(None, [description, choices]))

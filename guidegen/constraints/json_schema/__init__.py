@@ -2,6 +2,7 @@
 
 from guidegen.constraints.json_schema.language import JsonSchema
 from guidegen.constraints.json_schema.schema.closed import close_objects
+from guidegen.constraints.json_schema.schema.fields import schema_fields
 from guidegen.constraints.json_schema.schema.sources import schema_document
 
-__all__ = ["JsonSchema", "close_objects", "schema_document"]
+__all__ = ["JsonSchema", "close_objects", "schema_document", "schema_fields"]

@@ -21,7 +21,30 @@ class _Quoted:
 
 
 Quote = Annotated[str, _Quoted()]
-"""A string that the model can only copy from the source."""
+"""A string field that the model can only copy, word for word, from the source text.
+
+Use it in place of `str` in a pydantic model, a dataclass or a `TypedDict`, also as `Quote | None`
+or `list[Quote]`. The value is a plain `str`, at run time and to a type checker. In a JSON Schema,
+the same is written as `"x-quote": true` on a string.
+
+The source is the text that is given to `extract`, or the `source=` of `gen` and `generate`. A quote
+is never empty, starts and ends between words, and keeps the source's case and spacing. This is
+enforced on each token, so a quote is never invented, though it can be the wrong passage. Its
+position in the source is the `span` of its record in the generation's `fields`.
+
+A call raises `ConstraintError` if it has no source, or if the source has no text that meets the
+other rules of a required quote, such as its `pattern`. A field that may be null is null instead.
+
+Examples:
+    >>> import pydantic
+    >>> class Person(pydantic.BaseModel):
+    ...     name: gg.Quote
+    >>> text = "Ada Lovelace wrote the first program."
+    >>> answer = lm.extract(text, Person)
+    >>> start, end = answer.fields["/name"].span
+    >>> answer.value.name == text[start:end]
+    True
+"""
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,8 @@ from guidegen.constraints.json_schema.logic.solver import Solver
 from guidegen.constraints.json_schema.schema.document import Document, plain_copy
 from guidegen.constraints.json_schema.schema.graph import Subschema
 from guidegen.constraints.json_schema.schema.keywords import Lowering
-from guidegen.constraints.json_schema.schema.versions import IN_PLACE, Path, declared_draft
+from guidegen.constraints.json_schema.schema.versions import IN_PLACE, declared_draft
+from guidegen.records.json_text import JsonPath
 
 _TESTS = ("not", "if", "contains", "propertyNames")
 _OPENERS = ("additionalProperties", "unevaluatedProperties")
@@ -40,7 +41,7 @@ def close_objects(schema: dict[str, Any] | bool) -> dict[str, Any] | bool:
     return copy
 
 
-def _reachable(starts: Iterable[Subschema], follows: Callable[[Path], bool]) -> Group:
+def _reachable(starts: Iterable[Subschema], follows: Callable[[JsonPath], bool]) -> Group:
     found = list(dict.fromkeys(starts))
     seen = set(found)
     for schema in found:
@@ -70,9 +71,9 @@ def _tests(everything: Group) -> Iterator[Subschema]:
                 yield from schema.under("oneOf")
 
 
-def _sources(schema: Subschema) -> set[Path]:
+def _sources(schema: Subschema) -> set[JsonPath]:
     """The places, here or in place below, that say something of keys. Alternatives count once."""
-    own: set[Path] = {()} if _names([schema]) or _is_open([schema]) else set()
+    own: set[JsonPath] = {()} if _names([schema]) or _is_open([schema]) else set()
     return own | {
         way[:1] if way[0] in ("anyOf", "oneOf") else way
         for way, child in schema.children.items()

@@ -10,11 +10,12 @@ import jsonschema_rs
 from guidegen.constraints.json_schema.quote_keyword import KEYWORD, QuoteCheck
 from guidegen.constraints.json_schema.schema.graph import Subschema, link
 from guidegen.constraints.json_schema.schema.keywords import ENFORCED
-from guidegen.constraints.json_schema.schema.versions import DRAFTS, Path, declared_draft, pointer
+from guidegen.constraints.json_schema.schema.references import schema_pointer
+from guidegen.constraints.json_schema.schema.versions import DRAFTS, declared_draft
 from guidegen.constraints.json_schema.strings.formats import FORMATS
 from guidegen.constraints.matcher import Rejection
 from guidegen.errors import ConstraintError
-from guidegen.records.json_text import span_of
+from guidegen.records.json_text import JsonPath, span_of
 
 _DEEPEST = 220
 _MOST_VALUES = 300_000
@@ -31,13 +32,13 @@ def plain_copy(document: Any) -> Any:
     return _copy(document, (), [_MOST_VALUES])
 
 
-def _copy(value: Any, path: Path, values_left: list[int]) -> Any:
+def _copy(value: Any, path: JsonPath, values_left: list[int]) -> Any:
     values_left[0] -= 1
     if values_left[0] < 0:
         raise ConstraintError(f"The schema has over {_MOST_VALUES:,} values. Use a part.").at("#")
     if len(path) > _DEEPEST:
         problem = f"The schema is nested over {_DEEPEST} levels deep, or holds itself. Use $ref."
-        raise ConstraintError(problem).at(pointer(path[:6]))
+        raise ConstraintError(problem).at(schema_pointer(path[:6]))
     if isinstance(value, dict):
         copy = {}
         for key, member in value.items():
@@ -54,14 +55,18 @@ def _copy(value: Any, path: Path, values_left: list[int]) -> Any:
     if isinstance(value, int) and abs(value) < _LARGEST_NUMBER:
         return int(value)
     shown = "This number" if isinstance(value, int) else f"{value!r:.60}"
-    raise ConstraintError(f"{shown} cannot be in a JSON Schema. Use JSON data.").at(pointer(path))
+    raise ConstraintError(f"{shown} cannot be in a JSON Schema. Use JSON data.").at(
+        schema_pointer(path)
+    )
 
 
-def _text(text: Any, path: Path) -> str:
+def _text(text: Any, path: JsonPath) -> str:
     try:
         return str.encode(text).decode()
     except (TypeError, UnicodeError) as error:
-        raise ConstraintError(f"{text!r:.60} must be valid text.").at(pointer(path)) from error
+        raise ConstraintError(f"{text!r:.60} must be valid text.").at(
+            schema_pointer(path)
+        ) from error
 
 
 class Document:
@@ -92,9 +97,9 @@ class Document:
         try:
             self._validator.validate(value)
         except jsonschema_rs.ValidationError as error:
+            where = schema_pointer(tuple(error.schema_path))
             raise Rejection(
-                f"The output does not meet the schema at {pointer(tuple(error.schema_path))}: "
-                f"{error.message:.200}.",
+                f"The output does not meet the schema at {where}: {error.message:.200}.",
                 span_of(text, error.instance_path),
             ) from None
 
@@ -116,7 +121,7 @@ def _validator(contents: dict[str, Any] | bool, draft: int) -> jsonschema_rs.Val
         keyword = next((step for step in reversed(path) if step in ENFORCED), None)
         subject = f'"{keyword}"' if keyword else "The schema"
         raise ConstraintError(f"{subject} is not valid: {error.message:.200}. Correct it.").at(
-            pointer(path)
+            schema_pointer(path)
         ) from error
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise ConstraintError(f"The schema is not valid: {error!s:.200}.").at("#") from error

@@ -3,17 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from guidegen.constraints.json_schema.schema.references import Index, Place
+from guidegen.constraints.json_schema.schema.references import Index, Place, schema_pointer
 from guidegen.constraints.json_schema.schema.versions import (
     DEFINITIONS,
     IN_PLACE,
     REFERENCES,
-    Path,
     in_force,
-    pointer,
     subschemas,
 )
 from guidegen.errors import ConstraintError
+from guidegen.records.json_text import JsonPath
 
 _MOST_SUBSCHEMAS = 50_000
 _MOST_REQUIRED = 1_000
@@ -28,13 +27,13 @@ class Subschema:
     scope: dict[str, Place]
     """The dynamic anchors in force, which can make one place into several subschemas."""
     keywords: dict[str, Any]
-    children: dict[Path, "Subschema"] = field(default_factory=dict)
+    children: dict[JsonPath, "Subschema"] = field(default_factory=dict)
 
     def under(self, keyword: str) -> list["Subschema"]:
         return [child for way, child in self.children.items() if way[0] == keyword]
 
     def pointer(self, *way: str | int) -> str:
-        return pointer(self.place.path + way)
+        return schema_pointer(self.place.path + way)
 
 
 def link(document: dict[str, Any] | bool, draft: int) -> list[Subschema]:

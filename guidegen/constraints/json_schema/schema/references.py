@@ -7,13 +7,14 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 import jsonschema_rs
 
-from guidegen.constraints.json_schema.schema.versions import (
-    Path,
-    declared_draft,
-    pointer,
-    subschemas,
-)
+from guidegen.constraints.json_schema.schema.versions import declared_draft, subschemas
 from guidegen.errors import ConstraintError, suggest
+from guidegen.records.json_text import JsonPath, pointer, pointer_steps
+
+
+def schema_pointer(path: JsonPath) -> str:
+    """Return a place in a schema as error messages show it, such as `#/properties/age`."""
+    return "#" + pointer(path)
 
 
 @dataclass(eq=False)
@@ -30,7 +31,7 @@ class Resource:
 @dataclass(slots=True, eq=False)
 class Place:
     contents: Any
-    path: Path
+    path: JsonPath
     resource: Resource
 
 
@@ -41,14 +42,14 @@ class Index:
         self.root = self._add(document, (), Resource("", draft))
         self._resources.setdefault("", self.root)
 
-    def within(self, parent: Place, way: Path, contents: Any) -> Place:
+    def within(self, parent: Place, way: JsonPath, contents: Any) -> Place:
         known = self._places.get(id(contents))
         return known or self._add(contents, parent.path + way, parent.resource)
 
     def resolve(self, place: Place, keyword: str, scope: dict[str, Place]) -> Place:
         """Follow a reference. `scope` has the outermost dynamic anchor of each name so far."""
         reference = place.contents[keyword]
-        where = pointer((*place.path, keyword))
+        where = schema_pointer((*place.path, keyword))
         if not isinstance(reference, str):
             raise ConstraintError(f'"{keyword}" must be a string.').at(where)
         address, _, fragment = reference.partition("#")
@@ -76,8 +77,7 @@ class Index:
         if fragment and not fragment.startswith("/"):
             return place.resource.anchors[fragment]
         contents, way = place.contents, list[str | int]()
-        for escaped in fragment.split("/")[1:]:
-            step = escaped.replace("~1", "/").replace("~0", "~")
+        for step in pointer_steps(fragment):
             if not isinstance(contents, list) and not (
                 isinstance(contents, dict) and step in contents
             ):
@@ -91,7 +91,7 @@ class Index:
             raise LookupError("What is there is not a schema.")
         return self.within(place, tuple(way), contents)
 
-    def _add(self, contents: Any, path: Path, resource: Resource) -> Place:
+    def _add(self, contents: Any, path: JsonPath, resource: Resource) -> Place:
         place = Place(contents, path, resource)
         if isinstance(contents, dict):
             self._places[id(contents)] = place

@@ -6,7 +6,7 @@ from typing import Any
 
 import jsonschema_rs
 
-Path = tuple[str | int, ...]
+from guidegen.records.json_text import JsonPath
 
 DRAFTS = {
     4: jsonschema_rs.Draft4Validator,
@@ -58,7 +58,7 @@ def in_force(schema: dict[str, Any], draft: int) -> dict[str, Any]:
     return known
 
 
-def subschemas(schema: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any] | bool]]:
+def subschemas(schema: dict[str, Any]) -> Iterator[tuple[JsonPath, dict[str, Any] | bool]]:
     """The subschemas directly within `schema`, each with the way to it."""
     for keyword, value in schema.items():
         if keyword in _BY_NAME and isinstance(value, dict):
@@ -69,7 +69,3 @@ def subschemas(schema: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any] | 
             yield from (((keyword, n), part) for n, part in listed if isinstance(part, dict | bool))
         elif keyword in _DIRECT and isinstance(value, dict | bool):
             yield (keyword,), value
-
-
-def pointer(path: Path) -> str:
-    return "#" + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)

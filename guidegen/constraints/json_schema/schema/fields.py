@@ -1,0 +1,59 @@
+"""Lists the fields of a schema as plain records, for code that describes a schema to a model."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from guidegen.constraints.json_schema.schema.closed import Group, applying
+from guidegen.constraints.json_schema.schema.document import Document
+from guidegen.constraints.json_schema.schema.graph import Subschema
+
+
+class SchemaField(NamedTuple):
+    """What a schema says in words about one part of a value."""
+
+    path: str
+    """The keys that lead to the field, with `[]` for a list's items: `people[].name`."""
+    description: str
+    """The first `description` that applies to the field, on one line, or else empty."""
+    enum_values: list[Any]
+    """The values of each `enum` that applies to the field or to its items. They may repeat."""
+
+
+def schema_fields(document: dict[str, Any] | bool) -> Iterator[SchemaField]:
+    """Yield the whole value, under the empty path, and then every property, depth first.
+
+    A recursive schema is followed until it meets itself. Shared definitions can still make the
+    list exponentially long, so take only as many fields as you need.
+    """
+    root = [Document(document).root]
+    yield _field("", root)
+    yield from _fields_within("", root, frozenset())
+
+
+def _fields_within(path: str, heads: Group, above: frozenset[Subschema]) -> Iterator[SchemaField]:
+    """Yield the fields of the value that `heads` describe. `above` has the enclosing subschemas."""
+    members: dict[str, Group] = {}
+    group = [schema for schema in applying(heads) if schema not in above]
+    for schema in group:
+        for way, child in schema.children.items():
+            if way[0] == "properties":
+                members.setdefault(f"{path}.{way[1]}" if path else str(way[1]), []).append(child)
+    for member, children in members.items():
+        yield _field(member, children)
+        yield from _fields_within(member, children, above.union(group))
+    if items := _items(group):
+        yield from _fields_within(f"{path}[]", items, above.union(group))
+
+
+def _field(path: str, heads: Group) -> SchemaField:
+    group = applying(heads)
+    written = (schema.place.contents for schema in group)
+    texts = (each.get("description") for each in written if isinstance(each, dict))
+    description = next((" ".join(text.split()) for text in texts if isinstance(text, str)), "")
+    with_items = group + applying(_items(group))
+    values = [value for schema in with_items for value in schema.keywords.get("enum", ())]
+    return SchemaField(path, description, values)
+
+
+def _items(group: Group) -> Group:
+    return [child for schema in group for child in schema.under("items")]
