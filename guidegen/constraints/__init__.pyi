@@ -17,7 +17,7 @@ from .grammar.language import Grammar as Grammar
 from .json_schema import close_objects as close_objects
 from .json_schema import schema_document as schema_document
 from .json_schema import schema_fields as schema_fields
-from .json_schema.cursors.layout import Layout as Layout
+from .json_schema.cursors.layout import JsonLayout as JsonLayout
 from .json_schema.cursors.layout import layout_for as layout_for
 from .json_schema.quote_keyword import Quote as Quote
 from .json_schema.quoting import NothingToQuote as NothingToQuote

@@ -1,12 +1,12 @@
 """A server spaces JSON as it likes. This gives it the call's layout, while it streams."""
 
-from guidegen.constraints import Layout
+from guidegen.constraints import JsonLayout
 
 _MARKS = '{}[]:,"'
 
 
 class Spacer:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: JsonLayout) -> None:
         self._layout = layout
         self._depth = 0
         self._last = ""  # the last character outside of strings, other than white space

@@ -17,7 +17,7 @@ class Formula:
     def negated(self) -> "Formula": ...
 
 
-class Join(Formula):
+class Connective(Formula):
     """Two parts or more, apart from TRUE and FALSE. Build one with `all_of` or `any_of`."""
 
     __slots__ = ("_hash", "_opposite", "parts")
@@ -40,7 +40,7 @@ class Join(Formula):
         return type(other) is type(self) and self._hash == other._hash and self.parts == other.parts
 
 
-class AllOf(Join):
+class AllOf(Connective):
     __slots__ = ()
 
     def holds(self, value: Any) -> bool:
@@ -50,7 +50,7 @@ class AllOf(Join):
         return True
 
 
-class AnyOf(Join):
+class AnyOf(Connective):
     __slots__ = ()
 
     def holds(self, value: Any) -> bool:
@@ -135,7 +135,9 @@ def _rewrite(
     return known
 
 
-def _join(join: type[Join], parts: Iterable[Formula], neutral: Join, decisive: Join) -> Formula:
+def _join(
+    join: type[Connective], parts: Iterable[Formula], neutral: Connective, decisive: Connective
+) -> Formula:
     flat: list[Formula] = []
     for part in parts:
         if part is decisive:

@@ -8,13 +8,13 @@ from guidegen.constraints.json_schema.cursors.plans import Plans
 from guidegen.constraints.json_schema.cursors.structure import start
 from guidegen.constraints.json_schema.logic.solver import Solver
 from guidegen.constraints.json_schema.matcher import JsonMatcher
-from guidegen.constraints.json_schema.quote_keyword import KEYWORD
+from guidegen.constraints.json_schema.quote_keyword import QUOTE_KEYWORD
 from guidegen.constraints.json_schema.quoting import QuotingSchema
-from guidegen.constraints.json_schema.schema.blame import blame
-from guidegen.constraints.json_schema.schema.document import Document
+from guidegen.constraints.json_schema.schema.document import SchemaDocument
+from guidegen.constraints.json_schema.schema.inputs import is_python_type, schema_document
 from guidegen.constraints.json_schema.schema.keywords import Lowering
 from guidegen.constraints.json_schema.schema.python_types import PythonType
-from guidegen.constraints.json_schema.schema.sources import is_python_type, schema_document
+from guidegen.constraints.json_schema.schema.unsatisfiable import unsatisfiable_error
 from guidegen.constraints.json_schema.token_masks import masks_for
 from guidegen.constraints.matcher import Language, Matcher
 from guidegen.errors import ConstraintError
@@ -28,12 +28,16 @@ class JsonSchema:
     def __init__(self, source: Any, whitespace: str | int | None = None) -> None:
         self._plans = Plans(Solver(), layout_for(whitespace))
         self._type = PythonType(source) if is_python_type(source) else None
-        self._document = Document(schema_document(self._type.schema if self._type else source))
-        self._has_quotes = any(each.keywords.get(KEYWORD) for each in self._document.subschemas)
+        self._document = SchemaDocument(
+            schema_document(self._type.schema if self._type else source)
+        )
+        self._has_quotes = any(
+            each.keywords.get(QUOTE_KEYWORD) for each in self._document.subschemas
+        )
         lowering, solver = Lowering(), self._plans.solver
         self._formula = lowering.condition(self._document.root)
         if not solver.value(self._formula):
-            raise blame(self._document.root, lowering, solver)
+            raise unsatisfiable_error(self._document.root, lowering, solver)
 
     def quoting(self, text: str) -> Language:
         """This schema with its quotes held to `text`."""

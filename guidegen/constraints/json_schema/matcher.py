@@ -6,7 +6,7 @@ from guidegen.text.vocabulary import Mask
 
 _RECENT = 64
 _CHECKPOINT_BYTES = 256
-_MOST_FORCED = 4096
+_MAX_FORCED_BYTES = 4096
 
 
 class JsonMatcher:
@@ -15,7 +15,7 @@ class JsonMatcher:
         self._is_flexible = is_flexible
         self._text = bytearray()
         self._cursor = start
-        self._trail = [(0, start)]
+        self._history = [(0, start)]
         """Cursors by the length of their text: every recent one, and a few of the earlier."""
 
     def allowed(self, healing_prefix: bytes = b"") -> Mask:
@@ -24,7 +24,7 @@ class JsonMatcher:
     def forced(self) -> bytes:
         cursor: Cursor | None = self._cursor
         text = b""
-        while cursor and not cursor.can_end() and len(text) < _MOST_FORCED:
+        while cursor and not cursor.can_end() and len(text) < _MAX_FORCED_BYTES:
             piece = cursor.forced()
             cursor = read(cursor, piece) if piece else None
             text += piece if cursor else b""
@@ -38,17 +38,20 @@ class JsonMatcher:
         if cursor is None:
             return False
         self._text += data
-        self._cursor, trail = cursor, self._trail
-        trail.append((len(self._text), cursor))
-        if len(trail) > _RECENT and trail[-_RECENT][0] - trail[-_RECENT - 1][0] < _CHECKPOINT_BYTES:
-            del trail[-_RECENT]
+        self._cursor, history = cursor, self._history
+        history.append((len(self._text), cursor))
+        if (
+            len(history) > _RECENT
+            and history[-_RECENT][0] - history[-_RECENT - 1][0] < _CHECKPOINT_BYTES
+        ):
+            del history[-_RECENT]
         return True
 
     def rollback(self, count: int) -> None:
         length = len(self._text) - count
-        while self._trail[-1][0] > length:
-            self._trail.pop()
-        kept, self._cursor = self._trail[-1]
+        while self._history[-1][0] > length:
+            self._history.pop()
+        kept, self._cursor = self._history[-1]
         again = bytes(self._text[kept:length])
         del self._text[kept:]
         if again:

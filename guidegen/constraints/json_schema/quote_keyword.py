@@ -6,10 +6,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from guidegen.constraints.json_schema.logic.scalars import Length
+from guidegen.constraints.json_schema.logic.scalars import MinLength
 from guidegen.constraints.quotes.source import Source
 
-KEYWORD = "x-quote"
+QUOTE_KEYWORD = "x-quote"
 
 _source: ContextVar[Source | None] = ContextVar("source", default=None)
 
@@ -17,7 +17,7 @@ _source: ContextVar[Source | None] = ContextVar("source", default=None)
 @dataclass(frozen=True, slots=True)
 class _Quoted:
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
-        return {**handler(schema), KEYWORD: True}
+        return {**handler(schema), QUOTE_KEYWORD: True}
 
 
 Quote = Annotated[str, _Quoted()]
@@ -48,13 +48,13 @@ Examples:
 
 
 @dataclass(frozen=True, slots=True)
-class Copied(Length):
+class IsQuote(MinLength):
     """Marks a string as a quote. To the solver, which serves every source, it is just not empty."""
 
     count: int = 1
 
-    def negated(self) -> "Copied":
-        return Copied(positive=not self.positive)
+    def negated(self) -> "IsQuote":
+        return IsQuote(positive=not self.positive)
 
 
 class QuoteCheck:

@@ -6,9 +6,13 @@ import numpy as np
 
 from guidegen.constraints.json_schema.cursors.cursor import Cursor
 from guidegen.constraints.json_schema.cursors.plans import Plans
-from guidegen.constraints.json_schema.cursors.quotation import Quotation, Sourced, readings
+from guidegen.constraints.json_schema.cursors.quotes import (
+    QuoteCursor,
+    SourceBoundCursor,
+    alternatives,
+)
+from guidegen.constraints.json_schema.cursors.string import StringCursor
 from guidegen.constraints.json_schema.cursors.structure import start
-from guidegen.constraints.json_schema.cursors.text import Text
 from guidegen.constraints.json_schema.formula import Formula
 from guidegen.constraints.json_schema.matcher import JsonMatcher
 from guidegen.constraints.json_schema.quote_keyword import checking_against
@@ -34,7 +38,7 @@ class QuotingSchema:
 
     def matcher(self, vocabulary: Vocabulary) -> Matcher:
         places = index_of(self._source, trie_for(vocabulary), True).start()
-        first = Sourced.at(start(self._plans, self._formula), places)
+        first = SourceBoundCursor.at(start(self._plans, self._formula), places)
         if first.closing() is None:
             raise NothingToQuote(
                 "The source has no text that meets the schema of a required quote. "
@@ -57,19 +61,20 @@ class QuotingSchema:
 class _QuotingMatcher(JsonMatcher):
     def allowed(self, healing_prefix: bytes = b"") -> Mask:
         """A token that opens a quote and goes on into it is left to the veto."""
-        assert isinstance(self._cursor, Sourced)
+        assert isinstance(self._cursor, SourceBoundCursor)
         masks = [
-            self._allowed_by(reading, healing_prefix) for reading in readings(self._cursor.inner)
+            self._allowed_by(alternative, healing_prefix)
+            for alternative in alternatives(self._cursor.inner)
         ]
         return masks[0] if len(masks) == 1 else np.logical_or.reduce(masks)
 
     def _allowed_by(self, cursor: Cursor, healing_prefix: bytes) -> Mask:
-        if not isinstance(cursor, Quotation):
+        if not isinstance(cursor, QuoteCursor):
             return self._masks.allowed(cursor, healing_prefix, self._is_flexible)
         mask = cursor.places.allowed()
         # Within a character, the schema's mask is slow, and rules out little more.
         return (
             mask & self._allowed_by(cursor.string, healing_prefix)
-            if type(cursor.string) is Text
+            if type(cursor.string) is StringCursor
             else mask
         )

@@ -14,7 +14,7 @@ from guidegen.constraints.json_schema.strings.automaton import State
 from guidegen.constraints.json_schema.strings.syntax import LAST_CHARACTER, common
 
 NEVER = 255
-_FOLLOWED = 24
+_MAX_FOLLOWED = 24
 """Characters of a token that are followed through an automaton. The rest are left to the veto."""
 
 _CONTENT = re.compile(
@@ -57,7 +57,7 @@ class StringTokens:
         self.quoted_ids = self._ids[self._quoted]
         self.quoted_lengths = self._lengths[self._quoted]
 
-    def needs(self, state: State, size: int) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+    def room_needed(self, state: State, size: int) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
         """For each token of the vocabulary that leaves the string open, the room that it needs
         in characters, or NEVER; and for each token with a closing quote, whether it may come.
         """
@@ -68,10 +68,10 @@ class StringTokens:
             table = np.array([[NEVER] * 4, [0] * 4, *map(_still_needed, states)])
             ahead = table[reached, self._endings]
         room = np.where(ahead < NEVER, np.minimum(self._lengths + ahead, NEVER - 1), NEVER)
-        needs = np.full(size, NEVER, dtype=np.uint8)
-        needs[self._ids] = room
-        needs[self.quoted_ids] = NEVER
-        return needs, room[self._quoted] < NEVER
+        room_needed = np.full(size, NEVER, dtype=np.uint8)
+        room_needed[self._ids] = room
+        room_needed[self.quoted_ids] = NEVER
+        return room_needed, room[self._quoted] < NEVER
 
     def _follow(self, start: State) -> tuple[NDArray[np.intp], list[State]]:
         """Where each token leads: 0 is nowhere, 1 is unknown, and 2 on are the states listed."""
@@ -97,7 +97,7 @@ class StringTokens:
                 break
             reached[first : first + len(level)] = level
         ends = reached[leaves]
-        ends[(self._lengths > _FOLLOWED) & (ends > 0)] = 1
+        ends[(self._lengths > _MAX_FOLLOWED) & (ends > 0)] = 1
         return ends, list(numbers)
 
     @cached_property
@@ -107,10 +107,14 @@ class StringTokens:
         NDArray[np.int32], list[tuple[int, NDArray[np.intp], NDArray[np.intp]]], NDArray[np.intp]
     ]:
         """The distinct characters; each level's first node, parents and letters; tokens' nodes."""
-        grid = np.array(self._texts, dtype=f"U{_FOLLOWED}").view(np.int32).reshape(-1, _FOLLOWED)
+        grid = (
+            np.array(self._texts, dtype=f"U{_MAX_FOLLOWED}")
+            .view(np.int32)
+            .reshape(-1, _MAX_FOLLOWED)
+        )
         characters = np.unique(grid)
         nodes, levels, count = np.zeros(len(grid), dtype=np.intp), [], 1
-        for depth in range(min(int(self._lengths.max(initial=0)), _FOLLOWED)):
+        for depth in range(min(int(self._lengths.max(initial=0)), _MAX_FOLLOWED)):
             going = np.flatnonzero(self._lengths > depth)
             parents, letters = nodes[going], np.searchsorted(characters, grid[going, depth])
             is_new = np.ones(len(going), dtype=bool)

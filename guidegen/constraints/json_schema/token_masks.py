@@ -11,22 +11,22 @@ from numpy.typing import NDArray
 
 from guidegen.constraints.json_schema.cursors.cursor import (
     BYTES,
-    SEQUEL_LEVELS,
+    FOLLOW_LEVELS,
     Cursor,
-    Either,
-    Sequel,
+    FollowSet,
+    UnionCursor,
 )
 from guidegen.constraints.json_schema.cursors.layout import SPACES
-from guidegen.constraints.json_schema.cursors.listed import Listed
-from guidegen.constraints.json_schema.cursors.number import DIGITS, Number
-from guidegen.constraints.json_schema.cursors.text import Text
+from guidegen.constraints.json_schema.cursors.literals import LiteralCursor
+from guidegen.constraints.json_schema.cursors.number import DIGITS, NumberCursor
+from guidegen.constraints.json_schema.cursors.string import StringCursor
 from guidegen.constraints.json_schema.memo import Memo
 from guidegen.constraints.json_schema.string_tokens import NEVER, StringTokens
 from guidegen.constraints.json_schema.strings.automaton import State
 from guidegen.text.vocabulary import Mask, Vocabulary
 
-_KEPT_BYTES = 32_000_000
-_Follow = tuple[Sequel, bool]
+_CACHE_BYTES = 32_000_000
+_Follow = tuple[FollowSet, bool]
 """A sequel, and whether any white space may come within it."""
 
 
@@ -39,9 +39,9 @@ class TokenMasks:
         self._prefixes = vocabulary.prefixes
         self._nodes = Memo(self._node, 50_000)
         self._strings = Memo(self._string_tokens, 512)
-        self._needs = Memo(self._string_needs, min(_KEPT_BYTES // self._size, 2048))
+        self._room_needed = Memo(self._find_room_needed, min(_CACHE_BYTES // self._size, 2048))
         self._tails = Memo(self._fitting_tails)
-        self._along = Memo(self._along_spelling, 20_000)
+        self._literal_tokens = Memo(self._tokens_along_literal, 20_000)
         self._digits = Memo(self._more_digits, 64)
 
     def allowed(self, cursor: Cursor, healing_prefix: bytes, is_flexible: bool) -> Mask:
@@ -57,17 +57,17 @@ class TokenMasks:
         self, cursor: Cursor, head: bytes, is_flexible: bool, mask: Mask, ids: list[int]
     ) -> None:
         """Add the tokens that go on from `head`, which has led to `cursor`."""
-        if type(cursor) is Text:
-            self._add_text(cursor, head, (cursor.slot.sequel, is_flexible), mask)
-        elif type(cursor) is Listed:
-            follow, start = (cursor.slot.sequel, is_flexible), len(cursor.head)
+        if type(cursor) is StringCursor:
+            self._add_string_tokens(cursor, head, (cursor.slot.follow_set, is_flexible), mask)
+        elif type(cursor) is LiteralCursor:
+            follow, start = (cursor.slot.follow_set, is_flexible), len(cursor.head)
             for spelling in cursor.spellings:
-                ids += self._along[head, spelling[start:], follow]
-        elif type(cursor) is Either:
-            for reading in cursor.readings:
-                self._walk(reading, head, is_flexible, mask, ids)
+                ids += self._literal_tokens[head, spelling[start:], follow]
+        elif type(cursor) is UnionCursor:
+            for alternative in cursor.alternatives:
+                self._walk(alternative, head, is_flexible, mask, ids)
         else:
-            is_in_digits = type(cursor) is Number and head[-1:].isdigit()
+            is_in_digits = type(cursor) is NumberCursor and head[-1:].isdigit()
             if is_in_digits and self._digits[head] and any(map(cursor.step, DIGITS)):
                 ids += self._digits[head]
             for byte in cursor.next_bytes():
@@ -79,16 +79,18 @@ class TokenMasks:
                     if after and extends:
                         self._walk(after, longer, is_flexible, mask, ids)
 
-    def _add_text(self, cursor: Text, head: bytes, follow: _Follow, mask: Mask) -> None:
-        tokens, lane, length = self._strings[head], cursor.lane, len(cursor.text)
-        needs, may_close = self._needs[head, cursor.state]
-        room = lane.most - length
-        mask |= needs <= min(room, NEVER - 1)
+    def _add_string_tokens(
+        self, cursor: StringCursor, head: bytes, follow: _Follow, mask: Mask
+    ) -> None:
+        tokens, branch, length = self._strings[head], cursor.branch, len(cursor.text)
+        room_needed, may_close = self._room_needed[head, cursor.state]
+        room = branch.max_length - length
+        mask |= room_needed <= min(room, NEVER - 1)
         may_close = may_close & self._tails[head, follow]
         if room < NEVER:
             may_close &= tokens.quoted_lengths <= room
-        if length < lane.least:
-            may_close &= tokens.quoted_lengths >= min(lane.least - length, NEVER)
+        if length < branch.min_length:
+            may_close &= tokens.quoted_lengths >= min(branch.min_length - length, NEVER)
         mask[tokens.quoted_ids[may_close]] = True
 
     def _node(self, head: bytes) -> tuple[list[int], bool]:
@@ -105,14 +107,14 @@ class TokenMasks:
         beyond = self._beyond(head)
         return StringTokens(list(beyond), list(beyond.values()))
 
-    def _string_needs(self, key: tuple[bytes, State]) -> tuple[NDArray[np.uint8], Mask]:
-        return self._strings[key[0]].needs(key[1], self._size)
+    def _find_room_needed(self, key: tuple[bytes, State]) -> tuple[NDArray[np.uint8], Mask]:
+        return self._strings[key[0]].room_needed(key[1], self._size)
 
     def _fitting_tails(self, key: tuple[bytes, _Follow]) -> Mask:
         head, follow = key
         return np.array([_can_follow(t, *follow) for t in self._strings[head].tails], dtype=bool)
 
-    def _along_spelling(self, key: tuple[bytes, bytes, _Follow]) -> list[int]:
+    def _tokens_along_literal(self, key: tuple[bytes, bytes, _Follow]) -> list[int]:
         head, rest, follow = key
         whole = head + rest
         ids = [t for t in self._prefixes.prefixes_of(whole) if len(self._tokens[t]) > len(head)]
@@ -124,17 +126,17 @@ class TokenMasks:
         return [token for token, rest in self._beyond(head).items() if rest[:1].isdigit()]
 
 
-def _can_follow(tail: bytes, sequel: Sequel, is_flexible: bool) -> bool:
+def _can_follow(tail: bytes, follow_set: FollowSet, is_flexible: bool) -> bool:
     """Whether `tail` can come after a value, as far as the next separator."""
-    if is_flexible and sequel:
+    if is_flexible and follow_set:
         tail = tail.translate(None, SPACES)
-    for going_on, ending in sequel:
-        if going_on and (going_on.startswith(tail) or tail.startswith(going_on)):
+    for separator, ending in follow_set:
+        if separator and (separator.startswith(tail) or tail.startswith(separator)):
             return True
         if not ending or not tail.startswith(ending):
             return ending.startswith(tail) if ending else not tail
         tail = tail[len(ending) :]
-    return not tail or len(sequel) >= SEQUEL_LEVELS
+    return not tail or len(follow_set) >= FOLLOW_LEVELS
 
 
 _masks: WeakKeyDictionary[Vocabulary, TokenMasks] = WeakKeyDictionary()

@@ -4,10 +4,10 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from guidegen.constraints.json_schema.cursors.layout import MOST_SPACES, SPACES, Layout
+from guidegen.constraints.json_schema.cursors.layout import MAX_SPACES, SPACES, JsonLayout
 
 BYTES = [bytes([byte]) for byte in range(256)]
-SEQUEL_LEVELS = 4
+FOLLOW_LEVELS = 4
 
 
 class Cursor:
@@ -40,7 +40,7 @@ class Cursor:
                 only = BYTES[byte]
         return only
 
-    def leap(self, data: bytes, at: int) -> "tuple[Cursor | None, int]":
+    def read_some(self, data: bytes, at: int) -> "tuple[Cursor | None, int]":
         """Read one byte or more from `at`. Gives the cursor, and the index of the next byte."""
         return self.step(data[at]), at + 1
 
@@ -48,19 +48,19 @@ class Cursor:
 def read(cursor: Cursor | None, data: bytes) -> Cursor | None:
     at = 0
     while cursor and at < len(data):
-        cursor, at = cursor.leap(data, at)
+        cursor, at = cursor.read_some(data, at)
     return cursor
 
 
-Sequel = tuple[tuple[bytes | None, bytes | None], ...]
+FollowSet = tuple[tuple[bytes | None, bytes | None], ...]
 """What can follow a value, for the nearest containers: the text to go on, and the text to end."""
 
 
-class Slot(Protocol):
+class ValueSlot(Protocol):
     """Where a key or a value goes."""
 
     @property
-    def sequel(self) -> Sequel: ...
+    def follow_set(self) -> FollowSet: ...
 
     def fill(self, value: Any) -> Cursor | None:
         """The place after `value`, or None if it does not fit."""
@@ -68,7 +68,7 @@ class Slot(Protocol):
     def closing_after(self, value: Any) -> bytes | None: ...
 
 
-class End(Cursor):
+class AtEnd(Cursor):
     __slots__ = ()
 
     def step(self, byte: int) -> None:
@@ -84,7 +84,7 @@ class End(Cursor):
         return True
 
 
-class Fixed(Cursor):
+class FixedText(Cursor):
     """Text that must come, and then another cursor."""
 
     __slots__ = ("_text", "_then")
@@ -105,13 +105,13 @@ class Fixed(Cursor):
     def forced(self) -> bytes:
         return self._text
 
-    def leap(self, data: bytes, at: int) -> tuple[Cursor | None, int]:
+    def read_some(self, data: bytes, at: int) -> tuple[Cursor | None, int]:
         if data.startswith(self._text, at):
             return self._then, at + len(self._text)
         return self.step(data[at]), at + 1
 
 
-class Blank(Cursor):
+class OptionalSpace(Cursor):
     """Up to `room` bytes of white space, and then another cursor."""
 
     __slots__ = ("_room", "then")
@@ -123,7 +123,7 @@ class Blank(Cursor):
     def step(self, byte: int) -> Cursor | None:
         if byte not in SPACES:
             return self.then.step(byte)
-        return Blank(self._room - 1, self.then) if self._room > 1 else self.then
+        return OptionalSpace(self._room - 1, self.then) if self._room > 1 else self.then
 
     def next_bytes(self) -> Iterable[int]:
         return [*SPACES, *self.then.next_bytes()]
@@ -132,26 +132,26 @@ class Blank(Cursor):
         return self.then.closing()
 
 
-class Either(Cursor):
+class UnionCursor(Cursor):
     """Several readings of one string. Whichever ends it gives the same place."""
 
-    __slots__ = ("readings",)
+    __slots__ = ("alternatives",)
 
-    def __init__(self, readings: list[Cursor]) -> None:
-        self.readings = readings
+    def __init__(self, alternatives: list[Cursor]) -> None:
+        self.alternatives = alternatives
 
     def step(self, byte: int) -> Cursor | None:
-        return either([reading.step(byte) for reading in self.readings])
+        return union_cursor([alternative.step(byte) for alternative in self.alternatives])
 
     def next_bytes(self) -> Iterable[int]:
-        return {byte for reading in self.readings for byte in reading.next_bytes()}
+        return {byte for alternative in self.alternatives for byte in alternative.next_bytes()}
 
     def closing(self) -> bytes | None:
-        closings = (reading.closing() for reading in self.readings)
+        closings = (alternative.closing() for alternative in self.alternatives)
         return next((text for text in closings if text is not None), None)
 
     def forced(self) -> bytes:
-        firsts = {reading.forced()[:1] for reading in self.readings}
+        firsts = {alternative.forced()[:1] for alternative in self.alternatives}
         return firsts.pop() if len(firsts) == 1 else b""
 
 
@@ -161,19 +161,19 @@ class InString(Cursor):
     __slots__ = ()
 
 
-def either(readings: Iterable[Cursor | None]) -> Cursor | None:
-    alive = [reading for reading in readings if reading]
+def union_cursor(alternatives: Iterable[Cursor | None]) -> Cursor | None:
+    alive = [alternative for alternative in alternatives if alternative]
     if len(alive) > 1 and isinstance(alive[0], InString):
-        return Either(alive)
+        return UnionCursor(alive)
     return alive[0] if alive else None
 
 
 def fixed(text: bytes, then: Cursor) -> Cursor:
-    return Fixed(text, then) if text else then
+    return FixedText(text, then) if text else then
 
 
-def spaced(layout: Layout, then: Cursor) -> Cursor:
-    return Blank(MOST_SPACES, then) if layout.is_flexible else then
+def spaced(layout: JsonLayout, then: Cursor) -> Cursor:
+    return OptionalSpace(MAX_SPACES, then) if layout.is_flexible else then
 
 
 def joined(head: bytes, tail: bytes | None) -> bytes | None:

@@ -8,12 +8,12 @@ from guidegen.errors import ConstraintError, suggest
 
 _WIDEST_INDENT = 16
 SPACES = b" \n\t\r"
-MOST_SPACES = 40
+MAX_SPACES = 40
 """The longest run of white space in the flexible layout."""
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class JsonLayout:
     colon: bytes = b": "
     comma: bytes = b", "
     indent: int | None = None
@@ -31,15 +31,15 @@ class Layout:
 
 
 _NAMED = {
-    "spaced": Layout(),
-    "compact": Layout(b":", b","),
-    "flexible": Layout(b":", b",", is_flexible=True),
+    "spaced": JsonLayout(),
+    "compact": JsonLayout(b":", b","),
+    "flexible": JsonLayout(b":", b",", is_flexible=True),
 }
 
 
-def layout_for(whitespace: Any) -> Layout:
+def layout_for(whitespace: Any) -> JsonLayout:
     if type(whitespace) is int and 0 <= whitespace <= _WIDEST_INDENT:
-        return Layout(comma=b",", indent=whitespace)
+        return JsonLayout(comma=b",", indent=whitespace)
     if whitespace is None or (isinstance(whitespace, str) and whitespace in _NAMED):
         return _NAMED[whitespace or "spaced"]
     raise ConstraintError(
@@ -51,5 +51,5 @@ def layout_for(whitespace: Any) -> Layout:
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def spell(scalar: Any) -> bytes:
+def serialize(scalar: Any) -> bytes:
     return _encode(scalar).encode()

@@ -6,13 +6,13 @@ from collections.abc import Callable, Container, Iterable
 from functools import lru_cache
 from typing import Any
 
-from guidegen.constraints.json_schema.cursors.cursor import BYTES, Cursor, InString, Slot
-from guidegen.constraints.json_schema.cursors.layout import spell
+from guidegen.constraints.json_schema.cursors.cursor import BYTES, Cursor, InString, ValueSlot
+from guidegen.constraints.json_schema.cursors.layout import serialize
 
-_BONUS = 1 << 30
+_PREFERENCE_BONUS = 1 << 30
 
 
-class Options:
+class Literals:
     """Values by their spellings, of which none starts another.
 
     A closing takes the shortest, unless one of `preferred` is still possible.
@@ -24,13 +24,13 @@ class Options:
         for value in values:
             for spelling in _spellings(value):
                 self.values[spelling] = value
-                self.costs[spelling] = len(spelling) - _BONUS * (value in preferred)
+                self.costs[spelling] = len(spelling) - _PREFERENCE_BONUS * (value in preferred)
         self.spellings = sorted(self.values)
 
 
 @lru_cache(maxsize=4096, typed=True)
 def _spellings(value: Any) -> list[bytes]:
-    plain = spell(value)
+    plain = serialize(value)
     return [plain] if plain.isascii() else [plain, json.dumps(value).encode()]
 
 
@@ -41,26 +41,26 @@ def _common_start(left: bytes, right: bytes) -> bytes:
     return left[: len(right)]
 
 
-class Listed(InString):
+class LiteralCursor(InString):
     """After `head`, which `spellings` start with. An option is tested once the text nears it."""
 
-    __slots__ = ("_fits", "_options", "head", "slot", "spellings")
+    __slots__ = ("_fits", "_literals", "head", "slot", "spellings")
 
     def __init__(
-        self, options: Options, slot: Slot, fits: Callable[[Any], object], head: bytes = b""
+        self, literals: Literals, slot: ValueSlot, fits: Callable[[Any], object], head: bytes = b""
     ) -> None:
-        self._options = options
+        self._literals = literals
         self._fits = fits
         self.slot = slot
         self.head = head
-        every = options.spellings
+        every = literals.spellings
         first = bisect_left(every, head)
         self.spellings = every[first : bisect_left(every, head + b"\xff", first)]
 
     def step(self, byte: int) -> Cursor | None:
         return self._after(self.head + BYTES[byte])
 
-    def leap(self, data: bytes, at: int) -> tuple[Cursor | None, int]:
+    def read_some(self, data: bytes, at: int) -> tuple[Cursor | None, int]:
         text = self.head + data[at : at + 256]
         nearest = bisect_left(self.spellings, text)
         neighbours = self.spellings[max(nearest - 1, 0) : nearest + 1]
@@ -77,20 +77,20 @@ class Listed(InString):
         return _common_start(first, last)[len(self.head) :] if first and last else b""
 
     def closing(self) -> bytes | None:
-        for spelling in sorted(self.spellings, key=self._options.costs.__getitem__):
-            tail = self.slot.closing_after(self._options.values[spelling])
+        for spelling in sorted(self.spellings, key=self._literals.costs.__getitem__):
+            tail = self.slot.closing_after(self._literals.values[spelling])
             if tail is not None:
                 return spelling[len(self.head) :] + tail
         return None
 
     def _after(self, head: bytes) -> Cursor | None:
-        if head in self._options.values:
-            return self.slot.fill(self._options.values[head])
-        after = Listed(self._options, self.slot, self._fits, head)
+        if head in self._literals.values:
+            return self.slot.fill(self._literals.values[head])
+        after = LiteralCursor(self._literals, self.slot, self._fits, head)
         return after if self._fitting(after.spellings) else None
 
     def _fitting(self, spellings: Iterable[bytes]) -> bytes | None:
         for spelling in spellings:
-            if self._fits(self._options.values[spelling]):
+            if self._fits(self._literals.values[spelling]):
                 return spelling
         return None

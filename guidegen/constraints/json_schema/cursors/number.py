@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from guidegen.constraints.json_schema.cursors.cursor import Cursor, Slot, joined
+from guidegen.constraints.json_schema.cursors.cursor import Cursor, ValueSlot, joined
 from guidegen.constraints.json_schema.logic.number_rule import NumberRule, parse
 
 DIGITS = b"0123456789"
@@ -10,10 +10,10 @@ _SYMBOLS = DIGITS + b".eE+-"
 _TRIES = 32
 
 
-class Number(Cursor):
+class NumberCursor(Cursor):
     __slots__ = ("_after", "_is_ended", "_slot", "rule", "text")
 
-    def __init__(self, rule: NumberRule, slot: Slot, text: str = "") -> None:
+    def __init__(self, rule: NumberRule, slot: ValueSlot, text: str = "") -> None:
         self.rule = rule
         self.text = text
         self._slot = slot
@@ -25,7 +25,7 @@ class Number(Cursor):
             after = self.ended()
             return after and after.step(byte)
         text = self.text + chr(byte)
-        return Number(self.rule, self._slot, text) if self.rule.completions[text] else None
+        return NumberCursor(self.rule, self._slot, text) if self.rule.completions[text] else None
 
     def next_bytes(self) -> Iterable[int]:
         after = self.ended()

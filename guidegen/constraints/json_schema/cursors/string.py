@@ -4,56 +4,67 @@ from collections.abc import Iterable
 from typing import Any
 
 from guidegen.constraints.json_schema.cursors import escapes
-from guidegen.constraints.json_schema.cursors.cursor import BYTES, Cursor, InString, Slot, joined
-from guidegen.constraints.json_schema.cursors.layout import spell
+from guidegen.constraints.json_schema.cursors.cursor import (
+    BYTES,
+    Cursor,
+    InString,
+    ValueSlot,
+    joined,
+)
+from guidegen.constraints.json_schema.cursors.layout import serialize
 from guidegen.constraints.json_schema.formula import TRUE
-from guidegen.constraints.json_schema.logic.string_rule import Lane
+from guidegen.constraints.json_schema.logic.string_rule import StringBranch
 from guidegen.constraints.json_schema.strings.automaton import State, characters
 from guidegen.constraints.json_schema.strings.syntax import Ranges, common
 
 _QUOTE = 0x22
 
 
-class Text(InString):
+class StringCursor(InString):
     """After the opening quote and `text`, which has led to `state`."""
 
-    __slots__ = ("lane", "slot", "state", "text")
+    __slots__ = ("branch", "slot", "state", "text")
 
-    def __init__(self, lane: Lane, slot: Slot, state: State, text: str = "") -> None:
-        self.lane = lane
+    def __init__(self, branch: StringBranch, slot: ValueSlot, state: State, text: str = "") -> None:
+        self.branch = branch
         self.slot = slot
         self.state = state
         self.text = text
 
     def step(self, byte: int) -> Cursor | None:
         if byte != _QUOTE:
-            return _spelled(self, BYTES[byte])
-        if not self.state.accepts or not self.lane.least <= len(self.text) <= self.lane.most:
+            return _read_character(self, BYTES[byte])
+        if (
+            not self.state.accepts
+            or not self.branch.min_length <= len(self.text) <= self.branch.max_length
+        ):
             return None
-        return self.slot.fill(self.text) if self.lane.formula.holds(self.text) else None
+        return self.slot.fill(self.text) if self.branch.formula.holds(self.text) else None
 
-    def leap(self, data: bytes, at: int) -> tuple[Cursor | None, int]:
+    def read_some(self, data: bytes, at: int) -> tuple[Cursor | None, int]:
         if run := escapes.PLAIN_RUN.match(data, at):
             return self.extended(run[0].decode()), run.end()
         return self.step(data[at]), at + 1
 
-    def extended(self, more: str) -> "Text | None":
-        lane, text = self.lane, self.text + more
+    def extended(self, more: str) -> "StringCursor | None":
+        branch, text = self.branch, self.text + more
         state = self.state if self.state.formula is TRUE else self.state.read(more)
-        if state is None or lane.shortest(state, len(text)) is None:
+        if state is None or branch.shortest(state, len(text)) is None:
             return None
         # Under a guard, a search that finds no ending proves too little.
         is_open = (
-            lane.could_match(text) if lane.guards else lane.completion(state, text) is not None
+            branch.could_match(text)
+            if branch.inexact_patterns
+            else branch.completion(state, text) is not None
         )
-        return Text(lane, self.slot, state, text) if is_open else None
+        return StringCursor(branch, self.slot, state, text) if is_open else None
 
     def next_bytes(self) -> Iterable[int]:
         return range(0x20, 0xF5)
 
     def forced(self) -> bytes:
-        may_end = self.state.accepts and len(self.text) >= self.lane.least
-        coming = self.state.next_characters if len(self.text) < self.lane.most else ()
+        may_end = self.state.accepts and len(self.text) >= self.branch.min_length
+        coming = self.state.next_characters if len(self.text) < self.branch.max_length else ()
         if not coming:
             return b'"' if may_end and self.step(_QUOTE) else b""
         if may_end or len(coming) > 1 or coming[0][0] != coming[0][1]:
@@ -68,24 +79,24 @@ class Text(InString):
             tails[text] = self.slot.closing_after(text)
             return tails[text] is not None
 
-        rest = self.lane.completion(self.state, self.text, closes)
+        rest = self.branch.completion(self.state, self.text, closes)
         if rest is None:
             return None
-        return joined(spell(rest)[1:] if rest else b'"', tails[self.text + rest])
+        return joined(serialize(rest)[1:] if rest else b'"', tails[self.text + rest])
 
 
-class PartCharacter(InString):
+class InCharacter(InString):
     """Within the spelling of one of `candidates`."""
 
     __slots__ = ("_before", "_candidates", "_spelling")
 
-    def __init__(self, before: Text, spelling: bytes, candidates: Ranges) -> None:
+    def __init__(self, before: StringCursor, spelling: bytes, candidates: Ranges) -> None:
         self._before = before
         self._spelling = spelling
         self._candidates = candidates
 
     def step(self, byte: int) -> Cursor | None:
-        return _spelled(self._before, self._spelling + BYTES[byte])
+        return _read_character(self._before, self._spelling + BYTES[byte])
 
     def next_bytes(self) -> bytes:
         return escapes.next_bytes(self._spelling)
@@ -95,22 +106,26 @@ class PartCharacter(InString):
         closings = (joined(escapes.finish(self._spelling, c), t.closing()) for c, t in endings)
         return next((text for text in closings if text is not None), None)
 
-    def endings(self) -> Iterable[tuple[int, Text]]:
+    def endings(self) -> Iterable[tuple[int, StringCursor]]:
         """A character from each class that this can still become, with the cursor after it."""
         state = self._before.state
         for number, _ in state.moves():
             if ranges := common(self._candidates, state.alphabet.classes[number]):
-                code = ranges[0][0] if ranges[0][0] > 0x7F else _briefest(ranges, self._spelling)
+                code = (
+                    ranges[0][0]
+                    if ranges[0][0] > 0x7F
+                    else _cheapest_character(ranges, self._spelling)
+                )
                 if after := self._before.extended(chr(code)):
                     yield code, after
 
 
-def _briefest(ranges: Ranges, spelling: bytes) -> int:
+def _cheapest_character(ranges: Ranges, spelling: bytes) -> int:
     """After a bare backslash, one more byte can make a line feed."""
     return 0x0A if len(spelling) == 1 and common(ranges, ((10, 10),)) else next(characters(ranges))
 
 
-def _spelled(before: Text, spelling: bytes) -> Cursor | None:
+def _read_character(before: StringCursor, spelling: bytes) -> Cursor | None:
     candidates, is_whole = escapes.read(spelling)
     if spelling[0] == 0x5C and before.state.formula is not TRUE:
         candidates = common(candidates, escapes.ESCAPABLE)
@@ -118,5 +133,5 @@ def _spelled(before: Text, spelling: bytes) -> Cursor | None:
         return None
     if is_whole:
         return before.extended(chr(candidates[0][0]))
-    begun = PartCharacter(before, spelling, candidates)
+    begun = InCharacter(before, spelling, candidates)
     return begun if any(begun.endings()) else None

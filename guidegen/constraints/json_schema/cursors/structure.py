@@ -5,45 +5,45 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from guidegen.constraints.json_schema.cursors.cursor import (
-    SEQUEL_LEVELS,
+    FOLLOW_LEVELS,
+    AtEnd,
     Cursor,
-    End,
-    Sequel,
-    Slot,
-    either,
+    FollowSet,
+    ValueSlot,
     fixed,
     joined,
     spaced,
+    union_cursor,
 )
-from guidegen.constraints.json_schema.cursors.listed import Listed, Options
-from guidegen.constraints.json_schema.cursors.number import DIGITS, Number
-from guidegen.constraints.json_schema.cursors.plans import BRACKETS, Members, Plans, Stage
-from guidegen.constraints.json_schema.cursors.text import Text
+from guidegen.constraints.json_schema.cursors.literals import LiteralCursor, Literals
+from guidegen.constraints.json_schema.cursors.number import DIGITS, NumberCursor
+from guidegen.constraints.json_schema.cursors.plans import BRACKETS, ContainerPlan, Members, Plans
+from guidegen.constraints.json_schema.cursors.string import StringCursor
 from guidegen.constraints.json_schema.formula import Formula
-from guidegen.constraints.json_schema.logic.solver import DEEPEST, Found
-from guidegen.constraints.json_schema.logic.string_rule import Lane
-from guidegen.constraints.json_schema.logic.values import Kind, container
+from guidegen.constraints.json_schema.logic.solver import MAX_DEPTH, Witness
+from guidegen.constraints.json_schema.logic.string_rule import StringBranch
+from guidegen.constraints.json_schema.logic.values import Kind, build_container
 
 _KIND_OPENED: dict[int, Kind] = {pair[0][0]: kind for kind, pair in BRACKETS.items()}
 
 
 def start(plans: Plans, formula: Formula) -> Cursor:
-    return spaced(plans.layout, BeforeValue(plans, Root(formula, plans.solver.value(formula))))
+    return spaced(plans.layout, BeforeValue(plans, RootSlot(formula, plans.solver.value(formula))))
 
 
-class Root:
+class RootSlot:
     """The slot of the whole value."""
 
     depth = 0
-    is_indifferent = True
-    sequel: Sequel = ()
+    has_fixed_closing = True
+    follow_set: FollowSet = ()
 
-    def __init__(self, formula: Formula, witness: Found | None) -> None:
+    def __init__(self, formula: Formula, witness: Witness | None) -> None:
         self.formula = formula
         self.witness = witness
 
     def fill(self, value: Any) -> Cursor:
-        return End()
+        return AtEnd()
 
     def fits(self, value: Any) -> bool:
         return True
@@ -52,63 +52,70 @@ class Root:
         return b""
 
 
-class Member:
+class MemberSlot:
     """The slot of a member's value.
 
-    It `is_indifferent` if what follows, to the very end, is the same for every value. Then one
+    It `has_fixed_closing` if what follows, to the very end, is the same for every value. Then one
     closing serves each token of the value.
     """
 
-    def __init__(self, before: "Between", key: str | None) -> None:
+    def __init__(self, before: "BetweenMembers", key: str | None) -> None:
         self._before = before
         self._key = key
-        self._entry = entry = before.stage.entry(key)
+        self._pending = pending = before.container.begin_member(key)
         self.depth = before.depth
-        self.is_indifferent: bool = entry.fixed_rest is not None and before.slot.is_indifferent
+        self.has_fixed_closing: bool = (
+            pending.fixed_rest is not None and before.slot.has_fixed_closing
+        )
         self._closing: bytes | None = None
-        self._sequel: Sequel | None = None
+        self._follow_set: FollowSet | None = None
 
     @property
     def formula(self) -> Formula:
-        return self._entry.formula
+        return self._pending.formula
 
     @property
-    def witness(self) -> Found | None:
-        return self._entry.witness
+    def witness(self) -> Witness | None:
+        return self._pending.witness
 
     @property
-    def sequel(self) -> Sequel:
-        if self._sequel is None:
-            stage, rest = self._before.stage, self._entry.fixed_rest
-            after = None if rest is None else stage.after(self._key, rest)
-            layout = stage.plans.layout
-            going_on = layout.before_member(self.depth, False)
-            ending = layout.before_end(self.depth, False) + BRACKETS[stage.kind][1]
+    def follow_set(self) -> FollowSet:
+        if self._follow_set is None:
+            container, rest = self._before.container, self._pending.fixed_rest
+            after = None if rest is None else container.after(self._key, rest)
+            layout = container.plans.layout
+            separator = layout.before_member(self.depth, False)
+            ending = layout.before_end(self.depth, False) + BRACKETS[container.kind][1]
             here = (
-                going_on if not after or after.may_go_on else None,
+                separator if not after or after.may_continue else None,
                 ending if not after or after.may_end else None,
             )
-            self._sequel = (here, *(self._before.slot.sequel if here[1] else ()))[:SEQUEL_LEVELS]
-        return self._sequel
+            self._follow_set = (here, *(self._before.slot.follow_set if here[1] else ()))[
+                :FOLLOW_LEVELS
+            ]
+        return self._follow_set
 
     def fits(self, value: Any) -> bool:
-        return self._entry.rest(value) is not None
+        return self._pending.rest(value) is not None
 
     def fill(self, value: Any) -> Cursor | None:
-        before, rest = self._before, self._entry.rest(value)
+        before, rest = self._before, self._pending.rest(value)
         if rest is None:
             return None
-        stage, members = before.stage.after(self._key, rest), (*before.members, (self._key, value))
-        return spaced(stage.plans.layout, Between(stage, members, before.slot))
+        container, members = (
+            before.container.after(self._key, rest),
+            (*before.members, (self._key, value)),
+        )
+        return spaced(container.plans.layout, BetweenMembers(container, members, before.slot))
 
     def closing_after(self, value: Any) -> bytes | None:
-        if self._closing is None or not self.is_indifferent:
+        if self._closing is None or not self.has_fixed_closing:
             after = self.fill(value)
             self._closing = after.closing() if after else None
         return self._closing
 
 
-class Junction(Cursor):
+class CachingCursor(Cursor):
     """A cursor with few ways on. Each is made once, for masks, forced text and reading alike."""
 
     __slots__ = ("_steps",)
@@ -125,31 +132,35 @@ class Junction(Cursor):
     def _step(self, byte: int) -> Cursor | None: ...
 
 
-class BeforeValue(Junction):
+class BeforeValue(CachingCursor):
     __slots__ = ("_plans", "_slot")
 
-    def __init__(self, plans: Plans, slot: Root | Member) -> None:
+    def __init__(self, plans: Plans, slot: RootSlot | MemberSlot) -> None:
         super().__init__()
         self._plans = plans
         self._slot = slot
 
     def next_bytes(self) -> bytes:
-        return self._plans.shapes[self._slot.formula].first_bytes
+        return self._plans.value_plans[self._slot.formula].first_bytes
 
     def closing(self) -> bytes | None:
         text, witness = self._smallest(), self._slot.witness
         return joined(text, self._slot.closing_after(witness.value)) if text and witness else None
 
     def _step(self, byte: int) -> Cursor | None:
-        slot, shape = self._slot, self._plans.shapes[self._slot.formula]
+        slot, value_plan = self._slot, self._plans.value_plans[self._slot.formula]
         if byte in _KIND_OPENED:
-            if slot.depth >= DEEPEST:
+            if slot.depth >= MAX_DEPTH:
                 return self._last_level(byte)
-            stage = shape.opened(_KIND_OPENED[byte])
-            return spaced(self._plans.layout, Between(stage, (), slot)) if stage else None
+            container = value_plan.opened(_KIND_OPENED[byte])
+            return (
+                spaced(self._plans.layout, BetweenMembers(container, (), slot))
+                if container
+                else None
+            )
         if byte in DIGITS or byte == 0x2D:
-            return Number(shape.numbers, slot).step(byte)
-        return _scalar(shape.options, shape.lanes, slot, slot.fits, byte)
+            return NumberCursor(value_plan.numbers, slot).step(byte)
+        return _scalar(value_plan.literals, value_plan.branches, slot, slot.fits, byte)
 
     def _last_level(self, byte: int) -> Cursor | None:
         """This deep, a container can only be the smallest one."""
@@ -159,19 +170,19 @@ class BeforeValue(Junction):
 
     def _smallest(self) -> bytes | None:
         slot = self._slot
-        return slot.witness and self._plans.spell(slot.witness.value, slot.formula, slot.depth)
+        return slot.witness and self._plans.serialize(slot.witness.value, slot.formula, slot.depth)
 
 
-class BeforeKey(Junction):
+class BeforeKey(CachingCursor):
     """Also the slot of that key."""
 
-    __slots__ = ("_before", "_values", "sequel")
+    __slots__ = ("_before", "_values", "follow_set")
 
-    def __init__(self, before: "Between") -> None:
+    def __init__(self, before: "BetweenMembers") -> None:
         super().__init__()
         self._before = before
         self._values: dict[str, Cursor | None] = {}
-        self.sequel: Sequel = ((before.stage.plans.layout.colon, None),)
+        self.follow_set: FollowSet = ((before.container.plans.layout.colon, None),)
 
     def next_bytes(self) -> bytes:
         return b'"'
@@ -183,9 +194,9 @@ class BeforeKey(Junction):
     def fill(self, value: Any) -> Cursor | None:
         if value not in self._values:
             before, after = self._before, None
-            if before.stage.takes(value):
-                plans, colon = before.stage.plans, before.stage.plans.layout.colon
-                waiting = spaced(plans.layout, BeforeValue(plans, Member(before, value)))
+            if before.container.takes(value):
+                plans, colon = before.container.plans, before.container.plans.layout.colon
+                waiting = spaced(plans.layout, BeforeValue(plans, MemberSlot(before, value)))
                 after = spaced(plans.layout, fixed(colon, waiting))
             self._values[value] = after
         return self._values[value]
@@ -195,62 +206,70 @@ class BeforeKey(Junction):
         return after.closing() if after else None
 
     def _step(self, byte: int) -> Cursor | None:
-        stage = self._before.stage
-        return _scalar(stage.key_options, stage.key_lanes, self, stage.takes, byte)
+        container = self._before.container
+        return _scalar(container.key_literals, container.key_branches, self, container.takes, byte)
 
 
-class Between(Junction):
+class BetweenMembers(CachingCursor):
     """Just inside an object or array, or after one of its members."""
 
-    __slots__ = ("_closing", "_ending", "_going_on", "depth", "members", "slot", "stage")
+    __slots__ = ("_closing", "_ending", "_separator", "container", "depth", "members", "slot")
 
-    def __init__(self, stage: Stage, members: Members, slot: Root | Member) -> None:
+    def __init__(
+        self, container: ContainerPlan, members: Members, slot: RootSlot | MemberSlot
+    ) -> None:
         super().__init__()
-        self.stage = stage
+        self.container = container
         self.members = members
         self.slot = slot
         self.depth: int = slot.depth + 1
-        layout = stage.plans.layout
-        self._going_on = layout.before_member(self.depth, not members)
-        self._ending = layout.before_end(self.depth, not members) + BRACKETS[stage.kind][1]
+        layout = container.plans.layout
+        self._separator = layout.before_member(self.depth, not members)
+        self._ending = layout.before_end(self.depth, not members) + BRACKETS[container.kind][1]
         self._closing: bytes | None = None
 
     def next_bytes(self) -> Iterable[int]:
-        ending = self._ending[:1] if self.stage.may_end else b""
-        return [*ending, *self._member().next_bytes()] if self.stage.may_go_on else ending
+        ending = self._ending[:1] if self.container.may_end else b""
+        return [*ending, *self._member().next_bytes()] if self.container.may_continue else ending
 
     def closing(self) -> bytes | None:
         if self._closing is None:
-            text, added = self.stage.ending(self.depth, not self.members)
-            value = None if self.slot.is_indifferent else self._value(added)
+            text, added = self.container.closing(self.depth, not self.members)
+            value = None if self.slot.has_fixed_closing else self._value(added)
             self._closing = text and joined(text, self.slot.closing_after(value))
         return self._closing
 
     def _step(self, byte: int) -> Cursor | None:
         if byte != self._ending[0]:
-            return self._member().step(byte) if self.stage.may_go_on else None
-        after = self.slot.fill(self._value(())) if self.stage.may_end else None
+            return self._member().step(byte) if self.container.may_continue else None
+        after = self.slot.fill(self._value(())) if self.container.may_end else None
         return after and fixed(self._ending[1:], after)
 
     def _member(self) -> Cursor:
         """The way to the next member, kept among the steps under a number that is no byte."""
         member = self._steps.get(-1)
         if not member:
-            plans, is_array = self.stage.plans, self.stage.kind == "array"
-            member = BeforeValue(plans, Member(self, None)) if is_array else BeforeKey(self)
-            if self._going_on:
-                member = fixed(self._going_on, spaced(plans.layout, member))
+            plans, is_array = self.container.plans, self.container.kind == "array"
+            member = BeforeValue(plans, MemberSlot(self, None)) if is_array else BeforeKey(self)
+            if self._separator:
+                member = fixed(self._separator, spaced(plans.layout, member))
             self._steps[-1] = member
         return member
 
     def _value(self, added: Members) -> Any:
-        return container(self.stage.kind, self.members + added)
+        return build_container(self.container.kind, self.members + added)
 
 
 def _scalar(
-    options: Options, lanes: list[Lane], slot: Slot, fits: Callable[[Any], bool], byte: int
+    literals: Literals,
+    branches: list[StringBranch],
+    slot: ValueSlot,
+    fits: Callable[[Any], bool],
+    byte: int,
 ) -> Cursor | None:
     """The place after the first byte of a listed value or of any other string."""
-    listed = Listed(options, slot, fits).step(byte) if options.spellings else None
-    texts = [Text(lane, slot, lane.start) for lane in lanes] if byte == 0x22 else []
-    return either([listed, *texts])
+    listed = LiteralCursor(literals, slot, fits).step(byte) if literals.spellings else None
+    texts = (
+        [StringCursor(branch, slot, branch.start) for branch in branches] if byte == 0x22 else []
+    )
+    return union_cursor([listed, *texts])

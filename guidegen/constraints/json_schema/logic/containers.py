@@ -1,7 +1,7 @@
 """Atoms that test objects and arrays, one member at a time.
 
 `after(key)` is what an atom still asks once a member has begun. Its answer may hold atoms that
-wait for that member's value, which `settled` then resolves.
+wait for that member's value, which `after_value` then resolves.
 """
 
 from abc import abstractmethod
@@ -23,7 +23,7 @@ from guidegen.constraints.json_schema.logic.scalars import among
 from guidegen.constraints.json_schema.logic.values import KINDS, Condition, Kind
 
 
-class Waiting(Formula):
+class Deferred(Formula):
     """An atom that depends on the value of the member in progress."""
 
     __slots__ = ()
@@ -36,7 +36,7 @@ class Waiting(Formula):
 
 
 @dataclass(frozen=True, slots=True)
-class Value(Waiting):
+class MemberValue(Deferred):
     """The member's value meets `formula`."""
 
     formula: Formula
@@ -45,7 +45,7 @@ class Value(Waiting):
         return self.formula.holds(value)
 
     def negated(self) -> Formula:
-        return Value(self.formula.negated())
+        return MemberValue(self.formula.negated())
 
     def given(self, value: Any) -> Formula:
         return truth(self.holds(value))
@@ -55,11 +55,11 @@ class Value(Waiting):
 
 
 def _value(formula: Formula) -> Formula:
-    return formula if formula is TRUE or formula is FALSE else Value(formula)
+    return formula if formula is TRUE or formula is FALSE else MemberValue(formula)
 
 
-def is_waiting(formula: Formula) -> bool:
-    return any(atoms(formula, Waiting))  # type: ignore[type-abstract]
+def has_deferred(formula: Formula) -> bool:
+    return any(atoms(formula, Deferred))  # type: ignore[type-abstract]
 
 
 def after_key(formula: Formula, key: str | None) -> Formula:
@@ -67,18 +67,18 @@ def after_key(formula: Formula, key: str | None) -> Formula:
     return rewrite(formula, lambda atom: atom.after(key))
 
 
-def settled(formula: Formula, value: Any) -> Formula:
+def after_value(formula: Formula, value: Any) -> Formula:
     """What `formula` asks of the further members, now that this one has its value."""
-    return rewrite(formula, lambda atom: atom.given(value) if isinstance(atom, Waiting) else atom)
+    return rewrite(formula, lambda atom: atom.given(value) if isinstance(atom, Deferred) else atom)
 
 
 def assuming(formula: Formula, met: bool) -> Formula:
     """The same for the best value imaginable, or for the worst."""
-    return rewrite(formula, lambda atom: atom.assumed(met) if isinstance(atom, Waiting) else atom)
+    return rewrite(formula, lambda atom: atom.assumed(met) if isinstance(atom, Deferred) else atom)
 
 
 @dataclass(slots=True, eq=False)
-class Has(Formula):
+class HasKey(Formula):
     """The object has `key`, with a value that meets `value`."""
 
     key: str
@@ -109,7 +109,7 @@ class Properties(Formula):
 
     def negated(self) -> Formula:
         tested = [(key, value) for key, value in self.values.items() if value is not TRUE]
-        return any_of([Has(key, value.negated()) for key, value in tested])
+        return any_of([HasKey(key, value.negated()) for key, value in tested])
 
     def after(self, key: str) -> Formula:
         if key not in self.values:
@@ -147,7 +147,7 @@ class MemberCount(Formula):
         if not _counts(self.keys, key, self.at_least):
             return same
         counted = member_count(self.keys, self.value, self.count - 1, self.at_least, taken)
-        return _tally(self.value, counted, same)
+        return _count_if(self.value, counted, same)
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,7 +175,7 @@ class ItemCount(Formula):
         if self.start:
             return same
         counted = item_count(self.value, self.count - 1, self.at_least, start, stop)
-        return _tally(self.value, counted, same)
+        return _count_if(self.value, counted, same)
 
 
 def member_count(
@@ -207,13 +207,15 @@ def _counts(test: Formula, value: Any, at_least: bool) -> bool:
     return test.holds(value) if at_least else not test.negated().holds(value)
 
 
-def _tally(value: Formula, counted: Formula, same: Formula) -> Formula:
+def _count_if(value: Formula, counted: Formula, same: Formula) -> Formula:
     """A member counts or not, by its value."""
     if value is TRUE:
         return counted
     if counted is TRUE:
-        return any_of([Value(value), same])
-    return any_of([all_of([Value(value), counted]), all_of([Value(value.negated()), same])])
+        return any_of([MemberValue(value), same])
+    return any_of(
+        [all_of([MemberValue(value), counted]), all_of([MemberValue(value.negated()), same])]
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,25 +224,27 @@ class Unique(Formula):
 
     positive: bool = True
     seen: tuple[Any, ...] = field(default=(), compare=False)
-    marks: frozenset[Any] = frozenset()
+    hashables: frozenset[Any] = frozenset()
     """The same items, hashable."""
 
     def holds(self, value: Any) -> bool:
-        marks = set(map(_mark, value))
-        return (len(marks) == len(value) and marks.isdisjoint(self.marks)) == self.positive
+        hashables = set(map(_hashable, value))
+        return (
+            len(hashables) == len(value) and hashables.isdisjoint(self.hashables)
+        ) == self.positive
 
     def negated(self) -> Formula:
-        return Unique(not self.positive, self.seen, self.marks)
+        return Unique(not self.positive, self.seen, self.hashables)
 
     def after(self, key: None) -> Formula:
         repeats = constants(self.seen)
         if self.positive:
-            return all_of([_value(repeats.negated()), Remember(self)])
-        return any_of([_value(repeats), Remember(self)])
+            return all_of([_value(repeats.negated()), DeferredUnique(self)])
+        return any_of([_value(repeats), DeferredUnique(self)])
 
 
 @dataclass(frozen=True, slots=True)
-class Remember(Waiting):
+class DeferredUnique(Deferred):
     """`unique` goes on, with the item in progress among those that it has seen."""
 
     unique: Unique
@@ -249,11 +253,11 @@ class Remember(Waiting):
         return self.unique.holds(value)
 
     def negated(self) -> Formula:
-        return Remember(replace(self.unique, positive=not self.unique.positive))
+        return DeferredUnique(replace(self.unique, positive=not self.unique.positive))
 
     def given(self, value: Any) -> Formula:
         unique = self.unique
-        return Unique(unique.positive, (*unique.seen, value), unique.marks | {_mark(value)})
+        return Unique(unique.positive, (*unique.seen, value), unique.hashables | {_hashable(value)})
 
     def assumed(self, met: bool) -> Formula:
         return self.unique if self.unique.positive else item_count(TRUE, 1, at_least=True)
@@ -272,7 +276,7 @@ def constants(values: Sequence[Any]) -> Formula:
 
 
 def _equal_object(value: dict[str, Any]) -> Formula:
-    members = [Has(key, constants([member])) for key, member in value.items()]
+    members = [HasKey(key, constants([member])) for key, member in value.items()]
     return all_of([*members, every_member(among(value).negated(), FALSE)])
 
 
@@ -281,10 +285,10 @@ def _equal_array(value: list[Any]) -> Formula:
     return all_of([item_count(TRUE, len(value), True), *items, every_item(FALSE, len(value))])
 
 
-def _mark(value: Any) -> Any:
+def _hashable(value: Any) -> Any:
     """A hashable stand-in that is equal for equal JSON values: 1 is 1.0, and is not true."""
     if isinstance(value, dict):
-        return frozenset((key, _mark(member)) for key, member in value.items())
+        return frozenset((key, _hashable(member)) for key, member in value.items())
     if isinstance(value, list):
-        return tuple(map(_mark, value))
+        return tuple(map(_hashable, value))
     return (bool, value) if isinstance(value, bool) else value

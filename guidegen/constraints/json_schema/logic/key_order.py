@@ -9,25 +9,25 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from guidegen.constraints.json_schema.formula import AnyOf, Formula, conjuncts
-from guidegen.constraints.json_schema.logic.containers import Has, Properties
+from guidegen.constraints.json_schema.logic.containers import HasKey, Properties
 
 
-class Offer(NamedTuple):
+class NextKeys(NamedTuple):
     keys: dict[str, None]
     """The declared keys that may come next."""
     withheld: frozenset[str] | None
     """Any key outside these may come too. None while a declared key is owed."""
 
 
-def offer(
+def next_keys(
     formula: Formula,
     seen: Set[str],
     needed: frozenset[str] = frozenset(),
     declared: frozenset[str] = frozenset(),
-) -> Offer:
+) -> NextKeys:
     """`needed` and `declared` come from the formulas around this one."""
     parts = conjuncts(formula)
-    needed = needed.union([part.key for part in parts if type(part) is Has])
+    needed = needed.union([part.key for part in parts if type(part) is HasKey])
     keys: dict[str, None] = {}
     for part in parts:
         if type(part) is Properties and part.declares:
@@ -40,10 +40,10 @@ def offer(
     withheld = declared if needed.isdisjoint(declared) else None
     for clause in parts:
         if type(clause) is AnyOf:
-            branches = [offer(branch, seen, needed, declared) for branch in clause.parts]
+            branches = [next_keys(branch, seen, needed, declared) for branch in clause.parts]
             for branch in branches:
                 keys |= branch.keys
             opened = [branch.withheld for branch in branches if branch.withheld is not None]
             if withheld is not None:
                 withheld = withheld.union(frozenset.intersection(*opened)) if opened else None
-    return Offer(keys, withheld)
+    return NextKeys(keys, withheld)

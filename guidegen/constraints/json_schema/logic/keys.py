@@ -12,14 +12,14 @@ from guidegen.constraints.json_schema.formula import (
     conjuncts,
     rewrite,
 )
-from guidegen.constraints.json_schema.logic.containers import Has, MemberCount, Properties
+from guidegen.constraints.json_schema.logic.containers import HasKey, MemberCount, Properties
 from guidegen.constraints.json_schema.logic.scalars import among
 from guidegen.constraints.json_schema.logic.string_rule import StringRule
 
 
 def named_keys(formula: Formula) -> dict[str, None]:
     declared = (key for atom in atoms(formula, Properties) for key in atom.values)
-    return dict.fromkeys([*declared, *(atom.key for atom in atoms(formula, Has))])
+    return dict.fromkeys([*declared, *(atom.key for atom in atoms(formula, HasKey))])
 
 
 def possible_keys(formula: Formula, has_value: Callable[[Formula], object]) -> Formula:

@@ -18,10 +18,10 @@ from guidegen.constraints.json_schema.formula import (
     rewrite,
     truth,
 )
-from guidegen.constraints.json_schema.logic.scalars import Among, Bound, Integer, Multiple
+from guidegen.constraints.json_schema.logic.scalars import Among, Bound, IsInteger, MultipleOf
 from guidegen.constraints.json_schema.memo import Memo
 
-DIGITS = 20
+MAX_DIGITS = 20
 """The longest run of digits, unless the schema's own numbers need more. 2**64 has as many."""
 
 _PREFIX = re.compile(r"(-?)(?:(0|[1-9]\d*)(?:(\.\d*)?|((?:\.\d+)?[eE])([+-]?\d{0,3})))?", re.ASCII)
@@ -33,7 +33,7 @@ _MOST_STEPS = 16
 
 
 @dataclass(frozen=True, slots=True)
-class _Stretch:
+class _Interval:
     """Numbers that no bound separates. Valid ones are multiples of a step; 0 stands for any."""
 
     low: Fraction | None
@@ -48,7 +48,7 @@ def parse(text: str) -> int | float:
 class NumberRule:
     def __init__(self, formula: Formula) -> None:
         self._formula = formula
-        self._is_whole = rewrite(formula, lambda atom: truth(type(atom) is not Integer)) is FALSE
+        self._is_whole = rewrite(formula, lambda atom: truth(type(atom) is not IsInteger)) is FALSE
         self._lists = list(atoms(formula, Among))
         self._limits = sorted({atom.limit for atom in atoms(formula, Bound)})
         self.completions = Memo(self._completion, 512)
@@ -73,7 +73,7 @@ class NumberRule:
         if (fraction or marker) and self._is_whole:
             return None
         longest = max(len(whole), len(fraction) - 1, len(marker) - 2)
-        if longest > DIGITS and longest > self._longest_run:
+        if longest > MAX_DIGITS and longest > self._longest_run:
             return None
         if text[-1:].isdigit() and text != "-0" and self.accepts(text):
             return text
@@ -95,11 +95,11 @@ class NumberRule:
     def _longest_run(self) -> int:
         constants = [value for atom in self._lists for value in atom.values]
         steps = [
-            Decimal(a.step.numerator) / a.step.denominator for a in atoms(self._formula, Multiple)
+            Decimal(a.step.numerator) / a.step.denominator for a in atoms(self._formula, MultipleOf)
         ]
         numbers = [*constants, *steps, *self._needed_limits()]
         runs = (run for n in numbers for run in re.findall(r"\d+", f"{Decimal(n):f}"))
-        return max([DIGITS, *(len(run) + 1 for run in runs)])
+        return max([MAX_DIGITS, *(len(run) + 1 for run in runs)])
 
     def _needed_limits(self) -> list[int | Decimal]:
         """The bounds that keep numbers away from zero or close to it. A far ceiling is neither."""
@@ -107,24 +107,24 @@ class NumberRule:
         return [b.limit for b in bounds if -1 < b.limit < 1 or (b.limit > 0) == b.is_lower]
 
     @cached_property
-    def _stretches(self) -> list[_Stretch]:
+    def _intervals(self) -> list[_Interval]:
         edges = [None, *map(Fraction, self._limits), None]
-        stretches = []
+        intervals = []
         for low, high in pairwise(edges):
             if (inside := _between(self._formula, low)) is not FALSE:
-                stretches.append(_Stretch(low, high, _steps(inside)))
-        return stretches
+                intervals.append(_Interval(low, high, _steps(inside)))
+        return intervals
 
     def _search(self, sign: str, whole: str, fraction: str) -> str | None:
         """Try each count of further digits before the point, and then after it."""
         best: str | None = None
         tries = _TRIES + sum(len(atom.values) for atom in self._lists if not atom.positive)
         for low, high in self._magnitudes(whole, fraction):
-            reachable = [s for s in self._stretches if _is_beyond(s, sign, low)]
+            reachable = [s for s in self._intervals if _is_beyond(s, sign, low)]
             if not reachable or (best and len(best) <= len(sign) + len(str(int(low)))):
                 break
-            for stretch in reachable:
-                within = self._candidates(stretch, sign, low, high, fraction, tries)
+            for interval in reachable:
+                within = self._candidates(interval, sign, low, high, fraction, tries)
                 found = next(filter(self.accepts, islice(within, _ROUNDS * tries)), None)
                 best = found if found and (not best or len(found) < len(best)) else best
         return best
@@ -142,28 +142,34 @@ class NumberRule:
                 yield Fraction(10**more if more else 0), Fraction(10 ** (more + 1))
 
     def _candidates(
-        self, stretch: _Stretch, sign: str, low: Fraction, stop: Fraction, fraction: str, tries: int
+        self,
+        interval: _Interval,
+        sign: str,
+        low: Fraction,
+        stop: Fraction,
+        fraction: str,
+        tries: int,
     ) -> Iterator[str]:
         """The first few multiples of each step, with ever more digits after the point."""
-        near, far = (stretch.high, stretch.low) if sign else (stretch.low, stretch.high)
+        near, far = (interval.high, interval.low) if sign else (interval.low, interval.high)
         low = low if near is None else max(low, -near if sign else near)
         stop = stop if far is None else min(stop, -far if sign else far)
         fewest = max(len(fraction) - 1, 1) if fraction else 0
         most = 0 if self._is_whole else self._longest_run
         for places in range(fewest, most + 1) if low < stop else ():
             scale = 10**places
-            for step in stretch.steps:
+            for step in interval.steps:
                 stride = (step * scale).numerator or 1
                 first = max(math.ceil(low * scale / stride), len(sign)) * stride
                 for units in islice(range(first, math.ceil(stop * scale), stride), tries):
                     yield sign + _decimal(units, places)
 
 
-def _is_beyond(stretch: _Stretch, sign: str, magnitude: Fraction) -> bool:
+def _is_beyond(interval: _Interval, sign: str, magnitude: Fraction) -> bool:
     """Whether the stretch has numbers of this sign that are larger in size than `magnitude`."""
     if sign:
-        return stretch.low is None or stretch.low < -magnitude
-    return stretch.high is None or stretch.high > magnitude
+        return interval.low is None or interval.low < -magnitude
+    return interval.high is None or interval.high > magnitude
 
 
 def _between(formula: Formula, low: Fraction | None) -> Formula:
@@ -185,7 +191,7 @@ def _steps(formula: Formula) -> tuple[Fraction, ...]:
         for part in formula.parts:
             steps = list({_common_multiple(a, b): None for a in steps for b in _steps(part)})
             del steps[_MOST_STEPS:]
-    elif isinstance(formula, Multiple):
+    elif isinstance(formula, MultipleOf):
         steps = [formula.step * formula.positive]
     else:
         steps = [Fraction(1)]

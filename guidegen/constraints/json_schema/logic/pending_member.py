@@ -15,35 +15,40 @@ from guidegen.constraints.json_schema.formula import (
     narrowed,
     rewrite,
 )
-from guidegen.constraints.json_schema.logic.containers import Value, assuming, is_waiting, settled
-from guidegen.constraints.json_schema.logic.solver import Found, Solver
+from guidegen.constraints.json_schema.logic.containers import (
+    MemberValue,
+    after_value,
+    assuming,
+    has_deferred,
+)
+from guidegen.constraints.json_schema.logic.solver import Solver, Witness
 from guidegen.constraints.json_schema.logic.values import Kind
 
 _MOST_CASES = 32
 
 
-class Entry:
-    """A member that has begun. `step` is its container's formula, waiting for the value."""
+class PendingMember:
+    """A member that has begun. `begun` is its container's formula, waiting for the value."""
 
-    def __init__(self, solver: Solver, kind: Kind, step: Formula) -> None:
+    def __init__(self, solver: Solver, kind: Kind, begun: Formula) -> None:
         self._solver = solver
         self._kind = kind
-        self._step = step
-        self._demanded, self._others = _split(step)
-        self.fixed_rest = None if is_waiting(self._others) else self._others
+        self._begun = begun
+        self._demanded, self._others = _split(begun)
+        self.fixed_rest = None if has_deferred(self._others) else self._others
         """What is asked of the further members, unless that depends on the value."""
 
     @cached_property
-    def witness(self) -> Found | None:
+    def witness(self) -> Witness | None:
         """A value that leaves the container possible, or None if this member is a dead end."""
-        return None if self._step is FALSE else self._solver.member(self._kind, self._step)
+        return None if self._begun is FALSE else self._solver.member(self._kind, self._begun)
 
     @cached_property
     def formula(self) -> Formula:
         """The values worth starting. It may be too lenient, since `rest` has the last word."""
         if self.fixed_rest is not None:
             return self._demanded
-        return self._values(self._step, [_MOST_CASES])
+        return self._values(self._begun, [_MOST_CASES])
 
     def rest(self, value: Any) -> Formula | None:
         """What the further members must meet after a value from `formula`, if they can."""
@@ -51,32 +56,34 @@ class Entry:
         return rest if self.fixed_rest is not None or self._is_possible(rest) else None
 
     def unchecked_rest(self, value: Any) -> Formula:
-        return settled(self._step, value) if self.fixed_rest is None else self.fixed_rest
+        return after_value(self._begun, value) if self.fixed_rest is None else self.fixed_rest
 
     def _is_possible(self, rest: Formula) -> bool:
         return rest is not FALSE and bool(self._solver.members(self._kind, rest))
 
-    def _values(self, step: Formula, cases_left: list[int]) -> Formula:
+    def _values(self, begun: Formula, cases_left: list[int]) -> Formula:
         """Split into cases until the rest is possible for every value, or for none."""
-        demanded, others = _split(step)
-        if step is FALSE or not self._solver.value(demanded):
+        demanded, others = _split(begun)
+        if begun is FALSE or not self._solver.value(demanded):
             return FALSE
         if self._is_possible(assuming(others, False)):
             return demanded
         if not self._is_possible(assuming(others, True)):
             return FALSE
-        open_clauses = [p for p in conjuncts(others) if type(p) is AnyOf and any(atoms(p, Value))]
+        open_clauses = [
+            p for p in conjuncts(others) if type(p) is AnyOf and any(atoms(p, MemberValue))
+        ]
         cases_left[0] -= 1
         if cases_left[0] < 0 or not open_clauses:
-            return rewrite(step, lambda atom: atom.formula if type(atom) is Value else TRUE)
+            return rewrite(begun, lambda atom: atom.formula if type(atom) is MemberValue else TRUE)
         clause = next((c for c in open_clauses if assuming(c, False) is FALSE), open_clauses[0])
-        untested = any_of([part for part in clause.parts if not any(atoms(part, Value))])
-        cases = [untested, *(part for part in clause.parts if any(atoms(part, Value)))]
-        return any_of(self._values(narrowed(step, clause, case), cases_left) for case in cases)
+        untested = any_of([part for part in clause.parts if not any(atoms(part, MemberValue))])
+        cases = [untested, *(part for part in clause.parts if any(atoms(part, MemberValue)))]
+        return any_of(self._values(narrowed(begun, clause, case), cases_left) for case in cases)
 
 
-def _split(step: Formula) -> tuple[Formula, Formula]:
+def _split(begun: Formula) -> tuple[Formula, Formula]:
     """What the value must meet in any case, and the other conjuncts."""
-    parts = conjuncts(step)
-    demanded = all_of([part.formula for part in parts if type(part) is Value])
-    return demanded, all_of([part for part in parts if type(part) is not Value])
+    parts = conjuncts(begun)
+    demanded = all_of([part.formula for part in parts if type(part) is MemberValue])
+    return demanded, all_of([part for part in parts if type(part) is not MemberValue])

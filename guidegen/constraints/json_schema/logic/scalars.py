@@ -52,7 +52,7 @@ class Bound(Formula):
 
 
 @dataclass(frozen=True, slots=True)
-class Multiple(Formula):
+class MultipleOf(Formula):
     step: Fraction
     positive: bool = True
 
@@ -61,22 +61,22 @@ class Multiple(Formula):
         return (above * self.step.denominator % (below * self.step.numerator) == 0) == self.positive
 
     def negated(self) -> Formula:
-        return Multiple(self.step, not self.positive)
+        return MultipleOf(self.step, not self.positive)
 
 
 @dataclass(frozen=True, slots=True)
-class Integer(Formula):
+class IsInteger(Formula):
     """Drafts differ on 1.0, so it is written neither as an integer nor as a number that is none."""
 
     def holds(self, value: Any) -> bool:
         return type(value) is int
 
     def negated(self) -> Formula:
-        return Multiple(Fraction(1), positive=False)
+        return MultipleOf(Fraction(1), positive=False)
 
 
 @dataclass(frozen=True, slots=True)
-class Length(Formula):
+class MinLength(Formula):
     """A string has at least `count` characters, or with `positive` off, fewer."""
 
     count: int
@@ -86,4 +86,4 @@ class Length(Formula):
         return (len(value) >= self.count) == self.positive
 
     def negated(self) -> Formula:
-        return Length(self.count, not self.positive)
+        return MinLength(self.count, not self.positive)

@@ -22,37 +22,37 @@ from guidegen.constraints.json_schema.formula import (
     narrowed,
 )
 from guidegen.constraints.json_schema.logic.containers import (
-    Has,
+    HasKey,
     ItemCount,
     MemberCount,
+    MemberValue,
     Unique,
-    Value,
     after_key,
+    after_value,
     assuming,
     constants,
-    settled,
 )
 from guidegen.constraints.json_schema.logic.keys import counts_conflict, keys_to_try
 from guidegen.constraints.json_schema.logic.number_rule import NumberRule, parse
 from guidegen.constraints.json_schema.logic.string_rule import StringRule
-from guidegen.constraints.json_schema.logic.values import Condition, Kind, container, of_kind
+from guidegen.constraints.json_schema.logic.values import Condition, Kind, build_container, of_kind
 from guidegen.constraints.json_schema.memo import Memo
 
-DEEPEST = 100
-_DEPTHS = (4, 8, 16, 32, 64, DEEPEST)
+MAX_DEPTH = 100
+_DEPTHS = (4, 8, 16, 32, 64, MAX_DEPTH)
 _ALTERNATIVES_COMPARED = 3
 _WIDEST_COMPARED = 24
 _MOST_ANSWERS = 20_000
-LARGEST = 1 << 20
+MAX_BYTES = 1 << 20
 
 
-class Found(NamedTuple):
+class Witness(NamedTuple):
     """A value and about its size in bytes. For members: the first, and the others in `rest`."""
 
     size: int
     value: Any = None
     key: str | None = None
-    rest: "Found | None" = None
+    rest: "Witness | None" = None
 
     def members(self) -> Iterator[tuple[str | None, Any]]:
         found = self
@@ -62,8 +62,8 @@ class Found(NamedTuple):
 
 
 _Goal = tuple[str, Kind, Formula]
-_Search = Generator[_Goal, Found | None, Found | None]
-_NO_MEMBERS = Found(0)
+_Search = Generator[_Goal, Witness | None, Witness | None]
+_NO_MEMBERS = Witness(0)
 
 
 @dataclass(slots=True)
@@ -81,32 +81,34 @@ class Solver:
     def __init__(self, seconds: float = 1.0) -> None:
         self.strings = Memo(StringRule)
         self.numbers = Memo(NumberRule)
-        self.steps: Memo[tuple[Formula, str | None], Formula] = Memo(lambda pair: after_key(*pair))
+        self.formula_after_key: Memo[tuple[Formula, str | None], Formula] = Memo(
+            lambda pair: after_key(*pair)
+        )
         self.gave_up = False
         """Whether some search has run out of time, or found only what is too large."""
         self.went_too_deep = False
         self._seconds = seconds
-        self._known: dict[Any, tuple[Found | None, float]] = {}
-        self._answers = Memo(self._deepen)
+        self._known: dict[Any, tuple[Witness | None, float]] = {}
+        self._answers = Memo(self._solve)
 
-    def value(self, formula: Formula) -> Found | None:
+    def value(self, formula: Formula) -> Witness | None:
         """A value that meets a formula of conditions."""
         return self._answers["value", "null", formula]
 
-    def members(self, kind: Kind, formula: Formula) -> Found | None:
+    def members(self, kind: Kind, formula: Formula) -> Witness | None:
         """The further members of an object or array."""
         return self._answers["members", kind, formula]
 
-    def member(self, kind: Kind, formula: Formula) -> Found | None:
+    def member(self, kind: Kind, formula: Formula) -> Witness | None:
         """The same where one member has begun, so that `formula` waits for its value."""
         return self._answers["member", kind, formula]
 
-    def _deepen(self, goal: _Goal) -> Found | None:
+    def _solve(self, goal: _Goal) -> Witness | None:
         """Bounding the depth is what ends the search in a recursive schema."""
         deadline = time.thread_time() + self._seconds
         for depth in _DEPTHS:
             try:
-                found, reach = self._run(goal, depth, deadline)
+                found, reach = self._search_to_depth(goal, depth, deadline)
             except OverflowError:
                 self.gave_up = True
                 return None
@@ -115,10 +117,12 @@ class Solver:
         self.went_too_deep = True
         return None
 
-    def _run(self, goal: _Goal, depth: int, deadline: float) -> tuple[Found | None, float]:
+    def _search_to_depth(
+        self, goal: _Goal, depth: int, deadline: float
+    ) -> tuple[Witness | None, float]:
         answer = self._recall(goal, depth)
         stack = [] if answer else [self._frame(goal, depth)]
-        turns = 0
+        iterations = 0
         while stack:
             frame = stack[-1]
             descends = frame.goal[0] == "value"
@@ -131,8 +135,8 @@ class Solver:
             else:
                 if not (answer := self._recall(goal, frame.depth - descends)):
                     stack.append(self._frame(goal, frame.depth - descends))
-            turns += 1
-            if turns % 32 == 0 and time.thread_time() > deadline:
+            iterations += 1
+            if iterations % 32 == 0 and time.thread_time() > deadline:
                 raise OverflowError
         assert answer
         return answer
@@ -141,14 +145,14 @@ class Solver:
         search: Callable[[Kind, Formula], _Search] = getattr(self, f"_{goal[0]}")
         return _Frame(goal, depth, search(*goal[1:]))
 
-    def _recall(self, goal: _Goal, depth: int) -> tuple[Found | None, float] | None:
+    def _recall(self, goal: _Goal, depth: int) -> tuple[Witness | None, float] | None:
         if depth < 0:
             return None, math.inf
         answer = self._known.get(goal)
         return answer if answer and answer[1] <= depth else self._known.get((goal, depth))
 
-    def _record(self, frame: _Frame, found: Found | None) -> tuple[Found | None, float]:
-        if found and found.size > LARGEST:
+    def _record(self, frame: _Frame, found: Witness | None) -> tuple[Witness | None, float]:
+        if found and found.size > MAX_BYTES:
             self.gave_up, found = True, None
         if len(self._known) > _MOST_ANSWERS:
             self._known.clear()
@@ -165,26 +169,26 @@ class Solver:
             if (not best or best.size > 2) and (members := of_kind(formula, kind)) is not FALSE:
                 found = yield "members", kind, members
                 if found and (not best or found.size + 2 < best.size):
-                    best = Found(found.size + 2, container(kind, list(found.members())))
+                    best = Witness(found.size + 2, build_container(kind, list(found.members())))
         return best
 
-    def _scalar(self, formula: Formula) -> Found | None:
+    def _scalar(self, formula: Formula) -> Witness | None:
         values: list[Any] = [v for v in (None, False, True) if formula.holds(v)]
         if (numbers := of_kind(formula, "number")) is not FALSE:
             number = self.numbers[numbers].completions[""]
             if number and len(number) == 1:
-                return Found(1, parse(number))
+                return Witness(1, parse(number))
             values += [parse(number)] if number else []
         if (strings := of_kind(formula, "string")) is not FALSE:
             text = self.strings[strings].witness()
             values += [] if text is None else [text]
-        found = (Found(len(json.dumps(value)), value) for value in values)
+        found = (Witness(len(json.dumps(value)), value) for value in values)
         return min(found, key=lambda one: one.size, default=None)
 
     def _members(self, kind: Kind, formula: Formula) -> _Search:
         """Only what is unmet needs work: most of a formula is met by ending the container."""
         parts = conjuncts(formula)
-        unmet: Formula | None = next((part for part in parts if type(part) is Has), None)
+        unmet: Formula | None = next((part for part in parts if type(part) is HasKey), None)
         empty: Any = {} if kind == "object" else []
         unmet = unmet or next((part for part in parts if not part.holds(empty)), None)
         if unmet is None:
@@ -192,42 +196,42 @@ class Solver:
         if isinstance(unmet, AnyOf):
             goals = (("members", kind, narrowed(formula, unmet, part)) for part in unmet.parts)
             return (yield from _smallest(goals))
-        for key, step in self._ways_to_meet(unmet, formula):
-            if step is not FALSE and (found := (yield "member", kind, step)):
+        for key, begun in self._ways_to_meet(unmet, formula):
+            if begun is not FALSE and (found := (yield "member", kind, begun)):
                 size = found.size + 1 + (0 if key is None else len(key) + 3)
-                return Found(size, found.value, key, found.rest)
+                return Witness(size, found.value, key, found.rest)
         return None
 
     def _ways_to_meet(
         self, atom: Formula, formula: Formula
     ) -> Iterator[tuple[str | None, Formula]]:
         """Members that bring `atom` nearer, each as its key and what is then asked."""
-        if isinstance(atom, Has):
-            yield atom.key, self.steps[formula, atom.key]
+        if isinstance(atom, HasKey):
+            yield atom.key, self.formula_after_key[formula, atom.key]
         elif isinstance(atom, MemberCount):
             for key in [] if counts_conflict(formula) else keys_to_try(atom, formula, self.strings):
-                yield key, _demanding(atom.value, self.steps[formula, key])
+                yield key, _demanding(atom.value, self.formula_after_key[formula, key])
         else:
-            step = self.steps[formula, None]
+            begun = self.formula_after_key[formula, None]
             counts = atoms(formula, ItemCount)
             may_wait = any(count.start or count.stop for count in counts)
             if isinstance(atom, Unique):
-                yield None, _demanding(constants(atom.seen), step)
+                yield None, _demanding(constants(atom.seen), begun)
                 may_wait = may_wait or len(atom.seen) < 2
             elif isinstance(atom, ItemCount) and not atom.start:
-                yield None, _demanding(atom.value, step)
+                yield None, _demanding(atom.value, begun)
                 may_wait = may_wait and atom.value is not TRUE
             if may_wait:
-                yield None, step
+                yield None, begun
 
     def _member(self, kind: Kind, formula: Formula) -> _Search:
         parts = conjuncts(formula)
-        value = yield "value", "null", all_of([p.formula for p in parts if type(p) is Value])
+        value = yield "value", "null", all_of([p.formula for p in parts if type(p) is MemberValue])
         if not value:
             return None
-        rest = settled(formula, value.value)
+        rest = after_value(formula, value.value)
         if rest is not FALSE and (found := (yield "members", kind, rest)):
-            return Found(value.size + found.size, value.value, None, found)
+            return Witness(value.size + found.size, value.value, None, found)
         # Another value can only help by passing a test that this one failed.
         clauses = (part for part in parts if type(part) is AnyOf)
         clause = next((c for c in clauses if _fails_within(c, value.value)), None)
@@ -240,17 +244,17 @@ class Solver:
 
 
 def _fails_within(clause: Formula, value: Any) -> bool:
-    return not all(atom.holds(value) for atom in atoms(clause, Value))
+    return not all(atom.holds(value) for atom in atoms(clause, MemberValue))
 
 
-def _demanding(value: Formula, step: Formula) -> Formula:
+def _demanding(value: Formula, begun: Formula) -> Formula:
     if value is TRUE or value is FALSE:
-        return all_of([value, step])
-    return all_of([Value(value), step])
+        return all_of([value, begun])
+    return all_of([MemberValue(value), begun])
 
 
 def _smallest(goals: Iterable[_Goal], compared: int = _ALTERNATIVES_COMPARED) -> _Search:
-    answers: list[Found] = []
+    answers: list[Witness] = []
     for goal in goals:
         if goal[2] is not FALSE and (found := (yield goal)):
             answers.append(found)

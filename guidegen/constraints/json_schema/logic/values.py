@@ -8,23 +8,25 @@ from guidegen.constraints.json_schema.formula import Formula, rewrite
 Kind = Literal["null", "boolean", "number", "string", "array", "object"]
 
 
-class Object(dict[str, Any]):
+class BuiltObject(dict[str, Any]):
     """A finished object, which remembers what it was tested against."""
 
     __slots__ = ("verdicts",)
     verdicts: dict["Condition", bool]
 
 
-class Array(list[Any]):
+class BuiltArray(list[Any]):
     """A finished array, which remembers what it was tested against."""
 
     __slots__ = ("verdicts",)
     verdicts: dict["Condition", bool]
 
 
-def container(kind: Kind, members: Sequence[tuple[Any, Any]]) -> Object | Array:
+def build_container(kind: Kind, members: Sequence[tuple[Any, Any]]) -> BuiltObject | BuiltArray:
     """An object or array from pairs of key and value. An array's keys are None."""
-    built = Object(members) if kind == "object" else Array([value for _, value in members])
+    built = (
+        BuiltObject(members) if kind == "object" else BuiltArray([value for _, value in members])
+    )
     built.verdicts = {}
     return built
 
@@ -36,9 +38,9 @@ KINDS: dict[type, Kind] = {
     float: "number",
     str: "string",
     list: "array",
-    Array: "array",
+    BuiltArray: "array",
     dict: "object",
-    Object: "object",
+    BuiltObject: "object",
 }
 
 
@@ -58,7 +60,7 @@ class Condition(Formula):
         return self._formulas.setdefault(kind, self._lower(kind)) if formula is None else formula
 
     def holds(self, value: Any) -> bool:
-        if type(value) is not Object and type(value) is not Array:
+        if type(value) is not BuiltObject and type(value) is not BuiltArray:
             return self.of(KINDS[type(value)]).holds(value)
         verdict = value.verdicts.get(self)
         if verdict is None:

@@ -10,59 +10,61 @@ from typing import Any
 
 from guidegen.constraints.json_schema.formula import all_of, any_of, one_of
 from guidegen.constraints.json_schema.logic.solver import Solver
-from guidegen.constraints.json_schema.schema.document import Document, plain_copy
+from guidegen.constraints.json_schema.schema.document import SchemaDocument, plain_copy
 from guidegen.constraints.json_schema.schema.graph import Subschema
 from guidegen.constraints.json_schema.schema.keywords import Lowering
 from guidegen.constraints.json_schema.schema.versions import IN_PLACE, declared_draft
 from guidegen.records.json_text import JsonPath
 
-_TESTS = ("not", "if", "contains", "propertyNames")
-_OPENERS = ("additionalProperties", "unevaluatedProperties")
+_TESTING_KEYWORDS = ("not", "if", "contains", "propertyNames")
+_EXTRA_KEY_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
 _MOST_GROUPS = 20_000
 _SECONDS_EACH = 0.05
 
-Group = list[Subschema]
+Subschemas = list[Subschema]
 
 
 def close_objects(schema: dict[str, Any] | bool) -> dict[str, Any] | bool:
     """A copy whose objects that list properties take no others, unless it says otherwise."""
     copy: dict[str, Any] | bool = plain_copy(schema)
-    everything = Document(copy).subschemas
-    tested = set(_reachable(_tests(everything), lambda way: True))
-    shared = tested.union(*(applying([s])[1:] for s in everything if len(_sources(s)) > 1))
-    company: dict[Subschema, dict[Subschema, None]] = {}
+    everything = SchemaDocument(copy).subschemas
+    unsafe = set(_reachable(_unsafe_to_close(everything), lambda steps: True))
+    shared = unsafe.union(
+        *(applying_in_place([s])[1:] for s in everything if len(_key_origins(s)) > 1)
+    )
+    peers: dict[Subschema, dict[Subschema, None]] = {}
     heads: dict[Subschema, None] = {}
     for first, group in _groups(everything[0], shared):
-        heads |= dict.fromkeys(head for head in first if head not in tested)
+        heads |= dict.fromkeys(head for head in first if head not in unsafe)
         for member in group:
-            company.setdefault(member, {}).update(dict.fromkeys(group))
+            peers.setdefault(member, {}).update(dict.fromkeys(group))
     for head in heads:
-        _close(head, list(company[head]))
+        _close(head, list(peers[head]))
     return copy
 
 
-def _reachable(starts: Iterable[Subschema], follows: Callable[[JsonPath], bool]) -> Group:
+def _reachable(starts: Iterable[Subschema], follows: Callable[[JsonPath], bool]) -> Subschemas:
     found = list(dict.fromkeys(starts))
     seen = set(found)
     for schema in found:
-        for way, child in schema.children.items():
-            if follows(way) and child not in seen:
+        for steps, child in schema.children.items():
+            if follows(steps) and child not in seen:
                 seen.add(child)
                 found.append(child)
     return found
 
 
-def applying(heads: Iterable[Subschema]) -> Group:
+def applying_in_place(heads: Iterable[Subschema]) -> Subschemas:
     """These subschemas, and those that describe the same value through them."""
-    return _reachable(heads, lambda way: way[0] in IN_PLACE and way[0] != "not")
+    return _reachable(heads, lambda steps: steps[0] in IN_PLACE and steps[0] != "not")
 
 
-def _tests(everything: Group) -> Iterator[Subschema]:
+def _unsafe_to_close(everything: Subschemas) -> Iterator[Subschema]:
     """The subschemas whose narrowing could let new values in, and those of other documents."""
     lowering = Lowering()
     for schema in everything:
-        yield from (child for keyword in _TESTS for child in schema.under(keyword))
-        if declared_draft({"$schema": schema.place.resource.uri}):
+        yield from (child for keyword in _TESTING_KEYWORDS for child in schema.under(keyword))
+        if declared_draft({"$schema": schema.node.resource.uri}):
             yield schema
         if branches := [lowering.condition(branch) for branch in schema.under("oneOf")]:
             solver = Solver(_SECONDS_EACH)
@@ -71,17 +73,18 @@ def _tests(everything: Group) -> Iterator[Subschema]:
                 yield from schema.under("oneOf")
 
 
-def _sources(schema: Subschema) -> set[JsonPath]:
+def _key_origins(schema: Subschema) -> set[JsonPath]:
     """The places, here or in place below, that say something of keys. Alternatives count once."""
-    own: set[JsonPath] = {()} if _names([schema]) or _is_open([schema]) else set()
+    own: set[JsonPath] = {()} if _named_keys([schema]) or _rules_on_extra_keys([schema]) else set()
     return own | {
-        way[:1] if way[0] in ("anyOf", "oneOf") else way
-        for way, child in schema.children.items()
-        if way[0] in IN_PLACE and (_names(below := applying([child])) or _is_open(below))
+        steps[:1] if steps[0] in ("anyOf", "oneOf") else steps
+        for steps, child in schema.children.items()
+        if steps[0] in IN_PLACE
+        and (_named_keys(below := applying_in_place([child])) or _rules_on_extra_keys(below))
     }
 
 
-def _groups(root: Subschema, shared: set[Subschema]) -> Iterator[tuple[Group, Group]]:
+def _groups(root: Subschema, shared: set[Subschema]) -> Iterator[tuple[Subschemas, Subschemas]]:
     """For each place in a value, the heads of its subschemas, and all of them."""
     waiting, seen = [[root]], set[frozenset[Subschema]]()
     while waiting and len(seen) < _MOST_GROUPS:
@@ -89,30 +92,34 @@ def _groups(root: Subschema, shared: set[Subschema]) -> Iterator[tuple[Group, Gr
         if frozenset(heads) in seen:
             continue
         seen.add(frozenset(heads))
-        if len(heads) == 1 and (alternatives := _hands_over_to(heads[0], shared)):
+        if len(heads) == 1 and (alternatives := _delegates(heads[0], shared)):
             waiting += [[alternative] for alternative in alternatives]
             continue
-        group = applying(heads)
+        group = applying_in_place(heads)
         yield heads, group
-        places: dict[Any, Group] = {}
+        by_member: dict[Any, Subschemas] = {}
         for member in group:
-            for way, child in member.children.items():
-                if way[0] not in IN_PLACE and way[0] not in _TESTS:
-                    places.setdefault(way, []).append(child)
-        waiting += places.values()
+            for steps, child in member.children.items():
+                if steps[0] not in IN_PLACE and steps[0] not in _TESTING_KEYWORDS:
+                    by_member.setdefault(steps, []).append(child)
+        waiting += by_member.values()
 
 
-def _hands_over_to(schema: Subschema, shared: set[Subschema]) -> Group:
+def _delegates(schema: Subschema, shared: set[Subschema]) -> Subschemas:
     """The target of a lone reference, or lone alternatives: each can be closed by itself."""
-    keywords = {way[0] for way in schema.children}
+    keywords = {steps[0] for steps in schema.children}
     children = list(schema.children.values())
     is_lone = keywords in ({"$ref"}, {"anyOf"}, {"oneOf"}) or (
         keywords == {"allOf"} and len(children) == 1
     )
-    return children if is_lone and len(_sources(schema)) < 2 and shared.isdisjoint(children) else []
+    return (
+        children
+        if is_lone and len(_key_origins(schema)) < 2 and shared.isdisjoint(children)
+        else []
+    )
 
 
-def _names(group: Group) -> list[str]:
+def _named_keys(group: Subschemas) -> list[str]:
     names: list[str] = []
     for schema in group:
         names += [*schema.keywords.get("properties", ()), *schema.keywords.get("required", ())]
@@ -122,20 +129,22 @@ def _names(group: Group) -> list[str]:
     return names
 
 
-def _is_open(group: Group) -> bool:
-    return any(keyword in schema.keywords for schema in group for keyword in _OPENERS)
+def _rules_on_extra_keys(group: Subschemas) -> bool:
+    return any(keyword in schema.keywords for schema in group for keyword in _EXTRA_KEY_KEYWORDS)
 
 
-def _close(head: Subschema, group: Group) -> None:
-    contents = head.place.contents
-    if _is_open(group) or not any(member.keywords.get("properties") for member in group):
+def _close(head: Subschema, group: Subschemas) -> None:
+    contents = head.node.contents
+    if _rules_on_extra_keys(group) or not any(
+        member.keywords.get("properties") for member in group
+    ):
         return
     if not isinstance(contents, dict) or contents.get("additionalProperties") is False:
         return
-    if head.place.resource.draft < 2019 and "$ref" in contents:
+    if head.node.resource.draft < 2019 and "$ref" in contents:
         contents["allOf"] = [{"$ref": contents.pop("$ref")}]
     patterns = [source for s in group for source in s.keywords.get("patternProperties", ())]
-    for keyword, keys in (("properties", _names(group)), ("patternProperties", patterns)):
+    for keyword, keys in (("properties", _named_keys(group)), ("patternProperties", patterns)):
         if keys:
             contents[keyword] = contents.get(keyword, {}).copy()
             for key in keys:

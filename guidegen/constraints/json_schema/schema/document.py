@@ -7,7 +7,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from guidegen.constraints.json_schema.quote_keyword import KEYWORD, QuoteCheck
+from guidegen.constraints.json_schema.quote_keyword import QUOTE_KEYWORD, QuoteCheck
 from guidegen.constraints.json_schema.schema.graph import Subschema, link
 from guidegen.constraints.json_schema.schema.keywords import ENFORCED
 from guidegen.constraints.json_schema.schema.references import schema_pointer
@@ -17,12 +17,12 @@ from guidegen.constraints.matcher import Rejection
 from guidegen.errors import ConstraintError
 from guidegen.records.json_text import JsonPath, span_of
 
-_DEEPEST = 220
+_MAX_NESTING = 220
 _MOST_VALUES = 300_000
 _LARGEST_NUMBER = 10**308
 _DRAFTS_TRIED = (2020, 2019, 7, 4)
-_BY_LETTERS = {keyword.lower(): keyword for keyword in ENFORCED}
-_LABELS = ("$", "title", "description", "definitions", KEYWORD)
+_BY_LOWER_CASE = {keyword.lower(): keyword for keyword in ENFORCED}
+_LABELS = ("$", "title", "description", "definitions", QUOTE_KEYWORD)
 _IN_EVERY_DRAFT = set(jsonschema_rs.known_formats(jsonschema_rs.Draft4))
 _LATER_FORMATS = {name: form.test for name, form in FORMATS.items() if name not in _IN_EVERY_DRAFT}
 
@@ -36,8 +36,10 @@ def _copy(value: Any, path: JsonPath, values_left: list[int]) -> Any:
     values_left[0] -= 1
     if values_left[0] < 0:
         raise ConstraintError(f"The schema has over {_MOST_VALUES:,} values. Use a part.").at("#")
-    if len(path) > _DEEPEST:
-        problem = f"The schema is nested over {_DEEPEST} levels deep, or holds itself. Use $ref."
+    if len(path) > _MAX_NESTING:
+        problem = (
+            f"The schema is nested over {_MAX_NESTING} levels deep, or holds itself. Use $ref."
+        )
         raise ConstraintError(problem).at(schema_pointer(path[:6]))
     if isinstance(value, dict):
         copy = {}
@@ -69,7 +71,7 @@ def _text(text: Any, path: JsonPath) -> str:
         ) from error
 
 
-class Document:
+class SchemaDocument:
     def __init__(self, contents: dict[str, Any] | bool) -> None:
         """Without `$schema`, the newest draft in which `contents` is a schema applies."""
         declared = declared_draft(contents)
@@ -90,7 +92,7 @@ class Document:
         else:
             raise errors[0]
         self.root = self.subschemas[0]
-        _warn_of_idle_keywords(self.subschemas)
+        _warn_of_ignored_keywords(self.subschemas)
         _warn_of_mistakes(self.subschemas)
 
     def check(self, value: Any, text: str) -> None:
@@ -113,7 +115,7 @@ def _validator(contents: dict[str, Any] | bool, draft: int) -> jsonschema_rs.Val
             contents,
             formats=_LATER_FORMATS,
             validate_formats=True,
-            keywords={KEYWORD: QuoteCheck},
+            keywords={QUOTE_KEYWORD: QuoteCheck},
             offline=True,
         )
     except jsonschema_rs.ValidationError as error:
@@ -127,13 +129,13 @@ def _validator(contents: dict[str, Any] | bool, draft: int) -> jsonschema_rs.Val
         raise ConstraintError(f"The schema is not valid: {error!s:.200}.").at("#") from error
 
 
-def _warn_of_idle_keywords(schemas: list[Subschema]) -> None:
+def _warn_of_ignored_keywords(schemas: list[Subschema]) -> None:
     """A draft gives no effect to the keywords of later ones, nor before 2019 to a `$ref`'s."""
     idle = [
         schema.pointer(keyword)
         for schema in schemas
-        if isinstance(schema.place.contents, dict)
-        for keyword in schema.place.contents
+        if isinstance(schema.node.contents, dict)
+        for keyword in schema.node.contents
         if keyword in ENFORCED and keyword not in schema.keywords
     ]
     if idle:
@@ -154,7 +156,7 @@ def _warn_of_mistakes(schemas: list[Subschema]) -> None:
 def _mistakes(schemas: list[Subschema]) -> Iterator[str]:
     for schema in schemas:
         for key, value in schema.keywords.items():
-            meant = _BY_LETTERS.get(key.replace("_", "").lower(), key)
+            meant = _BY_LOWER_CASE.get(key.replace("_", "").lower(), key)
             if meant != key:
                 yield f'{schema.pointer(key)} has no effect. Did you mean "{meant}"?'
             elif key == "nullable" and value is True:

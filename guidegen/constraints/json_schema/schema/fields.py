@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from guidegen.constraints.json_schema.schema.closed import Group, applying
-from guidegen.constraints.json_schema.schema.document import Document
+from guidegen.constraints.json_schema.schema.closed_objects import Subschemas, applying_in_place
+from guidegen.constraints.json_schema.schema.document import SchemaDocument
 from guidegen.constraints.json_schema.schema.graph import Subschema
 
 
@@ -25,19 +25,23 @@ def schema_fields(document: dict[str, Any] | bool) -> Iterator[SchemaField]:
     A recursive schema is followed until it meets itself. Shared definitions can still make the
     list exponentially long, so take only as many fields as you need.
     """
-    root = [Document(document).root]
+    root = [SchemaDocument(document).root]
     yield _field("", root)
     yield from _fields_within("", root, frozenset())
 
 
-def _fields_within(path: str, heads: Group, above: frozenset[Subschema]) -> Iterator[SchemaField]:
+def _fields_within(
+    path: str, heads: Subschemas, above: frozenset[Subschema]
+) -> Iterator[SchemaField]:
     """Yield the fields of the value that `heads` describe. `above` has the enclosing subschemas."""
-    members: dict[str, Group] = {}
-    group = [schema for schema in applying(heads) if schema not in above]
+    members: dict[str, Subschemas] = {}
+    group = [schema for schema in applying_in_place(heads) if schema not in above]
     for schema in group:
-        for way, child in schema.children.items():
-            if way[0] == "properties":
-                members.setdefault(f"{path}.{way[1]}" if path else str(way[1]), []).append(child)
+        for steps, child in schema.children.items():
+            if steps[0] == "properties":
+                members.setdefault(f"{path}.{steps[1]}" if path else str(steps[1]), []).append(
+                    child
+                )
     for member, children in members.items():
         yield _field(member, children)
         yield from _fields_within(member, children, above.union(group))
@@ -45,15 +49,15 @@ def _fields_within(path: str, heads: Group, above: frozenset[Subschema]) -> Iter
         yield from _fields_within(f"{path}[]", items, above.union(group))
 
 
-def _field(path: str, heads: Group) -> SchemaField:
-    group = applying(heads)
-    written = (schema.place.contents for schema in group)
+def _field(path: str, heads: Subschemas) -> SchemaField:
+    group = applying_in_place(heads)
+    written = (schema.node.contents for schema in group)
     texts = (each.get("description") for each in written if isinstance(each, dict))
     description = next((" ".join(text.split()) for text in texts if isinstance(text, str)), "")
-    with_items = group + applying(_items(group))
+    with_items = group + applying_in_place(_items(group))
     values = [value for schema in with_items for value in schema.keywords.get("enum", ())]
     return SchemaField(path, description, values)
 
 
-def _items(group: Group) -> Group:
+def _items(group: Subschemas) -> Subschemas:
     return [child for schema in group for child in schema.under("items")]

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from guidegen.constraints.json_schema.schema.references import Index, Place, schema_pointer
+from guidegen.constraints.json_schema.schema.references import (
+    ReferenceIndex,
+    SchemaNode,
+    schema_pointer,
+)
 from guidegen.constraints.json_schema.schema.versions import (
     DEFINITIONS,
     IN_PLACE,
@@ -23,33 +27,33 @@ _TESTED_TWICE = ("oneOf", "if")
 
 @dataclass(slots=True, eq=False)
 class Subschema:
-    place: Place
-    scope: dict[str, Place]
+    node: SchemaNode
+    scope: dict[str, SchemaNode]
     """The dynamic anchors in force, which can make one place into several subschemas."""
     keywords: dict[str, Any]
     children: dict[JsonPath, "Subschema"] = field(default_factory=dict)
 
     def under(self, keyword: str) -> list["Subschema"]:
-        return [child for way, child in self.children.items() if way[0] == keyword]
+        return [child for steps, child in self.children.items() if steps[0] == keyword]
 
-    def pointer(self, *way: str | int) -> str:
-        return schema_pointer(self.place.path + way)
+    def pointer(self, *steps: str | int) -> str:
+        return schema_pointer(self.node.path + steps)
 
 
 def link(document: dict[str, Any] | bool, draft: int) -> list[Subschema]:
     """Every subschema in use, the root first. Raises for what a validator might not survive."""
-    index = Index(document, draft)
+    index = ReferenceIndex(document, draft)
     found: list[Subschema] = []
-    known: dict[tuple[Place, ...], Subschema] = {}
+    known: dict[tuple[SchemaNode, ...], Subschema] = {}
 
-    def visit(place: Place, scope: dict[str, Place]) -> Subschema:
-        if place.resource.dynamic_anchors:
-            scope = dict(sorted((place.resource.dynamic_anchors | scope).items()))
-        key = (place, *scope.values())
+    def visit(node: SchemaNode, scope: dict[str, SchemaNode]) -> Subschema:
+        if node.resource.dynamic_anchors:
+            scope = dict(sorted((node.resource.dynamic_anchors | scope).items()))
+        key = (node, *scope.values())
         if key not in known:
-            is_boolean = isinstance(place.contents, bool)
-            keywords = {} if is_boolean else in_force(place.contents, place.resource.draft)
-            known[key] = Subschema(place, scope, keywords)
+            is_boolean = isinstance(node.contents, bool)
+            keywords = {} if is_boolean else in_force(node.contents, node.resource.draft)
+            known[key] = Subschema(node, scope, keywords)
             found.append(known[key])
         return known[key]
 
@@ -63,14 +67,14 @@ def link(document: dict[str, Any] | bool, draft: int) -> list[Subschema]:
         if isinstance(required, list) and len(required) > _MOST_REQUIRED:
             problem = f'"required" has over {_MOST_REQUIRED:,} keys. Split the object.'
             raise ConstraintError(problem).at(schema.pointer("required"))
-        for way, contents in subschemas(schema.keywords):
-            if way[0] not in DEFINITIONS:
-                place = index.within(schema.place, way, contents)
-                schema.children[way] = visit(place, schema.scope)
+        for steps, contents in subschemas(schema.keywords):
+            if steps[0] not in DEFINITIONS:
+                node = index.within(schema.node, steps, contents)
+                schema.children[steps] = visit(node, schema.scope)
         for keyword in REFERENCES:
             if keyword in schema.keywords:
-                place = index.resolve(schema.place, keyword, schema.scope)
-                schema.children[keyword,] = visit(place, schema.scope)
+                node = index.resolve(schema.node, keyword, schema.scope)
+                schema.children[keyword,] = visit(node, schema.scope)
     extents: dict[Subschema, tuple[int, int]] = {}
     for schema in found:
         _extent(schema, [], extents)
@@ -84,8 +88,8 @@ def _extent(
     if schema in known:
         return known[schema]
     chain, count = 1, 1
-    for way, child in schema.children.items():
-        if way[0] not in IN_PLACE:
+    for steps, child in schema.children.items():
+        if steps[0] not in IN_PLACE:
             continue
         if child is schema or child in above:
             problem = "leads back to itself without entering a property or an item. Break the loop"
@@ -93,10 +97,13 @@ def _extent(
             problem = f"is in a chain of over {_LONGEST_CHAIN} subschemas for one value. Shorten it"
         else:
             longest, within = _extent(child, [*above, schema], known)
-            chain, count = max(chain, longest + 1), count + within * (1 + (way[0] in _TESTED_TWICE))
+            chain, count = (
+                max(chain, longest + 1),
+                count + within * (1 + (steps[0] in _TESTED_TWICE)),
+            )
             if count <= _MOST_AT_ONCE:
                 continue
             problem = f"applies over {_MOST_AT_ONCE:,} subschemas to one value. Simplify it"
-        raise ConstraintError(f'"{way[0]}" {problem}.').at(schema.pointer(*way))
+        raise ConstraintError(f'"{steps[0]}" {problem}.').at(schema.pointer(*steps))
     known[schema] = chain, count
     return chain, count

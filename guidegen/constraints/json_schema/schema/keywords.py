@@ -17,7 +17,7 @@ from guidegen.constraints.json_schema.formula import (
     truth,
 )
 from guidegen.constraints.json_schema.logic.containers import (
-    Has,
+    HasKey,
     Properties,
     Unique,
     constants,
@@ -29,14 +29,14 @@ from guidegen.constraints.json_schema.logic.containers import (
 from guidegen.constraints.json_schema.logic.scalars import (
     Among,
     Bound,
-    Integer,
-    Length,
-    Multiple,
+    IsInteger,
+    MinLength,
+    MultipleOf,
     among,
     exact,
 )
 from guidegen.constraints.json_schema.logic.values import Condition, Kind, of_kind
-from guidegen.constraints.json_schema.quote_keyword import KEYWORD, Copied
+from guidegen.constraints.json_schema.quote_keyword import QUOTE_KEYWORD, IsQuote
 from guidegen.constraints.json_schema.schema import unevaluated
 from guidegen.constraints.json_schema.schema.graph import Subschema
 from guidegen.constraints.json_schema.strings.formats import FORMATS
@@ -60,29 +60,29 @@ class Lowering:
     def _condition(self, schema: Subschema) -> Formula:
         keywords = [keyword for keyword in schema.keywords if keyword in ENFORCED]
         if not keywords:
-            return truth(schema.place.contents is not False)
+            return truth(schema.node.contents is not False)
         if keywords == ["$ref"]:
             return self.condition(schema.children["$ref",])
         content = repr([(keyword, schema.keywords[keyword]) for keyword in keywords])
-        key = content, schema.place.resource, *schema.scope.values()
-        return self._by_content.setdefault(key, self.part(schema, keywords))
+        key = content, schema.node.resource, *schema.scope.values()
+        return self._by_content.setdefault(key, self.for_keywords(schema, keywords))
 
-    def part(self, schema: Subschema, keywords: Iterable[str]) -> Condition:
+    def for_keywords(self, schema: Subschema, keywords: Iterable[str]) -> Condition:
         """The condition that some of a subschema's keywords set."""
         return Condition(partial(self._lower, schema, frozenset(keywords)))
 
     def _lower(self, schema: Subschema, keywords: frozenset[str], kind: Kind) -> Formula:
-        site, parts = Site(self, schema, kind), []
-        if "type" in keywords and (typed := _type(site, schema.keywords["type"])) is not TRUE:
+        context, parts = KeywordContext(self, schema, kind), []
+        if "type" in keywords and (typed := _type(context, schema.keywords["type"])) is not TRUE:
             if typed is FALSE:
                 return FALSE
             parts.append(typed)
         for keyword in sorted(keywords.intersection(_RULES[kind]), key=_RANK.__getitem__):
-            parts.append(_RULES[kind][keyword](site, schema.keywords[keyword]))
+            parts.append(_RULES[kind][keyword](context, schema.keywords[keyword]))
         return all_of(parts)
 
 
-class Site:
+class KeywordContext:
     """A subschema, as it bears on values of one kind."""
 
     def __init__(self, lowering: Lowering, schema: Subschema, kind: Kind) -> None:
@@ -91,20 +91,22 @@ class Site:
         self.kind = kind
         self.get = schema.keywords.get
 
-    def below(self, *way: str | int) -> Formula:
+    def for_member(self, *steps: str | int) -> Formula:
         """The condition of a subschema, for a member's value. An absent one asks nothing."""
-        child = self.schema.children.get(way)
+        child = self.schema.children.get(steps)
         return TRUE if child is None else self._lowering.condition(child)
 
-    def here(self, *way: str | int) -> Formula:
+    def for_same_value(self, *steps: str | int) -> Formula:
         """What a subschema asks of this same value."""
-        return of_kind(self.below(*way), self.kind)
+        return of_kind(self.for_member(*steps), self.kind)
 
-    def each(self, keyword: str) -> list[Formula]:
-        return [self.here(keyword, at) for at in range(len(self.schema.keywords[keyword]))]
+    def for_each(self, keyword: str) -> list[Formula]:
+        return [
+            self.for_same_value(keyword, at) for at in range(len(self.schema.keywords[keyword]))
+        ]
 
-    def into(self, *way: str | int) -> "Site":
-        return Site(self._lowering, self.schema.children[way], self.kind)
+    def into(self, *steps: str | int) -> "KeywordContext":
+        return KeywordContext(self._lowering, self.schema.children[steps], self.kind)
 
     def prefix(self) -> tuple[str, int]:
         """The keyword that gives the first items their own subschemas, and how many."""
@@ -112,16 +114,16 @@ class Site:
         return keyword, len(self.get(keyword, ()))
 
 
-def _type(site: Site, names: str | list[str]) -> Formula:
+def _type(context: KeywordContext, names: str | list[str]) -> Formula:
     listed = [names] if isinstance(names, str) else names
-    if site.kind in listed:
+    if context.kind in listed:
         return TRUE
-    return Integer() if site.kind == "number" and "integer" in listed else FALSE
+    return IsInteger() if context.kind == "number" and "integer" in listed else FALSE
 
 
-def _one_of(site: Site, _: Any) -> Formula:
+def _one_of(context: KeywordContext, _: Any) -> Formula:
     """A long list of titled constants is common, and is one list to a matcher."""
-    parts = [part for part in site.each("oneOf") if part is not FALSE]
+    parts = [part for part in context.for_each("oneOf") if part is not FALSE]
     lists = [part.values for part in parts if isinstance(part, Among) and part.positive]
     if len(lists) < len(parts):
         return one_of(parts)
@@ -129,76 +131,90 @@ def _one_of(site: Site, _: Any) -> Formula:
     return among(value for value, count in counts.items() if count == 1)
 
 
-def _conditional(site: Site, _: Any) -> Formula:
-    test, then, otherwise = site.here("if"), site.here("then"), site.here("else")
+def _conditional(context: KeywordContext, _: Any) -> Formula:
+    test, then, otherwise = (
+        context.for_same_value("if"),
+        context.for_same_value("then"),
+        context.for_same_value("else"),
+    )
     if otherwise is TRUE:
         return any_of([test.negated(), then])
     return any_of([all_of([test, then]), all_of([test.negated(), otherwise])])
 
 
-def _bound(site: Site, limit: Any, *, is_lower: bool, is_strict: bool) -> Formula:
+def _bound(context: KeywordContext, limit: Any, *, is_lower: bool, is_strict: bool) -> Formula:
     if isinstance(limit, bool):  # In draft 4 these are flags on `minimum` and `maximum`.
         return TRUE
-    flag = site.get("exclusiveMinimum" if is_lower else "exclusiveMaximum")
+    flag = context.get("exclusiveMinimum" if is_lower else "exclusiveMaximum")
     return Bound(exact(limit), is_lower, is_strict or flag is True)
 
 
-def _format(_: Site, name: str) -> Formula:
+def _format(_: KeywordContext, name: str) -> Formula:
     if name not in FORMATS:
         return TRUE
-    lengths = [Length(_LONGEST_ADDRESS[name] + 1, False)] if name in _LONGEST_ADDRESS else []
+    lengths = [MinLength(_LONGEST_ADDRESS[name] + 1, False)] if name in _LONGEST_ADDRESS else []
     return all_of([Matches(FORMATS[name]), *lengths])
 
 
-def _prefix_items(site: Site, _: Any) -> Formula:
-    keyword, count = site.prefix()
-    return all_of(every_item(site.below(keyword, at), at, at + 1) for at in range(count))
+def _prefix_items(context: KeywordContext, _: Any) -> Formula:
+    keyword, count = context.prefix()
+    return all_of(every_item(context.for_member(keyword, at), at, at + 1) for at in range(count))
 
 
-def _items(site: Site, items: Any) -> Formula:
+def _items(context: KeywordContext, items: Any) -> Formula:
     if isinstance(items, list):
-        rest = every_item(site.below("additionalItems"), len(items))
-        return all_of([_prefix_items(site, items), rest])
-    return every_item(site.below("items"), site.prefix()[1])
+        rest = every_item(context.for_member("additionalItems"), len(items))
+        return all_of([_prefix_items(context, items), rest])
+    return every_item(context.for_member("items"), context.prefix()[1])
 
 
-def _contains(site: Site, _: Any) -> Formula:
-    wanted, most = site.below("contains"), site.get("maxContains")
-    enough = item_count(wanted, int(site.get("minContains", 1)), True)
+def _contains(context: KeywordContext, _: Any) -> Formula:
+    wanted, most = context.for_member("contains"), context.get("maxContains")
+    enough = item_count(wanted, int(context.get("minContains", 1)), True)
     return all_of([enough, TRUE if most is None else item_count(wanted, int(most) + 1, False)])
 
 
-def _properties(site: Site, names: dict[str, Any]) -> Formula:
-    values = {name: site.below("properties", name) for name in names}
+def _properties(context: KeywordContext, names: dict[str, Any]) -> Formula:
+    values = {name: context.for_member("properties", name) for name in names}
     return Properties(values, declares=True) if values else TRUE
 
 
-def _required(site: Site, names: list[str]) -> Formula:
-    rank = {name: at for at, name in enumerate(site.get("properties", ()))}
-    return all_of(map(Has, sorted(names, key=lambda name: rank.get(name, len(rank)))))
+def _required(context: KeywordContext, names: list[str]) -> Formula:
+    rank = {name: at for at, name in enumerate(context.get("properties", ()))}
+    return all_of(map(HasKey, sorted(names, key=lambda name: rank.get(name, len(rank)))))
 
 
-def _pattern_properties(site: Site, patterns: dict[str, Any]) -> Formula:
-    return all_of(every_member(matches(p), site.below("patternProperties", p)) for p in patterns)
-
-
-def _additional_properties(site: Site, _: Any) -> Formula:
-    listed = [among(site.get("properties", ())), *map(matches, site.get("patternProperties", ()))]
-    return every_member(any_of(listed).negated(), site.below("additionalProperties"))
-
-
-def _property_names(site: Site, _: Any) -> Formula:
-    return every_member(of_kind(site.below("propertyNames"), "string").negated(), FALSE)
-
-
-def _dependencies(site: Site, needs: dict[str, Any], *, keyword: str) -> Formula:
+def _pattern_properties(context: KeywordContext, patterns: dict[str, Any]) -> Formula:
     return all_of(
-        implies(Has(key), _required(site, need) if type(need) is list else site.here(keyword, key))
+        every_member(matches(p), context.for_member("patternProperties", p)) for p in patterns
+    )
+
+
+def _additional_properties(context: KeywordContext, _: Any) -> Formula:
+    listed = [
+        among(context.get("properties", ())),
+        *map(matches, context.get("patternProperties", ())),
+    ]
+    return every_member(any_of(listed).negated(), context.for_member("additionalProperties"))
+
+
+def _property_names(context: KeywordContext, _: Any) -> Formula:
+    return every_member(of_kind(context.for_member("propertyNames"), "string").negated(), FALSE)
+
+
+def _dependencies(context: KeywordContext, needs: dict[str, Any], *, keyword: str) -> Formula:
+    return all_of(
+        implies(
+            HasKey(key),
+            _required(context, need)
+            if type(need) is list
+            else context.for_same_value(keyword, key),
+        )
         for key, need in needs.items()
     )
 
 
-_Rule = Callable[[Site, Any], Formula]
+_Rule = Callable[[KeywordContext, Any], Formula]
 
 _FOR_KIND: dict[Kind, dict[str, _Rule]] = {
     "null": {},
@@ -208,14 +224,14 @@ _FOR_KIND: dict[Kind, dict[str, _Rule]] = {
         "maximum": partial(_bound, is_lower=False, is_strict=False),
         "exclusiveMinimum": partial(_bound, is_lower=True, is_strict=True),
         "exclusiveMaximum": partial(_bound, is_lower=False, is_strict=True),
-        "multipleOf": lambda _, step: Multiple(Fraction(exact(step))),
+        "multipleOf": lambda _, step: MultipleOf(Fraction(exact(step))),
     },
     "string": {
-        "minLength": lambda _, count: Length(int(count)),
-        "maxLength": lambda _, count: Length(int(count) + 1, positive=False),
+        "minLength": lambda _, count: MinLength(int(count)),
+        "maxLength": lambda _, count: MinLength(int(count) + 1, positive=False),
         "pattern": lambda _, source: matches(source),
         "format": _format,
-        KEYWORD: lambda _, wanted: Copied() if wanted else TRUE,
+        QUOTE_KEYWORD: lambda _, wanted: IsQuote() if wanted else TRUE,
     },
     "array": {
         "prefixItems": _prefix_items,
@@ -241,15 +257,15 @@ _FOR_KIND: dict[Kind, dict[str, _Rule]] = {
     },
 }
 _FOR_ALL: dict[str, _Rule] = {
-    "const": lambda site, value: of_kind(constants([value]), site.kind),
-    "enum": lambda site, values: of_kind(constants(values), site.kind),
-    "$ref": lambda site, _: site.here("$ref"),
-    "$dynamicRef": lambda site, _: site.here("$dynamicRef"),
-    "$recursiveRef": lambda site, _: site.here("$recursiveRef"),
-    "allOf": lambda site, _: all_of(site.each("allOf")),
-    "anyOf": lambda site, _: any_of(site.each("anyOf")),
+    "const": lambda context, value: of_kind(constants([value]), context.kind),
+    "enum": lambda context, values: of_kind(constants(values), context.kind),
+    "$ref": lambda context, _: context.for_same_value("$ref"),
+    "$dynamicRef": lambda context, _: context.for_same_value("$dynamicRef"),
+    "$recursiveRef": lambda context, _: context.for_same_value("$recursiveRef"),
+    "allOf": lambda context, _: all_of(context.for_each("allOf")),
+    "anyOf": lambda context, _: any_of(context.for_each("anyOf")),
     "oneOf": _one_of,
-    "not": lambda site, _: site.here("not").negated(),
+    "not": lambda context, _: context.for_same_value("not").negated(),
     "if": _conditional,
 }
 _RULES = {kind: rules | _FOR_ALL for kind, rules in _FOR_KIND.items()}

@@ -34,7 +34,7 @@ _BOUNDS = frozenset(["ge", "gt", "le", "lt", "multiple_of"])
 _NOT_VALIDATION = ("serialization", "metadata", "default")
 
 
-class _Generator(GenerateJsonSchema):
+class _FullSchemaGenerator(GenerateJsonSchema):
     """Pydantic's schema, with what it leaves to its validator: a model must be told beforehand."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
@@ -118,7 +118,7 @@ class PythonType:
             )
         try:
             self._adapter = pydantic.TypeAdapter(_with_new_typed_dicts(annotation, {}))
-            self.schema = self._adapter.json_schema(schema_generator=_Generator)
+            self.schema = self._adapter.json_schema(schema_generator=_FullSchemaGenerator)
         except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise ConstraintError(f"{annotation!r:.80} has no JSON Schema: {reason}") from error

@@ -23,39 +23,39 @@ class Resource:
 
     uri: str
     draft: int
-    anchors: dict[str, "Place"] = field(default_factory=dict)
-    dynamic_anchors: dict[str, "Place"] = field(default_factory=dict)
+    anchors: dict[str, "SchemaNode"] = field(default_factory=dict)
+    dynamic_anchors: dict[str, "SchemaNode"] = field(default_factory=dict)
     """`$recursiveAnchor` is here under the empty name."""
 
 
 @dataclass(slots=True, eq=False)
-class Place:
+class SchemaNode:
     contents: Any
     path: JsonPath
     resource: Resource
 
 
-class Index:
+class ReferenceIndex:
     def __init__(self, document: dict[str, Any] | bool, draft: int) -> None:
-        self._places: dict[int, Place] = {}
-        self._resources: dict[str, Place] = {}
+        self._nodes: dict[int, SchemaNode] = {}
+        self._resources: dict[str, SchemaNode] = {}
         self.root = self._add(document, (), Resource("", draft))
         self._resources.setdefault("", self.root)
 
-    def within(self, parent: Place, way: JsonPath, contents: Any) -> Place:
-        known = self._places.get(id(contents))
-        return known or self._add(contents, parent.path + way, parent.resource)
+    def within(self, parent: SchemaNode, steps: JsonPath, contents: Any) -> SchemaNode:
+        known = self._nodes.get(id(contents))
+        return known or self._add(contents, parent.path + steps, parent.resource)
 
-    def resolve(self, place: Place, keyword: str, scope: dict[str, Place]) -> Place:
+    def resolve(self, node: SchemaNode, keyword: str, scope: dict[str, SchemaNode]) -> SchemaNode:
         """Follow a reference. `scope` has the outermost dynamic anchor of each name so far."""
-        reference = place.contents[keyword]
-        where = schema_pointer((*place.path, keyword))
+        reference = node.contents[keyword]
+        where = schema_pointer((*node.path, keyword))
         if not isinstance(reference, str):
             raise ConstraintError(f'"{keyword}" must be a string.').at(where)
         address, _, fragment = reference.partition("#")
         fragment = unquote(fragment)
         try:
-            root = self._resource(_joined(place.resource.uri, address))
+            root = self._resource(_joined(node.resource.uri, address))
             target = self._find(root, fragment)
         except (LookupError, ValueError) as error:
             reason = error.args[0] if type(error) is LookupError else "Correct it."
@@ -65,7 +65,7 @@ class Index:
         is_dynamic = keyword != "$ref" and fragment in root.resource.dynamic_anchors
         return scope.get(fragment, target) if is_dynamic else target
 
-    def _resource(self, uri: str) -> Place:
+    def _resource(self, uri: str) -> SchemaNode:
         if uri not in self._resources:
             draft = declared_draft({"$schema": uri})
             if draft is None:
@@ -73,10 +73,10 @@ class Index:
             self._resources[uri] = self._add(_meta_schema(uri), (), Resource(uri, draft))
         return self._resources[uri]
 
-    def _find(self, place: Place, fragment: str) -> Place:
+    def _find(self, node: SchemaNode, fragment: str) -> SchemaNode:
         if fragment and not fragment.startswith("/"):
-            return place.resource.anchors[fragment]
-        contents, way = place.contents, list[str | int]()
+            return node.resource.anchors[fragment]
+        contents, steps = node.contents, list[str | int]()
         for step in pointer_steps(fragment):
             if not isinstance(contents, list) and not (
                 isinstance(contents, dict) and step in contents
@@ -84,40 +84,40 @@ class Index:
                 names = contents if isinstance(contents, dict) else []
                 raise LookupError(f'There is no "{step}".{suggest(step, list(names)[:500])}')
             key: Any = int(step) if isinstance(contents, list) else step
-            contents, way = contents[key], [*way, key]
-            if id(contents) in self._places:
-                place, way = self._places[id(contents)], []
+            contents, steps = contents[key], [*steps, key]
+            if id(contents) in self._nodes:
+                node, steps = self._nodes[id(contents)], []
         if not isinstance(contents, dict | bool):
             raise LookupError("What is there is not a schema.")
-        return self.within(place, tuple(way), contents)
+        return self.within(node, tuple(steps), contents)
 
-    def _add(self, contents: Any, path: JsonPath, resource: Resource) -> Place:
-        place = Place(contents, path, resource)
+    def _add(self, contents: Any, path: JsonPath, resource: Resource) -> SchemaNode:
+        node = SchemaNode(contents, path, resource)
         if isinstance(contents, dict):
-            self._places[id(contents)] = place
-            self._name(place)
-            for way, part in subschemas(contents):
-                self._add(part, path + way, place.resource)
-        return place
+            self._nodes[id(contents)] = node
+            self._name(node)
+            for steps, part in subschemas(contents):
+                self._add(part, path + steps, node.resource)
+        return node
 
-    def _name(self, place: Place) -> None:
+    def _name(self, node: SchemaNode) -> None:
         """Note the URI and the anchors that a subschema gives itself."""
-        contents, outer = place.contents, place.resource
+        contents, outer = node.contents, node.resource
         identifier = contents.get("id" if outer.draft == 4 else "$id")
         anchors = [contents.get("$anchor")] if outer.draft >= 2019 else []
         if isinstance(identifier, str) and (outer.draft >= 2019 or "$ref" not in contents):
             address, _, anchor = identifier.partition("#")
             anchors.append(anchor or None)
             if address and (uri := _joined(outer.uri, address)) != outer.uri:
-                draft = (place.path and declared_draft(contents)) or outer.draft
-                place.resource = Resource(uri, draft)
-                self._resources.setdefault(uri, place)
+                draft = (node.path and declared_draft(contents)) or outer.draft
+                node.resource = Resource(uri, draft)
+                self._resources.setdefault(uri, node)
         dynamic = contents.get("$dynamicAnchor") if outer.draft == 2020 else None
-        if place.resource.draft == 2019 and contents.get("$recursiveAnchor") is True:
-            dynamic = "" if place.resource is not outer or not place.path else None
+        if node.resource.draft == 2019 and contents.get("$recursiveAnchor") is True:
+            dynamic = "" if node.resource is not outer or not node.path else None
         if isinstance(dynamic, str):
-            place.resource.dynamic_anchors[dynamic] = place
-        place.resource.anchors |= {a: place for a in [*anchors, dynamic] if isinstance(a, str)}
+            node.resource.dynamic_anchors[dynamic] = node
+        node.resource.anchors |= {a: node for a in [*anchors, dynamic] if isinstance(a, str)}
 
 
 def _joined(base: str, address: str) -> str:

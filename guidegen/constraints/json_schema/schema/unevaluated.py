@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from guidegen.constraints.json_schema.formula import FALSE, TRUE, Formula, all_of, any_of
 from guidegen.constraints.json_schema.logic.containers import (
-    Has,
+    HasKey,
     Properties,
     every_item,
     every_member,
@@ -17,21 +17,21 @@ from guidegen.constraints.json_schema.strings.patterns import matches
 from guidegen.errors import ConstraintError
 
 if TYPE_CHECKING:
-    from guidegen.constraints.json_schema.schema.keywords import Site
+    from guidegen.constraints.json_schema.schema.keywords import KeywordContext
 
 _MOST_CASES = 8
 _Cover = TypeVar("_Cover")
 
 
-def properties(site: "Site", _: Any) -> Formula:
-    rest = site.below("unevaluatedProperties")
+def properties(context: "KeywordContext", _: Any) -> Formula:
+    rest = context.for_member("unevaluatedProperties")
     named: dict[str, list[Formula]] = {}
     patterns: list[tuple[Formula, Formula]] = []
-    for when, part in _applied(site, TRUE):
+    for when, part in _applied(context, TRUE):
         for name in part.get("properties", ()):
             named.setdefault(name, []).append(when)
         patterns += [(when, matches(source)) for source in part.get("patternProperties", ())]
-        if _covers_all(site, part, "additionalProperties", "unevaluatedProperties"):
+        if _covers_all(context, part, "additionalProperties", "unevaluatedProperties"):
             patterns.append((when, TRUE))
     listed = []
     for name, whens in named.items():
@@ -41,56 +41,64 @@ def properties(site: "Site", _: Any) -> Formula:
     def others(covered: list[Formula]) -> Formula:
         return every_member(any_of([among(named), *covered]).negated(), rest)
 
-    return all_of([*listed, _by_cases(site, "unevaluatedProperties", patterns, others)])
+    return all_of([*listed, _by_cases(context, "unevaluatedProperties", patterns, others)])
 
 
-def items(site: "Site", _: Any) -> Formula:
-    rest = site.below("unevaluatedItems")
+def items(context: "KeywordContext", _: Any) -> Formula:
+    rest = context.for_member("unevaluatedItems")
     covers: list[tuple[Formula, tuple[int, Formula | None]]] = []
-    for when, part in _applied(site, TRUE):
+    for when, part in _applied(context, TRUE):
         keyword, count = part.prefix()
         remainder = "additionalItems" if keyword == "items" else "items"
         covers += [(when, (count, None))] if count else []
-        if _covers_all(site, part, remainder, "unevaluatedItems"):
+        if _covers_all(context, part, remainder, "unevaluatedItems"):
             covers.append((when, (0, TRUE)))
-        if part.get("contains") is not None and part.schema.place.resource.draft > 2019:
-            covers.append((when, (0, part.below("contains"))))
+        if part.get("contains") is not None and part.schema.node.resource.draft > 2019:
+            covers.append((when, (0, part.for_member("contains"))))
 
     def others(covered: list[tuple[int, Formula | None]]) -> Formula:
         fitting = any_of([rest, *(value for _, value in covered if value)])
         return every_item(fitting, max([count for count, _ in covered], default=0))
 
-    return _by_cases(site, "unevaluatedItems", covers, others)
+    return _by_cases(context, "unevaluatedItems", covers, others)
 
 
-def _covers_all(top: "Site", part: "Site", remainder: str, unevaluated: str) -> bool:
+def _covers_all(
+    top: "KeywordContext", part: "KeywordContext", remainder: str, unevaluated: str
+) -> bool:
     return part.get(remainder) is not None or (
         part is not top and part.get(unevaluated) is not None
     )
 
 
-def _applied(site: "Site", when: Formula) -> Iterator[tuple[Formula, "Site"]]:
+def _applied(
+    context: "KeywordContext", when: Formula
+) -> Iterator[tuple[Formula, "KeywordContext"]]:
     """Each subschema that can evaluate members of this value, and when it does."""
-    yield when, site
-    for way in site.schema.children:
-        keyword = way[0]
+    yield when, context
+    for steps in context.schema.children:
+        keyword = steps[0]
         if keyword not in IN_PLACE or keyword == "not":
             continue
         if keyword in ("anyOf", "oneOf", "if"):
-            test = site.here(*way)
+            test = context.for_same_value(*steps)
         elif keyword in ("then", "else"):
-            if site.get("if") is None:
+            if context.get("if") is None:
                 continue
-            test = site.here("if") if keyword == "then" else site.here("if").negated()
+            test = (
+                context.for_same_value("if")
+                if keyword == "then"
+                else context.for_same_value("if").negated()
+            )
         elif keyword in ("dependencies", "dependentSchemas"):
-            test = Has(str(way[1])) if site.kind == "object" else FALSE
+            test = HasKey(str(steps[1])) if context.kind == "object" else FALSE
         else:
             test = TRUE
-        yield from _applied(site.into(*way), all_of([when, test]))
+        yield from _applied(context.into(*steps), all_of([when, test]))
 
 
 def _by_cases(
-    site: "Site",
+    context: "KeywordContext",
     keyword: str,
     covers: list[tuple[Formula, _Cover]],
     others: Callable[[list[_Cover]], Formula],
@@ -105,7 +113,7 @@ def _by_cases(
         raise ConstraintError(
             f'"{keyword}" depends on over {_MOST_CASES} optional patterns or item lists. '
             "Move it into the alternatives."
-        ).at(site.schema.pointer(keyword))
+        ).at(context.schema.pointer(keyword))
     return any_of(
         all_of([*(any_of(cases[cover]) for cover in chosen), others([*always, *chosen])])
         for count in range(len(cases) + 1)

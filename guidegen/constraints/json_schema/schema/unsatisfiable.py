@@ -2,7 +2,7 @@
 
 import time
 
-from guidegen.constraints.json_schema.logic.solver import DEEPEST, LARGEST, Solver
+from guidegen.constraints.json_schema.logic.solver import MAX_BYTES, MAX_DEPTH, Solver
 from guidegen.constraints.json_schema.schema.graph import Subschema
 from guidegen.constraints.json_schema.schema.keywords import ENFORCED, Lowering
 from guidegen.errors import ConstraintError
@@ -11,7 +11,7 @@ _SECONDS = 0.4
 _SECONDS_EACH = 0.1
 
 
-def blame(root: Subschema, lowering: Lowering, failed: Solver) -> ConstraintError:
+def unsatisfiable_error(root: Subschema, lowering: Lowering, failed: Solver) -> ConstraintError:
     """Go down from `root`, which has no value, to the fewest keywords that have none."""
     solver, deadline = Solver(_SECONDS_EACH), time.thread_time() + _SECONDS
     visited: list[Subschema] = []
@@ -22,19 +22,21 @@ def blame(root: Subschema, lowering: Lowering, failed: Solver) -> ConstraintErro
         keywords = [keyword for keyword in schema.keywords if keyword in ENFORCED]
         for keyword in list(keywords):
             fewer = [other for other in keywords if other != keyword]
-            if time.thread_time() < deadline and not solver.value(lowering.part(schema, fewer)):
+            if time.thread_time() < deadline and not solver.value(
+                lowering.for_keywords(schema, fewer)
+            ):
                 keywords = fewer
         involved = (child for child in _involved(schema, keywords) if time.thread_time() < deadline)
         schema = next((c for c in involved if not solver.value(lowering.condition(c))), None)
     names = ", ".join(f'"{keyword}"' for keyword in keywords[:6]) or "`false`"
     if schema or (failed.went_too_deep and keywords):
         problem = (
-            f"Under {names}, each value must hold another without end, or over {DEEPEST} deep. "
+            f"Under {names}, each value must hold another without end, or over {MAX_DEPTH} deep. "
             "Make a property optional or nullable."
         )
     elif failed.gave_up:
         problem = (
-            f"No value of under {LARGEST:,} bytes that meets {names} was found in time. "
+            f"No value of under {MAX_BYTES:,} bytes that meets {names} was found in time. "
             "Lower the minimum sizes, or simplify the schema."
         )
     else:
@@ -47,9 +49,9 @@ def _involved(schema: Subschema, keywords: list[str]) -> list[Subschema]:
     required = schema.keywords.get("required", ()) if "required" in keywords else ()
     return [
         child
-        for way, child in schema.children.items()
-        if way[0] in keywords
-        and way[0] not in ("not", "if")
-        and (way[0] != "properties" or way[1] in required)
-        and (child.keywords or way[0] in ("$ref", "properties"))
+        for steps, child in schema.children.items()
+        if steps[0] in keywords
+        and steps[0] not in ("not", "if")
+        and (steps[0] != "properties" or steps[1] in required)
+        and (child.keywords or steps[0] in ("$ref", "properties"))
     ]
