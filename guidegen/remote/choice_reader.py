@@ -13,18 +13,20 @@ from guidegen.engine.partials import with_partials
 from guidegen.errors import BudgetError, BudgetWarning, ConstraintError, ServerError
 from guidegen.records.json_text import partial_value
 from guidegen.records.outputs import Choice, FinishReason, Token, Usage
-from guidegen.remote.follower import Follower
-from guidegen.remote.request import NO_ID, Delta, Post, Request
+from guidegen.remote.request import NO_ID, ChoiceRequest, HttpPost, StreamDelta
 from guidegen.remote.spacing import Spacer
+from guidegen.remote.tracker import Follower
 from guidegen.text.stops import compile_stops
 
 _WRAPPER = re.compile(r'\s*\{\s*("|$)')
 
 
-class Reading:
+class ChoiceReader:
     """Only text that the constraint has taken, and that no stop can claim, is emitted."""
 
-    def __init__(self, request: Request, post: Post, emit: Callable[[Choice], None] | None) -> None:
+    def __init__(
+        self, request: ChoiceRequest, post: HttpPost, emit: Callable[[Choice], None] | None
+    ) -> None:
         call, language = request.call, request.language
         self._request = request
         self._post = post
@@ -33,12 +35,14 @@ class Reading:
         self._lead = request.healing_prefix
         self._spacer: Spacer | None = None
         self._follower: Follower | None = None
-        if language and post.held_by != "guidegen":
+        if language and post.enforced_by != "guidegen":
             if call.constraint and call.constraint.kind == "schema":
                 self._spacer = Spacer(layout_for(call.constraint.whitespace))
                 self._follower = Follower(language, (), is_free=False)
             else:
-                self._follower = Follower(language, request.followed_by, post.held_by != "server")
+                self._follower = Follower(
+                    language, request.followed_by, post.enforced_by != "server"
+                )
         may_reject = isinstance(language, Validating) and language.may_reject
         self._is_held = may_reject or bool(language and post.fallback)
         self._has_missed_lead = False
@@ -57,7 +61,7 @@ class Reading:
         is_lost = self._follower is not None and self._follower.is_lost and not self._spacer
         return is_lost or self._has_missed_lead or self._output.stop_text is not None
 
-    def read(self, delta: Delta) -> None:
+    def read(self, delta: StreamDelta) -> None:
         count = self.usage.generated_tokens + len(delta.tokens) + bool(delta.thinking)
         self.usage = delta.usage or replace(self.usage, generated_tokens=count)
         self._reason = delta.finish_reason or self._reason
@@ -66,7 +70,7 @@ class Reading:
         if delta.thinking:
             self._thinking += delta.thinking
             self._send(Choice(self._request.index, thinking=delta.thinking))
-        if self._post.held_by == "string":
+        if self._post.enforced_by == "string":
             self._wrapped += delta.tokens
             return
         for token in delta.tokens:
@@ -188,7 +192,7 @@ class Reading:
             self._emit(choice)
 
     def _invalid(self, cause: str) -> ConstraintError:
-        how = "cannot enforce" if self._post.held_by == "nobody" else "did not enforce all of"
+        how = "cannot enforce" if self._post.enforced_by == "nobody" else "did not enforce all of"
         return ConstraintError(
             f"{cause} The server {how} this constraint, so it was checked afterwards. Say what "
             "is wanted in the prompt, or use a local model."

@@ -13,8 +13,8 @@ from pydantic_core import from_json
 
 from guidegen.errors import GuidegenError, InputError, ServerError, describe
 from guidegen.remote.address import Address
-from guidegen.remote.documents import documents
-from guidegen.remote.faults import PassingFault, error_in, refusal
+from guidegen.remote.event_stream import documents
+from guidegen.remote.server_errors import PassingFault, error_in, refusal
 
 T = TypeVar("T")
 Shape = TypeVar("Shape", bound=BaseModel)

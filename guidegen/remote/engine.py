@@ -16,10 +16,10 @@ from guidegen.engine.thinking import think
 from guidegen.errors import ConstraintError, ContextError, ServerError, TemplateError
 from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call, Segment, Turn
 from guidegen.records.outputs import Choice, Usage
-from guidegen.remote.dialects.dialect import Dialect, estimate
+from guidegen.remote.choice_reader import ChoiceReader
+from guidegen.remote.dialects.dialect import Dialect, estimate_tokens
 from guidegen.remote.prompts import ServerPrompt, prompt_for
-from guidegen.remote.reading import Reading
-from guidegen.remote.request import Post, Request, language_of
+from guidegen.remote.request import ChoiceRequest, HttpPost, language_of
 from guidegen.text import prompts as local
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class RemoteEngine:
 
     async def measure(self, call: Call) -> int:
         prompt = await self.dialect.rendered(await self.prompt(call))
-        return await self.dialect.count(prompt) or estimate(prompt)
+        return await self.dialect.count(prompt) or estimate_tokens(prompt)
 
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         calls = [Call((Turn(None, (Segment(text, "value"),)),)) for text in texts]
@@ -104,7 +104,7 @@ class _Answer:
         self._dialect = engine.dialect
         self._on_choice = on_choice
         self._on_progress = on_progress
-        self._readings: list[Reading] = []
+        self._readings: list[ChoiceReader] = []
         self._started = time.perf_counter()
 
     async def reply(self, call: Call) -> Reply:
@@ -127,12 +127,12 @@ class _Answer:
         if self._dialect.is_guidegen:
             return wanted
         # No token is shorter than a byte, so most prompts need no counting.
-        most = estimate(prompt) + len(ascii([prompt.text, prompt.closed, prompt.arguments]))
+        most = estimate_tokens(prompt) + len(ascii([prompt.text, prompt.closed, prompt.arguments]))
         if most + wanted + (call.think or 0) <= context:
             return context - most
         count = await self._dialect.count(prompt) if self._dialect.context else None
         if count is None:
-            return max(context - estimate(prompt), call.max_tokens or context // 8)
+            return max(context - estimate_tokens(prompt), call.max_tokens or context // 8)
         if count >= context:
             raise ContextError(
                 f"The prompt has {count} tokens and needs 1 more for its output, but the context "
@@ -166,22 +166,22 @@ class _Answer:
         index: int,
         emit: Emit | None,
     ) -> Choice:
-        request = Request(call, index, language, *prepared)
+        request = ChoiceRequest(call, index, language, *prepared)
         post = await self._dialect.plan(request)
         if post.fallback:
             with suppress(ConstraintError):
                 return await self._send(request, post, emit)
             post = post.fallback
-            if post.held_by != "server":  # Only a grammar makes the model write the lead.
+            if post.enforced_by != "server":  # Only a grammar makes the model write the lead.
                 request = replace(request, healing_prefix="")
         return await self._send(request, post, emit)
 
-    async def _send(self, request: Request, post: Post, emit: Emit | None) -> Choice:
+    async def _send(self, request: ChoiceRequest, post: HttpPost, emit: Emit | None) -> Choice:
         dialect = self._dialect
-        tries: list[Reading] = []
+        tries: list[ChoiceReader] = []
 
         async def attempt() -> None:
-            reading = await asyncio.to_thread(Reading, request, post, emit)
+            reading = await asyncio.to_thread(ChoiceReader, request, post, emit)
             tries.append(reading)
             self._readings.append(reading)
             events = dialect.connection.events(dialect.event, post.url, post.body)

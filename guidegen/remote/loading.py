@@ -17,7 +17,7 @@ from guidegen.remote.dialects.extended import Guidegen, Sglang, Vllm
 from guidegen.remote.dialects.llama import Llama
 from guidegen.remote.dialects.ollama import Ollama
 from guidegen.remote.dialects.openai import Completions, OpenAI
-from guidegen.remote.dialects.wire import Card, Items
+from guidegen.remote.dialects.replies import Card, Items
 from guidegen.remote.engine import RemoteEngine
 
 T = TypeVar("T")

@@ -33,7 +33,7 @@ MOST_QUOTED_WORDS = 5000
 NO_ID = -1
 """For a piece of text whose tokens the server does not name."""
 
-HeldBy = Literal["guidegen", "server", "string", "nobody"]
+Enforcer = Literal["guidegen", "server", "string", "nobody"]
 """What holds the model to the constraint: an engine that also ends, spaces and closes values as
 ours does; a grammar or schema; the schema of a JSON string that has the text in it; or nothing."""
 
@@ -48,7 +48,7 @@ def language_of(call: Call) -> Language | None:
 
 
 @dataclass(frozen=True)
-class Request:
+class ChoiceRequest:
     call: Call
     index: int
     language: Language | None
@@ -119,18 +119,18 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
-class Post:
+class HttpPost:
     url: str
     body: dict[str, Any]
-    held_by: HeldBy = "server"
-    fallback: "Post | None" = None
+    enforced_by: Enforcer = "server"
+    fallback: "HttpPost | None" = None
     """For when this one's answer lacks the lead or is invalid."""
-    if_missing: str = ""
+    missing_route_advice: str = ""
     """Advice for when the server has no such route."""
 
 
 @dataclass(frozen=True, slots=True)
-class Delta:
+class StreamDelta:
     """What one event of a stream says."""
 
     tokens: list[Token] = field(default_factory=list)

@@ -2,8 +2,10 @@
 
 import string
 from collections import OrderedDict
-from collections.abc import Iterable
 
+from guidegen.constraints.code_points import (
+    Ranges,
+)
 from guidegen.constraints.grammar.expressions import (
     EMPTY,
     Characters,
@@ -13,7 +15,6 @@ from guidegen.constraints.grammar.expressions import (
     Repeat,
     Rules,
     Series,
-    Span,
     references,
 )
 from guidegen.constraints.grammar.masks import GrammarMatcher
@@ -34,9 +35,9 @@ def cost(text: bytes) -> tuple[int, bytes]:
     return len(text), text.translate(_RANKS)
 
 
-def plainest(spans: Iterable[Span]) -> bytes | None:
-    """One character of `spans`, printable if such a one is near the start of a span."""
-    codes = [code for low, high in spans for code in range(low, min(high, low + 127) + 1)]
+def plainest(ranges: Ranges) -> bytes | None:
+    """One character of `ranges`, printable if such a one is near the start of a span."""
+    codes = [code for low, high in ranges for code in range(low, min(high, low + 127) + 1)]
     printable = [code for code in codes if chr(code).isprintable()]
     return min((chr(code).encode() for code in printable or codes), key=cost, default=None)
 
@@ -51,7 +52,7 @@ class ShortestTexts:
         self._of_rule = dict(given or {})
         rules = {name: EMPTY if name in self._of_rule else body for name, body in rules.items()}
         self._known: dict[Expression, bytes | None] = {}
-        self._of_characters: dict[tuple[Span, ...], bytes | None] = {}
+        self._of_characters: dict[Ranges, bytes | None] = {}
         users: dict[str, dict[str, None]] = {name: {} for name in rules}
         for name, body in rules.items():
             for reference in references(body):
@@ -73,10 +74,10 @@ class ShortestTexts:
 
     def _find(self, expression: Expression) -> bytes | None:
         match expression:
-            case Characters(spans):
-                if spans not in self._of_characters:
-                    self._of_characters[spans] = plainest(spans)
-                return self._of_characters[spans]
+            case Characters(ranges):
+                if ranges not in self._of_characters:
+                    self._of_characters[ranges] = plainest(ranges)
+                return self._of_characters[ranges]
             case Reference(name):
                 return self._of_rule.get(name)
             case Either(parts):

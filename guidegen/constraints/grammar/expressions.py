@@ -1,36 +1,28 @@
 """The tree that regexes, Lark and GBNF are all read into, and its spelling for llguidance."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from guidegen.constraints.code_points import (
+    ENCODABLE,
+    Range,
+    Ranges,
+    complement,
+    intersection,
+    union,
+)
 from guidegen.errors import ConstraintError
 
 MAX_RULE_CHAIN = 1000
 
-Span = tuple[int, int]
-"""The first and last code point of a run."""
-
-_UNICODE = ((0, 0xD7FF), (0xE000, 0x10FFFF))  # No text holds a surrogate.
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Characters:
-    """Any one character of `spans`, which are sorted and apart."""
+    """Any one character of a set."""
 
-    spans: tuple[Span, ...]
-
-    def __contains__(self, code: int) -> bool:
-        index = bisect_right(self.spans, (code, 0x110000))
-        return index > 0 and code <= self.spans[index - 1][1]
-
-    def within(self, spans: Iterable[Span]) -> Iterator[Span]:
-        for first, last in spans:
-            for low, high in self.spans:
-                if low <= last and first <= high:
-                    yield max(first, low), min(last, high)
+    ranges: Ranges
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -67,18 +59,10 @@ EMPTY = Series(())
 NOTHING = Characters(())
 
 
-def characters(spans: Iterable[Span], *, negated: bool = False) -> Characters:
-    merged: list[Span] = []
-    for low, high in sorted(spans):
-        if merged and low <= merged[-1][1] + 1:
-            merged[-1] = merged[-1][0], max(high, merged[-1][1])
-        else:
-            merged.append((low, high))
-    if negated:
-        lows = [0, *(high + 1 for _, high in merged)]
-        highs = [*(low - 1 for low, _ in merged), 0x10FFFF]
-        merged = [(low, high) for low, high in zip(lows, highs, strict=True) if low <= high]
-    return Characters(tuple(Characters(tuple(merged)).within(_UNICODE)))
+def characters(ranges: Iterable[Range], *, negated: bool = False) -> Characters:
+    """Return the expression for one character in `ranges`, or with `negated`, outside of them."""
+    members = union(ranges)
+    return Characters(intersection(ENCODABLE, complement(members) if negated else members))
 
 
 @lru_cache(maxsize=1024)
@@ -111,7 +95,7 @@ def repeat(body: Expression, least: int, most: int | None) -> Expression:
 
 
 def is_nothing(expression: Expression) -> bool:
-    return isinstance(expression, Characters) and not expression.spans
+    return isinstance(expression, Characters) and not expression.ranges
 
 
 def parts_of(expression: Expression) -> tuple[Expression, ...]:
@@ -183,8 +167,8 @@ def to_regex(expression: Expression) -> str:
             return r"[^\s\S]"
         case Characters(((low, high),)) if low == high:
             return _escape(low)
-        case Characters(spans):
-            runs = ("-".join(map(_escape, dict.fromkeys(span))) for span in spans)
+        case Characters(ranges):
+            runs = ("-".join(map(_escape, dict.fromkeys(code_range))) for code_range in ranges)
             return f"[{''.join(runs)}]"
         case Series(parts):
             return "".join(map(to_regex, parts)) or "(?:)"

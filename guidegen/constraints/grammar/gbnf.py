@@ -3,10 +3,13 @@
 import re
 from typing import ClassVar
 
+from guidegen.constraints.code_points import (
+    LAST_CHARACTER,
+    Range,
+)
 from guidegen.constraints.grammar.expressions import (
     Expression,
     Reference,
-    Span,
     characters,
     literal,
 )
@@ -55,20 +58,20 @@ class GbnfReader(Reader):
             case "set":
                 negated = word.text.startswith("[^")
                 ranges = _RANGES.findall(word.text[1 + negated : -1])
-                spans = [self._span(first, last, word) for first, last in ranges]
-                return characters(spans, negated=negated)
+                ranges = [self._range(first, last, word) for first, last in ranges]
+                return characters(ranges, negated=negated)
             case "mark" if word.text == ".":
                 return characters([], negated=True)
         raise self.unexpected(word)
 
-    def _span(self, first: str, last: str, word: Word) -> Span:
+    def _range(self, first: str, last: str, word: Word) -> Range:
         low, high = self._code(first, word), self._code(last or first, word)
         if high < low:
             raise self.error(word.line, f"The range {first}-{last} runs backwards. Swap its ends.")
         return low, high
 
     def _code(self, letter: str, word: Word) -> int:
-        if len(letter) > 2 and int(letter[2:], 16) <= 0x10FFFF:
+        if len(letter) > 2 and int(letter[2:], 16) <= LAST_CHARACTER:
             return int(letter[2:], 16)
         if len(letter) == 2 and (letter[1] in _ESCAPES or not letter[1].isalnum()):
             return ord(_ESCAPES.get(letter[1], letter[1]))

@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
 from string import hexdigits
 
+from guidegen.constraints.code_points import LAST_CHARACTER, contains, intersection
 from guidegen.constraints.grammar.expressions import (
     START,
     Characters,
@@ -32,7 +33,7 @@ MOST_COUNTED = 1000
 """llama.cpp drops a grammar with far larger counts, so those are only checked afterwards."""
 
 _IN_STRINGS = {'"': r"\"", "\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
-_UNESCAPED = characters([(0, 31), (34, 34), (92, 92)], negated=True).spans  # in a JSON string
+_UNESCAPED = characters([(0, 31), (34, 34), (92, 92)], negated=True).ranges  # in a JSON string
 
 
 def to_gbnf(rules: Rules) -> str:
@@ -90,9 +91,9 @@ def to_pattern(expression: Expression) -> str | None:
 
     def spell(part: Expression) -> str:
         if isinstance(part, Characters):
-            if not (spans := tuple(part.within(_UNESCAPED))):
+            if not (ranges := intersection(_UNESCAPED, part.ranges)):
                 raise LookupError
-            return _class(Characters(spans))
+            return _class(Characters(ranges))
         if isinstance(part, Repeat):
             return f"({spell(part.body)}){_count(part)}"
         words = [spell(inner) for inner in parts_of(part)]
@@ -185,9 +186,9 @@ def _count(counted: Repeat) -> str:
 
 def _in_string(part: Expression) -> str:
     """How a string spells a part that is one character. Nothing, if it cannot hold the part."""
-    if not isinstance(part, Characters) or [high - low for low, high in part.spans] != [0]:
+    if not isinstance(part, Characters) or [high - low for low, high in part.ranges] != [0]:
         return ""
-    letter = chr(part.spans[0][0])
+    letter = chr(part.ranges[0][0])
     return _IN_STRINGS.get(letter, letter if letter.isprintable() else "")
 
 
@@ -196,12 +197,12 @@ def _class(members: Characters) -> str:
 
     llguidance garbles \\uHHHH, so only \\xHH is used. XGrammar reads all hex digits after that.
     """
-    is_negated = 0x10FFFF in members or not members.spans
+    is_negated = contains(members.ranges, LAST_CHARACTER) or not members.ranges
     if is_negated:
-        members = characters([(0, 0), *characters(members.spans, negated=True).spans])
+        members = characters([(0, 0), *characters(members.ranges, negated=True).ranges])
     text, was_escaped = "", False
-    for span in members.spans:
-        for dash, code in zip(("", "-"), dict.fromkeys(span), strict=False):
+    for code_range in members.ranges:
+        for dash, code in zip(("", "-"), dict.fromkeys(code_range), strict=False):
             runs_on = was_escaped and not dash and chr(code) in hexdigits
             was_escaped = runs_on or (code < 128 and not chr(code).isalnum())
             text += dash + (f"\\x{code:02x}" if was_escaped else chr(code))

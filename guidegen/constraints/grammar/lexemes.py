@@ -120,7 +120,7 @@ def _words(lexeme: Series) -> Sequence[Expression]:
     """Its parts, with letters kept in words if it has more: any name would overrun one letter."""
 
     def is_letter(part: Expression) -> bool:
-        return isinstance(part, Characters) and all(chr(low).isalpha() for low, _ in part.spans)
+        return isinstance(part, Characters) and all(chr(low).isalpha() for low, _ in part.ranges)
 
     words: list[Expression] = []
     for are_letters, run in groupby(lexeme.parts, is_letter):

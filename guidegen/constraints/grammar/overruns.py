@@ -49,8 +49,8 @@ class OverrunSearch:
         agenda, seen, steps = [self._lexer.start], {self._lexer.start}, 0
         while agenda and steps <= most_steps:
             state = agenda.pop()
-            spans = {span for wanted, _ in state.reads for span in wanted.spans}
-            codes = sorted({code for low, high in spans for code in (low, high + 1)})
+            ranges = {code_range for wanted, _ in state.reads for code_range in wanted.ranges}
+            codes = sorted({code for low, high in ranges for code in (low, high + 1)})
             steps += len(codes) * (1 + len(state.reads) // 20)
             for following in [self._lexer.step(state, code) for code in codes]:
                 if following not in seen:
@@ -87,7 +87,7 @@ class OverrunSearch:
         """The first bytes of its characters: llguidance's lexer commits at a first byte."""
         if not isinstance(expression, Characters):
             return _union(map(self._bytes_in, parts_of(expression)))
-        ends = [(chr(low).encode()[0], chr(high).encode()[0]) for low, high in expression.spans]
+        ends = [(chr(low).encode()[0], chr(high).encode()[0]) for low, high in expression.ranges]
         return _union((2 << last) - (1 << first) for first, last in ends)
 
 

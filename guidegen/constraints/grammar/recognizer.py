@@ -8,6 +8,11 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from guidegen.constraints.code_points import (
+    contains,
+    intersection,
+    with_utf8_prefix,
+)
 from guidegen.constraints.grammar.closing import ShortestTexts, cost, plainest
 from guidegen.constraints.grammar.expressions import (
     GAP,
@@ -19,7 +24,6 @@ from guidegen.constraints.grammar.expressions import (
     Repeat,
     Rules,
     Series,
-    Span,
 )
 from guidegen.errors import ConstraintError
 
@@ -101,7 +105,7 @@ class Recognizer:
             self._remembered += 1
             kernel = _undominated(
                 (self._is_greedy and self._go_on(state, code))
-                or [item for wanted, item in state.reads if code in wanted]
+                or [item for wanted, item in state.reads if contains(wanted.ranges, code)]
             )
             following = self._states.get(kernel) or self._expand(kernel)
             state.following[code] = following
@@ -123,11 +127,11 @@ class Recognizer:
             if state.closing is None:
                 state.closing = min(map(self._close, state.kernel), key=cost, default=None)
             return state.closing
-        span = _characters_starting(unfinished)
+        candidates = with_utf8_prefix(unfinished)
         ways = [
             letter[len(unfinished) :] + self._close(item)
             for wanted, item in state.reads
-            if (letter := plainest(wanted.within([span])))
+            if (letter := plainest(intersection(candidates, wanted.ranges)))
         ]
         return min(ways, key=cost, default=None)
 
@@ -136,7 +140,7 @@ class Recognizer:
             (after, origin)
             for place, origin in state.kernel
             for wanted, after in self._moves(place).reads
-            if code in wanted
+            if contains(wanted.ranges, code)
         ]
 
     def _forget(self) -> None:
@@ -299,13 +303,3 @@ def _check_size(items: int) -> None:
             "The constraint can read one text in too many ways. Make its repeats and "
             "alternatives overlap less."
         )
-
-
-def _characters_starting(unfinished: bytes) -> Span:
-    """The code points whose UTF-8 starts with these bytes."""
-    length = 2 if unfinished[0] < 0xE0 else 3 if unfinished[0] < 0xF0 else 4
-    code = unfinished[0] & 0x7F >> length
-    for byte in unfinished[1:]:
-        code = code << 6 | byte & 0x3F
-    open_bits = 6 * (length - len(unfinished))
-    return max(code << open_bits, (0x80, 0x800, 0x10000)[length - 2]), (code + 1 << open_bits) - 1

@@ -6,6 +6,14 @@ from collections.abc import Iterator
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
+from guidegen.constraints.code_points import (
+    ASCII_DIGITS,
+    ASCII_WORD,
+    Range,
+    intersection,
+    union,
+    with_both_cases,
+)
 from guidegen.constraints.grammar.expressions import (
     EMPTY,
     NOTHING,
@@ -14,7 +22,6 @@ from guidegen.constraints.grammar.expressions import (
     Expression,
     Repeat,
     Series,
-    Span,
     character,
     characters,
     either,
@@ -26,8 +33,7 @@ from guidegen.errors import ConstraintError
 MAX_LENGTH = 250_000
 MAX_NESTING = 32
 
-_WORD = [(48, 57), (65, 90), (95, 95), (97, 122)]
-_CATEGORIES = {"DIGIT": [(48, 57)], "SPACE": [(9, 13), (32, 32)], "WORD": _WORD}
+_CATEGORIES = {"DIGIT": ASCII_DIGITS, "SPACE": ((9, 13), (32, 32)), "WORD": ASCII_WORD}
 
 _REFUSED = {  # construct: its spelling, and the remedy
     "look-ahead": (r"\(\?[=!]", "Write out the text that may come."),
@@ -171,8 +177,8 @@ def _anchor(name: str, first: bool, last: bool) -> Expression:
 def _edge(expression: Expression, side: int) -> set[str]:
     """What a match can have at its start (side 0) or end (-1): "word", "other" or "nothing"."""
     match expression:
-        case Characters(spans):
-            return {"word" if tuple(expression.within(_WORD)) == spans else "other"}
+        case Characters(ranges):
+            return {"word" if intersection(ASCII_WORD, ranges) == ranges else "other"}
         case Either(parts):
             return {kind for part in parts for kind in _edge(part, side)}
         case Repeat(body, least, _):
@@ -185,7 +191,7 @@ def _edge(expression: Expression, side: int) -> set[str]:
     return kinds
 
 
-def _members(items: Any) -> Iterator[Span]:
+def _members(items: Any) -> Iterator[Range]:
     for kind, value in items:
         if str(kind) == "LITERAL":
             yield value, value
@@ -193,14 +199,12 @@ def _members(items: Any) -> Iterator[Span]:
             yield value
         elif str(kind) == "CATEGORY":
             *words, name = str(value).split("_")
-            yield from characters(_CATEGORIES[name], negated="NOT" in words).spans
+            yield from characters(_CATEGORIES[name], negated="NOT" in words).ranges
 
 
-def _set(spans: list[Span], flags: int, *, negated: bool) -> Characters:
-    if flags & re.IGNORECASE:
-        letters = characters(spans).within([(65, 90), (97, 122)])
-        spans = [*spans, *((low ^ 32, high ^ 32) for low, high in letters)]
-    return characters(spans, negated=negated)
+def _set(ranges: list[Range], flags: int, *, negated: bool) -> Characters:
+    members = with_both_cases(union(ranges)) if flags & re.IGNORECASE else ranges
+    return characters(members, negated=negated)
 
 
 def _locate(construct: str, pattern: str, flags: int, is_whole: bool) -> re.Match[str] | None:

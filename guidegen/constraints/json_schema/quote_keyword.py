@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from guidegen.constraints.json_schema.logic.scalars import MinLength
-from guidegen.constraints.quotes.source import Source
+from guidegen.constraints.quotes.source import QuoteSource
 
 QUOTE_KEYWORD = "x-quote"
 
-_source: ContextVar[Source | None] = ContextVar("source", default=None)
+_source: ContextVar[QuoteSource | None] = ContextVar("source", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ class QuoteCheck:
 
 
 @contextmanager
-def checking_against(source: Source) -> Iterator[None]:
+def checking_against(source: QuoteSource) -> Iterator[None]:
     token = _source.set(source)
     try:
         yield

@@ -18,7 +18,7 @@ from guidegen.constraints.json_schema.matcher import JsonMatcher
 from guidegen.constraints.json_schema.quote_keyword import checking_against
 from guidegen.constraints.json_schema.token_masks import masks_for
 from guidegen.constraints.matcher import Language, Matcher, Validating
-from guidegen.constraints.quotes.places import index_of
+from guidegen.constraints.quotes.occurrences import index_of
 from guidegen.constraints.quotes.source import source_of
 from guidegen.constraints.quotes.token_trie import trie_for
 from guidegen.errors import ConstraintError

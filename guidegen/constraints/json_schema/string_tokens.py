@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from guidegen.constraints.code_points import LAST_CHARACTER, intersection
 from guidegen.constraints.json_schema.cursors import escapes
 from guidegen.constraints.json_schema.formula import TRUE
-from guidegen.constraints.json_schema.strings.automaton import State
-from guidegen.constraints.json_schema.strings.syntax import LAST_CHARACTER, common
+from guidegen.constraints.json_schema.strings.automaton import DfaState
 
 NEVER = 255
 _MAX_FOLLOWED = 24
@@ -57,7 +57,9 @@ class StringTokens:
         self.quoted_ids = self._ids[self._quoted]
         self.quoted_lengths = self._lengths[self._quoted]
 
-    def room_needed(self, state: State, size: int) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+    def room_needed(
+        self, state: DfaState, size: int
+    ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
         """For each token of the vocabulary that leaves the string open, the room that it needs
         in characters, or NEVER; and for each token with a closing quote, whether it may come.
         """
@@ -73,7 +75,7 @@ class StringTokens:
         room_needed[self.quoted_ids] = NEVER
         return room_needed, room[self._quoted] < NEVER
 
-    def _follow(self, start: State) -> tuple[NDArray[np.intp], list[State]]:
+    def _follow(self, start: DfaState) -> tuple[NDArray[np.intp], list[DfaState]]:
         """Where each token leads: 0 is nowhere, 1 is unknown, and 2 on are the states listed."""
         characters, levels, leaves = self._trie
         alphabet = start.alphabet
@@ -125,13 +127,13 @@ class StringTokens:
         return characters, levels, nodes
 
 
-def _still_needed(state: State) -> list[int]:
+def _still_needed(state: DfaState) -> list[int]:
     """The characters that must follow a token which leads to `state`, by how the token ends."""
     distance = min(state.distance, NEVER - 1)
     begun = max(distance, 1)
     return [
         distance,
         0 if state.accepts else NEVER,
-        begun if common(state.next_characters, ((0x80, LAST_CHARACTER),)) else NEVER,
-        begun if common(state.next_characters, escapes.ESCAPABLE) else NEVER,
+        begun if intersection(state.next_characters, ((0x80, LAST_CHARACTER),)) else NEVER,
+        begun if intersection(state.next_characters, escapes.ESCAPABLE) else NEVER,
     ]

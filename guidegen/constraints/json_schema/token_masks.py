@@ -22,7 +22,7 @@ from guidegen.constraints.json_schema.cursors.number import DIGITS, NumberCursor
 from guidegen.constraints.json_schema.cursors.string import StringCursor
 from guidegen.constraints.json_schema.memo import Memo
 from guidegen.constraints.json_schema.string_tokens import NEVER, StringTokens
-from guidegen.constraints.json_schema.strings.automaton import State
+from guidegen.constraints.json_schema.strings.automaton import DfaState
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 _CACHE_BYTES = 32_000_000
@@ -107,7 +107,7 @@ class TokenMasks:
         beyond = self._beyond(head)
         return StringTokens(list(beyond), list(beyond.values()))
 
-    def _find_room_needed(self, key: tuple[bytes, State]) -> tuple[NDArray[np.uint8], Mask]:
+    def _find_room_needed(self, key: tuple[bytes, DfaState]) -> tuple[NDArray[np.uint8], Mask]:
         return self._strings[key[0]].room_needed(key[1], self._size)
 
     def _fitting_tails(self, key: tuple[bytes, _Follow]) -> Mask:

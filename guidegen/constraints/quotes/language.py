@@ -1,7 +1,7 @@
 """A quote as a whole output."""
 
 from guidegen.constraints.matcher import Matcher
-from guidegen.constraints.quotes.places import Places, index_of
+from guidegen.constraints.quotes.occurrences import Occurrences, index_of
 from guidegen.constraints.quotes.source import source_of
 from guidegen.constraints.quotes.token_trie import trie_for
 from guidegen.errors import ConstraintError
@@ -29,7 +29,7 @@ class Quotes:
 
 
 class QuoteMatcher:
-    def __init__(self, start: Places) -> None:
+    def __init__(self, start: Occurrences) -> None:
         self._start = self._places = start
         self._text = b""
 

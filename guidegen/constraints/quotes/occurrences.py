@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from guidegen.constraints.quotes.source import Offsets, Source
+from guidegen.constraints.quotes.source import Offsets, QuoteSource
 from guidegen.constraints.quotes.token_trie import ROOT, Symbols, TokenTrie, symbols_of
 from guidegen.text.vocabulary import Mask
 
@@ -15,10 +15,10 @@ _FEW = 16  # places, which are quicker to compare one by one
 _JSON_WIDTHS = np.array([len(json.dumps(chr(c), ensure_ascii=False)) - 2 for c in range(129)])
 
 
-class Index:
+class SourceIndex:
     """A source in the bytes that a model writes for it: plain, or as inside a JSON string."""
 
-    def __init__(self, source: Source, trie: TokenTrie, in_json: bool) -> None:
+    def __init__(self, source: QuoteSource, trie: TokenTrie, in_json: bool) -> None:
         self.source = source
         self.trie = trie
         self.in_json = in_json
@@ -42,8 +42,8 @@ class Index:
         )
         """For a lead, the tokens that spell it and start a quote. It is the costliest mask."""
 
-    def start(self) -> "Places":
-        return Places(self, self._starts, 0)
+    def start(self) -> "Occurrences":
+        return Occurrences(self, self._starts, 0)
 
 
 def _first_tokens(
@@ -54,18 +54,18 @@ def _first_tokens(
     return trie.tokens(deepest, may_close=False if in_json else None)
 
 
-index_of = lru_cache(maxsize=4)(Index)
+index_of = lru_cache(maxsize=4)(SourceIndex)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Places:
+class Occurrences:
     """The bytes at which a quote can have started, now that it has `length` bytes."""
 
-    index: Index
+    index: SourceIndex
     starts: Offsets
     length: int
 
-    def after(self, data: bytes) -> "Places | None":
+    def after(self, data: bytes) -> "Occurrences | None":
         index, starts = self.index, self.starts
         done = 0
         while done < len(data) and len(starts) > _FEW:
@@ -73,12 +73,12 @@ class Places:
             starts, done = starts if goes_on.all() else starts[goes_on], done + 1
         if done < len(data):
             starts = starts[[index.data.startswith(data, s + self.length) for s in starts.tolist()]]
-        return Places(index, starts, self.length + len(data)) if len(starts) else None
+        return Occurrences(index, starts, self.length + len(data)) if len(starts) else None
 
-    def from_first(self, data: bytes) -> "Places":
+    def from_first(self, data: bytes) -> "Occurrences":
         """Without the places before the first occurrence of `data`."""
         first = self.starts.searchsorted(self.index.data.find(data))
-        return Places(self.index, self.starts[first:], self.length)
+        return Occurrences(self.index, self.starts[first:], self.length)
 
     def can_end(self) -> bool:
         return bool(self.length and self.index.is_end[self.length :].take(self.starts).any())
@@ -95,14 +95,17 @@ class Places:
         return b"" if self.can_end() else min(self._first_rests(), key=len)
 
     def allowed(self, healing_prefix: bytes = b"") -> Mask:
-        """The tokens that spell `healing_prefix` and go on in the source. In JSON, also those that leave."""
+        """Return the tokens that spell `healing_prefix` and then continue the quote.
+
+        Inside JSON, the tokens that close the string are among them.
+        """
         index = self.index
         if not self.length:
             return index.first_tokens(healing_prefix).copy()
         deepest = index.deepest[self.length :].take(self.starts)
         return index.trie.tokens(deepest, may_close=self.can_end() if index.in_json else None)
 
-    def futures(self) -> Iterator[tuple[int, Offsets]]:
+    def candidate_spans(self) -> Iterator[tuple[int, Offsets]]:
         """For each place, in characters: the quote's start, and the ends that it can still have."""
         index = self.index
         for start in self.starts:

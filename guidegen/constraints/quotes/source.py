@@ -17,7 +17,7 @@ _WORD = rf"{_LETTERS}(?:{_LETTERS}|[\p{{M}}\u200c\u200d]|(?<=\d)[.,]\d)*+"
 _UNITS = regex.compile(rf"(\s*+)({_WORD}|\X)", regex.V1)
 
 
-class Source:
+class QuoteSource:
     """A quote is a run of whole units, with no white space at either end."""
 
     def __init__(self, text: str) -> None:
@@ -51,4 +51,4 @@ def _is_among(offset: int, offsets: Offsets) -> bool:
     return bool(at < len(offsets) and offsets[at] == offset)
 
 
-source_of = lru_cache(maxsize=8)(Source)
+source_of = lru_cache(maxsize=8)(QuoteSource)

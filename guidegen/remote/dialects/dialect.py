@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from guidegen.errors import InputError
 from guidegen.records.calls import Call
 from guidegen.remote.connection import Connection, Json
-from guidegen.remote.dialects.wire import Card, Event
+from guidegen.remote.dialects.replies import Card, Event
 from guidegen.remote.prompts import ServerPrompt, looks_like_control
-from guidegen.remote.request import Post, Request
+from guidegen.remote.request import ChoiceRequest, HttpPost
 
 IN_OTHER_TURNS = "a call in a turn other than the assistant's"
 EMPTY_PROMPT = "an empty prompt"
@@ -69,12 +69,12 @@ class Dialect(ABC):
         """How many tokens a rendered prompt has, if the server tells."""
         return None
 
-    async def plan(self, request: Request) -> Post:
+    async def plan(self, request: ChoiceRequest) -> HttpPost:
         """Writing a large grammar out is slow, so it is done aside."""
         return await asyncio.to_thread(self.post, request)
 
     @abstractmethod
-    def post(self, request: Request) -> Post: ...
+    def post(self, request: ChoiceRequest) -> HttpPost: ...
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
         reply = await self.connection.fetch(
@@ -86,7 +86,7 @@ class Dialect(ABC):
         return {"model": self.model, "input": texts}
 
 
-def estimate(prompt: ServerPrompt) -> int:
+def estimate_tokens(prompt: ServerPrompt) -> int:
     text = prompt.text if prompt.role is None else str([prompt.messages, prompt.arguments])
     return len(_PIECE.findall(text.encode(errors="replace"))) + _TEMPLATE_TOKENS
 

@@ -13,7 +13,7 @@ from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import IN_OTHER_TURNS
 from guidegen.remote.dialects.openai import OpenAI, response_format
 from guidegen.remote.prompts import MARKER, ServerPrompt, looks_like_control
-from guidegen.remote.request import Post, Request
+from guidegen.remote.request import ChoiceRequest, HttpPost
 
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
@@ -39,7 +39,7 @@ class _Extended(OpenAI):
         found = await self.connection.optional(_Tokenized, f"{self.root}/tokenize", body)
         return found.count if found else None
 
-    def basics(self, request: Request) -> Json:
+    def basics(self, request: ChoiceRequest) -> Json:
         call, arguments = request.call, request.prompt.arguments
         if call.think == 0 and not self.is_guidegen:
             # Templates differ in which of these they read.
@@ -59,7 +59,7 @@ class Vllm(_Extended):
     name = "vLLM"
     lacks = frozenset(["probabilities"])
 
-    def post(self, request: Request) -> Post:
+    def post(self, request: ChoiceRequest) -> HttpPost:
         body = self.basics(request)
         if request.call.think:
             # Its limit covers the thinking too.
@@ -76,7 +76,7 @@ class Sglang(_Extended):
     name = "SGLang"
     lacks = frozenset(["probabilities", "think", IN_OTHER_TURNS])
 
-    def post(self, request: Request) -> Post:
+    def post(self, request: ChoiceRequest) -> HttpPost:
         body = self.basics(request)
         if request.schema is not None:
             body |= response_format(request.schema)
@@ -105,7 +105,7 @@ class Guidegen(_Extended):
     def reads_control_tokens(self, call: Call) -> bool:
         return call.turns[-1].role is None and _own_marker(call) is not None
 
-    def post(self, request: Request) -> Post:
+    def post(self, request: ChoiceRequest) -> HttpPost:
         call, body = request.call, self.basics(request)
         body |= {"token_healing": call.token_healing, "draft": call.draft, "think": call.think}
         body |= {"raw": True} if self.reads_control_tokens(call) else {}

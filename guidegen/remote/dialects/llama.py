@@ -23,10 +23,18 @@ from guidegen.errors import ConstraintError
 from guidegen.records.outputs import Usage
 from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import EMPTY_PROMPT, Dialect
-from guidegen.remote.dialects.wire import Count, Event, Items, Logprob, Text, finish_of, tokens_of
-from guidegen.remote.follower import BYTES
+from guidegen.remote.dialects.replies import (
+    Count,
+    Event,
+    Items,
+    Logprob,
+    Text,
+    finish_of,
+    tokens_of,
+)
 from guidegen.remote.prompts import MARKER, ServerPrompt
-from guidegen.remote.request import Delta, Post, Request
+from guidegen.remote.request import ChoiceRequest, HttpPost, StreamDelta
+from guidegen.remote.tracker import BYTES
 from guidegen.text.chat import ChatTemplate, Message
 
 _APART = -1  # Among texts to tokenise, a number is passed on as it is.
@@ -69,9 +77,9 @@ class _Completion(Event):
     timings: _Timings = _Timings()
     prompt_progress: _Progress | None = None
 
-    def delta(self) -> Delta:
+    def delta(self) -> StreamDelta:
         progress = self.prompt_progress
-        return Delta(
+        return StreamDelta(
             tokens_of(self.content, self.completion_probabilities),
             finish_reason=finish_of(self.stop_type or "eos") if self.stop else None,
             usage=Usage(self.tokens_evaluated, self.timings.cache_n, self.tokens_predicted),
@@ -111,7 +119,7 @@ class Llama(Dialect):
     async def count(self, prompt: ServerPrompt) -> int:
         return len(await self._tokens(prompt.text, add_special=True))
 
-    async def plan(self, request: Request) -> Post:
+    async def plan(self, request: ChoiceRequest) -> HttpPost:
         """Options go as their tokens. As text, a model that wants " a" gets " average".
 
         An older server drops such a grammar, and is then asked again with the text.
@@ -126,9 +134,9 @@ class Llama(Dialect):
         if len(paths) != len(texts):  # One is empty.
             return post
         grammar = to_gbnf(request.with_tail({START: either(map(series, paths))}))
-        return Post(post.url, post.body | {"grammar": grammar}, fallback=post)
+        return HttpPost(post.url, post.body | {"grammar": grammar}, fallback=post)
 
-    def post(self, request: Request) -> Post:
+    def post(self, request: ChoiceRequest) -> HttpPost:
         call = request.call
         body: Json = {
             "model": self.model,
@@ -157,7 +165,7 @@ class Llama(Dialect):
         ):
             # A model picks a bare space for a digit. Given letters then, it writes half a word.
             body["logit_bias"] = [[token, False] for token in self._bare_space]
-        return Post(f"{self.root}/completion", body)
+        return HttpPost(f"{self.root}/completion", body)
 
     async def _tokens(self, content: str | Sequence[object], **options: bool) -> list[int]:
         body = {"model": self.model, "content": content, **options}
@@ -169,7 +177,7 @@ def _is_one_word(language: Language | None) -> bool:
 
     def has_space(part: Expression) -> bool:
         return (
-            ord(" ") in part
+            any(low <= ord(" ") <= high for low, high in part.ranges)
             if isinstance(part, Characters)
             else any(map(has_space, parts_of(part)))
         )
@@ -180,7 +188,7 @@ def _is_one_word(language: Language | None) -> bool:
     return bytes(matcher.allowed().nonzero()[0].tolist()).isalpha() and not matcher.can_end()
 
 
-def sampling_of(request: Request) -> Json:
+def sampling_of(request: ChoiceRequest) -> Json:
     """All of it is stated, since llama.cpp's defaults filter and penalise."""
     sampling = dict(request.call.sampling)
     return {"repeat_penalty": sampling.pop("repetition_penalty"), "seed": request.seed, **sampling}

@@ -9,9 +9,17 @@ from guidegen.records.outputs import Usage
 from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import EMPTY_PROMPT, MID_TURN, Dialect
 from guidegen.remote.dialects.llama import sampling_of
-from guidegen.remote.dialects.wire import Count, Event, Items, Logprob, Text, finish_of, tokens_of
+from guidegen.remote.dialects.replies import (
+    Count,
+    Event,
+    Items,
+    Logprob,
+    Text,
+    finish_of,
+    tokens_of,
+)
 from guidegen.remote.prompts import ServerPrompt, looks_like_control
-from guidegen.remote.request import Delta, Post, Request
+from guidegen.remote.request import ChoiceRequest, HttpPost, StreamDelta
 from guidegen.text.chat import Message
 
 _CONTROL = (2, 3, 4)  # GGUF's token types "unknown", "control" and "user-defined"
@@ -57,9 +65,9 @@ class _Completion(Event):
     prompt_eval_count: Count = 0
     eval_count: Count = 0
 
-    def delta(self) -> Delta:
+    def delta(self) -> StreamDelta:
         text = self.response or self.message.content
-        return Delta(
+        return StreamDelta(
             tokens_of(text, self.logprobs) if text else [],
             self.message.thinking,
             finish_of(self.done_reason or "stop") if self.done else None,
@@ -112,7 +120,7 @@ class Ollama(Dialect):
 
         return await prompt.as_text(render) if prompt.is_mid_turn else prompt
 
-    def post(self, request: Request) -> Post:
+    def post(self, request: ChoiceRequest) -> HttpPost:
         call, prompt = request.call, request.prompt
         body = self._body({"num_predict": request.max_tokens, **sampling_of(request)}, stream=True)
         if call.logprobs is not None:
@@ -123,15 +131,15 @@ class Ollama(Dialect):
             url, body = "chat", body | {"messages": prompt.messages, "think": False}
         url = f"{self.root}/api/{url}"
         if request.schema is not None:
-            return Post(url, body | {"format": request.schema})
+            return HttpPost(url, body | {"format": request.schema})
         if request.string_schema:
             # Within a sentence, a quotation mark misleads a model, so it first writes freely.
             options = body["options"] | {"num_predict": request.max_tokens + 1}  # for the mark
             string = {"format": request.string_schema, "options": options}
-            quoted = Post(url, body | string, "string")
-            return quoted if prompt.role else Post(url, body, "nobody", quoted)
-        unhealed = Post(url, body | {"prompt": prompt.text + request.healing_prefix}, "nobody")
-        return Post(url, body, "nobody", unhealed if request.healing_prefix else None)
+            quoted = HttpPost(url, body | string, "string")
+            return quoted if prompt.role else HttpPost(url, body, "nobody", quoted)
+        unhealed = HttpPost(url, body | {"prompt": prompt.text + request.healing_prefix}, "nobody")
+        return HttpPost(url, body, "nobody", unhealed if request.healing_prefix else None)
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
         url, body = f"{self.root}/api/embed", self._body(input=texts)

@@ -9,7 +9,7 @@ from guidegen.records.outputs import FinishReason, Usage
 from guidegen.remote.address import OPENAI
 from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import IN_OTHER_TURNS, MID_TURN, Dialect
-from guidegen.remote.dialects.wire import (
+from guidegen.remote.dialects.replies import (
     Candidate,
     Count,
     Event,
@@ -19,7 +19,7 @@ from guidegen.remote.dialects.wire import (
     finish_of,
     tokens_of,
 )
-from guidegen.remote.request import Delta, HeldBy, Post, Request
+from guidegen.remote.request import ChoiceRequest, Enforcer, HttpPost, StreamDelta
 
 _WRAPPER_TOKENS = 4  # for `{"value": "`
 
@@ -78,7 +78,7 @@ class Completion(Event):
     choices: Items[_Choice] = Field(default=[])
     usage: _Usage | None = None
 
-    def delta(self) -> Delta:
+    def delta(self) -> StreamDelta:
         choice = self.choices[0] if self.choices else _Choice()
         message = choice.message or _Message()
         if message.refusal:
@@ -87,7 +87,7 @@ class Completion(Event):
         thinking = message.reasoning_content or message.reasoning or choice.reasoning_content
         text = choice.text or message.content
         reason: FinishReason | None = finish_of(choice.finish_reason)
-        return Delta(
+        return StreamDelta(
             [] if thinking and not text else tokens_of(text, entries),
             thinking,
             "complete" if choice.native_finish_reason == "complete" else reason,
@@ -104,7 +104,7 @@ class OpenAI(Dialect):
         ["probabilities", "min_tokens", "think", "top_k", "min_p", "repetition_penalty"]
     ) | {"chat_arguments", IN_OTHER_TURNS, MID_TURN}
 
-    def post(self, request: Request) -> Post:
+    def post(self, request: ChoiceRequest) -> HttpPost:
         body, is_chat = self.basics(request), request.prompt.role is not None
         if is_chat:
             limit = body.pop("max_tokens")  # The context is only a guess, so none is made up.
@@ -120,7 +120,7 @@ class OpenAI(Dialect):
             return self.to_route(request, body | response_format(wrapper), "string")
         return self.to_route(request, body, "nobody")
 
-    def basics(self, request: Request) -> Json:
+    def basics(self, request: ChoiceRequest) -> Json:
         """Sampling is always stated, since servers' defaults differ from ours."""
         call, prompt = request.call, request.prompt
         body: Json = {
@@ -138,12 +138,18 @@ class OpenAI(Dialect):
         scores = {} if call.logprobs is None else {"logprobs": True, "top_logprobs": call.logprobs}
         return body | {"messages": prompt.messages} | scores
 
-    def to_route(self, request: Request, body: Json, held_by: HeldBy = "server") -> Post:
+    def to_route(
+        self, request: ChoiceRequest, body: Json, enforced_by: Enforcer = "server"
+    ) -> HttpPost:
         if request.prompt.role is None:
             advice = "If it only chats, put the prompt in role blocks or messages."
-            return Post(f"{self.api}/completions", body, held_by, if_missing=advice)
+            return HttpPost(
+                f"{self.api}/completions", body, enforced_by, missing_route_advice=advice
+            )
         advice = 'If it cannot chat, load it with server="completions", and use plain text.'
-        return Post(f"{self.api}/chat/completions", body, held_by, if_missing=advice)
+        return HttpPost(
+            f"{self.api}/chat/completions", body, enforced_by, missing_route_advice=advice
+        )
 
 
 class Completions(OpenAI):

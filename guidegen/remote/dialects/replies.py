@@ -10,7 +10,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 
 from guidegen.errors import ServerError
 from guidegen.records.outputs import FinishReason, Origin, Token, TopLogprob
-from guidegen.remote.request import NO_ID, Delta
+from guidegen.remote.request import NO_ID, StreamDelta
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Event(BaseModel):
     """One document of a streamed reply."""
 
     @abstractmethod
-    def delta(self) -> Delta: ...
+    def delta(self) -> StreamDelta: ...
 
 
 class Candidate(BaseModel):

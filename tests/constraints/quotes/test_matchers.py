@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guidegen.constraints.languages import prepare
-from guidegen.constraints.quotes.source import Source
+from guidegen.constraints.quotes.source import QuoteSource
 from guidegen.errors import ConstraintError
 from guidegen.records.calls import Constraint
 from guidegen.text.vocabulary import Vocabulary
@@ -26,7 +26,7 @@ seeds = st.integers(0, 1000)
 
 
 def quotes_of(text):
-    source = Source(text)
+    source = QuoteSource(text)
     return {text[start:end] for start in source.starts for end in source.ends if start < end}
 
 

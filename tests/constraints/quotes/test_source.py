@@ -1,6 +1,6 @@
 import pytest
 
-from guidegen.constraints.quotes.source import Source
+from guidegen.constraints.quotes.source import QuoteSource
 
 
 @pytest.mark.parametrize(
@@ -16,11 +16,11 @@ from guidegen.constraints.quotes.source import Source
     ],
 )
 def test_a_quote_is_made_of_whole_words_where_the_script_has_them(text, units):
-    source = Source(text)
+    source = QuoteSource(text)
     assert "|".join(text[a:b] for a, b in zip(source.starts, source.ends, strict=True)) == units
 
 
 def test_a_quote_is_found_where_it_is_whole():
-    source = Source("A public pub, a pub")
+    source = QuoteSource("A public pub, a pub")
     assert [source.find("pub"), source.find("pub", 12)] == [(9, 12), (16, 19)]
     assert [source.find(text) for text in ("publ", "ub", " pub", "pub, ", "")] == [None] * 5

@@ -4,21 +4,23 @@ import json
 import re
 from functools import lru_cache
 
-from guidegen.constraints.json_schema.strings.syntax import LAST_CHARACTER, Ranges, common, merged
+from guidegen.constraints.code_points import (
+    LAST_CHARACTER,
+    Ranges,
+    intersection,
+    union,
+    utf8_length,
+    with_utf8_prefix,
+)
 
 PLAIN_RUN = re.compile(rb"[ !#-\[\]-\x7f]+")
 UNPRINTABLE: Ranges = ((0, 0x1F), (0x7F, LAST_CHARACTER))
-ESCAPABLE = merged([*UNPRINTABLE, (0x22, 0x22), (0x5C, 0x5C)])
+ESCAPABLE = union([*UNPRINTABLE, (0x22, 0x22), (0x5C, 0x5C)])
 """What may be escaped under a pattern. Other characters have one spelling, which can be forced."""
 
 _SHORT = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 _HEX = b"0123456789abcdefABCDEF"
 _UNICODE = re.compile(rb"\\u([0-9a-f]{0,3})|\\u([0-9a-f]{4})(?:\\(?:u([0-9a-f]{0,4}))?)?")
-_UTF8: dict[int, Ranges] = {
-    2: ((0x80, 0x7FF),),
-    3: ((0x800, 0xD7FF), (0xE000, 0xFFFF)),
-    4: ((0x10000, LAST_CHARACTER),),
-}
 
 
 @lru_cache(maxsize=4096)
@@ -34,9 +36,9 @@ def read(spelling: bytes) -> tuple[Ranges, bool]:
     if not found:
         return (), False
     first = _span(found[1] or found[2] or b"")
-    high, low = common(first, ((0xD800, 0xDBFF),)), common(_span(found[3] or b""), _LOW)
+    high, low = intersection(first, ((0xD800, 0xDBFF),)), intersection(_span(found[3] or b""), _LOW)
     paired = [(_pair(a, c), _pair(b, d)) for a, b in high for c, d in low]
-    single = common(first, ((0, 0xD7FF), (0xE000, 0xFFFF))) if len(spelling) <= 6 else ()
+    single = intersection(first, ((0, 0xD7FF), (0xE000, 0xFFFF))) if len(spelling) <= 6 else ()
     return (*single, *paired), len(spelling) == 12 or (len(spelling) == 6 and not high)
 
 
@@ -71,12 +73,4 @@ def _read_utf8(spelling: bytes) -> tuple[Ranges, bool]:
     first = spelling[0]
     if first < 0x80:
         return ((first, first),) * (first >= 0x20), True
-    length = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
-    if not 0xC0 <= first < 0xF8 or any(byte & 0xC0 != 0x80 for byte in spelling[1:]):
-        return (), False
-    code = first & 0x7F >> length
-    for byte in spelling[1:]:
-        code = code << 6 | byte & 0x3F
-    open_bits = 6 * (length - len(spelling))
-    span = code << open_bits, (code + 1 << open_bits) - 1
-    return common((span,), _UTF8[length]), not open_bits
+    return with_utf8_prefix(spelling), len(spelling) == utf8_length(first)

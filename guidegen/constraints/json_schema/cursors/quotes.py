@@ -17,7 +17,7 @@ from guidegen.constraints.json_schema.formula import TRUE, Formula, atoms
 from guidegen.constraints.json_schema.logic.string_rule import StringBranch
 from guidegen.constraints.json_schema.memo import Memo
 from guidegen.constraints.json_schema.quote_keyword import IsQuote
-from guidegen.constraints.quotes.places import Places
+from guidegen.constraints.quotes.occurrences import Occurrences
 
 _QUOTATION_MARK = b'"'
 _MOST_CANDIDATES = 200_000
@@ -35,7 +35,7 @@ class QuoteCursor(InString):
 
     __slots__ = ("_opening", "places", "string")
 
-    def __init__(self, opening: StringCursor, string: Cursor, places: Places) -> None:
+    def __init__(self, opening: StringCursor, string: Cursor, places: Occurrences) -> None:
         self._opening = opening
         self.string = string
         self.places = places
@@ -70,15 +70,15 @@ class SourceBoundCursor(Cursor):
 
     __slots__ = ("_starts", "inner")
 
-    def __init__(self, inner: Cursor, starts: Memo[StringBranch, Places | None]) -> None:
+    def __init__(self, inner: Cursor, starts: Memo[StringBranch, Occurrences | None]) -> None:
         self.inner = inner
         self._starts = starts
 
     @classmethod
-    def at(cls, first: Cursor, everywhere: Places) -> "SourceBoundCursor":
+    def at(cls, first: Cursor, everywhere: Occurrences) -> "SourceBoundCursor":
         """A pattern's first match may be far into the source, so it is sought once."""
 
-        def starts(branch: StringBranch) -> Places | None:
+        def starts(branch: StringBranch) -> Occurrences | None:
             quote = next(_quotes(branch, everywhere), None)
             return everywhere.from_first(serialize(quote)[1:-1]) if quote else None
 
@@ -132,16 +132,16 @@ def _opens_quote(cursor: Cursor) -> bool:
     return type(cursor) is StringCursor and _is_quote[cursor.branch.formula]
 
 
-def _quotes(branch: StringBranch, places: Places) -> Iterator[str]:
+def _quotes(branch: StringBranch, places: Occurrences) -> Iterator[str]:
     """The quotes that `places` can become, and that the string's other keywords take."""
     candidates = islice(_candidates(branch, places), _MOST_CANDIDATES)
     return (quote for quote in candidates if quote and branch.formula.holds(quote))
 
 
-def _candidates(branch: StringBranch, places: Places) -> Iterator[str]:
+def _candidates(branch: StringBranch, places: Occurrences) -> Iterator[str]:
     """An empty one stands for work that found nothing."""
     text = places.index.source.text
-    for start, ends in places.futures():
+    for start, ends in places.candidate_spans():
         state, done = branch.start, start
         for end in map(int, ends):
             after = state if state.formula is TRUE else state.read(text[done:end])

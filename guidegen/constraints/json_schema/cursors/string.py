@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from guidegen.constraints.code_points import Ranges, intersection
 from guidegen.constraints.json_schema.cursors import escapes
 from guidegen.constraints.json_schema.cursors.cursor import (
     BYTES,
@@ -14,8 +15,7 @@ from guidegen.constraints.json_schema.cursors.cursor import (
 from guidegen.constraints.json_schema.cursors.layout import serialize
 from guidegen.constraints.json_schema.formula import TRUE
 from guidegen.constraints.json_schema.logic.string_rule import StringBranch
-from guidegen.constraints.json_schema.strings.automaton import State, characters
-from guidegen.constraints.json_schema.strings.syntax import Ranges, common
+from guidegen.constraints.json_schema.strings.automaton import DfaState, characters_by_preference
 
 _QUOTE = 0x22
 
@@ -25,7 +25,9 @@ class StringCursor(InString):
 
     __slots__ = ("branch", "slot", "state", "text")
 
-    def __init__(self, branch: StringBranch, slot: ValueSlot, state: State, text: str = "") -> None:
+    def __init__(
+        self, branch: StringBranch, slot: ValueSlot, state: DfaState, text: str = ""
+    ) -> None:
         self.branch = branch
         self.slot = slot
         self.state = state
@@ -69,7 +71,7 @@ class StringCursor(InString):
             return b'"' if may_end and self.step(_QUOTE) else b""
         if may_end or len(coming) > 1 or coming[0][0] != coming[0][1]:
             return b""
-        only = b"" if common(coming, escapes.ESCAPABLE) else BYTES[coming[0][0]]
+        only = b"" if intersection(coming, escapes.ESCAPABLE) else BYTES[coming[0][0]]
         return only if only and self.step(only[0]) else b""
 
     def closing(self) -> bytes | None:
@@ -110,7 +112,7 @@ class InCharacter(InString):
         """A character from each class that this can still become, with the cursor after it."""
         state = self._before.state
         for number, _ in state.moves():
-            if ranges := common(self._candidates, state.alphabet.classes[number]):
+            if ranges := intersection(self._candidates, state.alphabet.classes[number]):
                 code = (
                     ranges[0][0]
                     if ranges[0][0] > 0x7F
@@ -122,13 +124,17 @@ class InCharacter(InString):
 
 def _cheapest_character(ranges: Ranges, spelling: bytes) -> int:
     """After a bare backslash, one more byte can make a line feed."""
-    return 0x0A if len(spelling) == 1 and common(ranges, ((10, 10),)) else next(characters(ranges))
+    return (
+        0x0A
+        if len(spelling) == 1 and intersection(ranges, ((10, 10),))
+        else next(characters_by_preference(ranges))
+    )
 
 
 def _read_character(before: StringCursor, spelling: bytes) -> Cursor | None:
     candidates, is_whole = escapes.read(spelling)
     if spelling[0] == 0x5C and before.state.formula is not TRUE:
-        candidates = common(candidates, escapes.ESCAPABLE)
+        candidates = intersection(candidates, escapes.ESCAPABLE)
     if not candidates:
         return None
     if is_whole:

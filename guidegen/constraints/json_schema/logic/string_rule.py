@@ -16,7 +16,7 @@ from guidegen.constraints.json_schema.formula import (
     truth,
 )
 from guidegen.constraints.json_schema.logic.scalars import Among, MinLength
-from guidegen.constraints.json_schema.strings.automaton import State, start_state
+from guidegen.constraints.json_schema.strings.automaton import DfaState, start_state
 from guidegen.constraints.json_schema.strings.patterns import Matches, Pattern
 
 UNBOUNDED = 1 << 62
@@ -33,7 +33,7 @@ class StringBranch:
     cannot follow. `inexact_patterns` are the patterns of that sort which must match.
     """
 
-    start: State
+    start: DfaState
     min_length: int
     max_length: int
     formula: Formula
@@ -41,7 +41,7 @@ class StringBranch:
     inexact_patterns: tuple[Pattern, ...]
 
     def completion(
-        self, state: State, text: str, accept: Callable[[str], Any] | None = None
+        self, state: DfaState, text: str, accept: Callable[[str], Any] | None = None
     ) -> str | None:
         """A short ending for `text`, which has led to `state`, of those that `accept` takes."""
         rest = self.shortest(state, len(text))
@@ -54,7 +54,7 @@ class StringBranch:
         others = itertools.islice(self._endings(state, text), _TRIES + 2 * self.excluded_count)
         return next(filter(fits, others), None)
 
-    def shortest(self, state: State, length: int) -> str | None:
+    def shortest(self, state: DfaState, length: int) -> str | None:
         """The shortest ending by the automaton and the lengths alone."""
         missing = max(self.min_length - length, 0)
         if state.formula is TRUE:
@@ -66,7 +66,7 @@ class StringBranch:
     def could_match(self, text: str) -> bool:
         return all(pattern.could_match(text) for pattern in self.inexact_patterns)
 
-    def _endings(self, first: State, text: str) -> Iterator[str]:
+    def _endings(self, first: DfaState, text: str) -> Iterator[str]:
         """Other endings that the automaton takes, the shorter ones sooner."""
         waiting, tried = [(0, 0, "", first)], set()
         variety = min(self.excluded_count + 2, _MOST_VARIETY)

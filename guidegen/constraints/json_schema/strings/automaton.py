@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import chain, islice, pairwise
 
+from guidegen.constraints.code_points import LAST_CHARACTER, Ranges, contains, union
 from guidegen.constraints.json_schema.formula import (
     FALSE,
     AllOf,
@@ -18,7 +19,6 @@ from guidegen.constraints.json_schema.formula import (
 )
 from guidegen.constraints.json_schema.strings import nfa
 from guidegen.constraints.json_schema.strings.patterns import Matches, Running
-from guidegen.constraints.json_schema.strings.syntax import LAST_CHARACTER, Ranges, contains, merged
 
 # Text that guidegen has to make up takes the first of these characters that will do.
 _PREFERRED = string.ascii_lowercase + string.digits + string.ascii_uppercase + "-._:/@ "
@@ -46,9 +46,11 @@ class Alphabet:
         for mark, (low, stop) in zip(marks, pairwise([*self.cuts, end]), strict=True):
             if not _SURROGATES <= low < 0xE000:
                 runs.setdefault(mark, []).append((low, stop - 1))
-        best = {mark: next(characters(merged(ranges))) for mark, ranges in runs.items()}
+        best = {
+            mark: next(characters_by_preference(union(ranges))) for mark, ranges in runs.items()
+        }
         order = sorted(runs, key=lambda mark: _RANK.get(best[mark], len(_RANK) + best[mark]))
-        self.classes = [merged(runs[mark]) for mark in order]
+        self.classes = [union(runs[mark]) for mark in order]
         self.samples = "".join(chr(best[mark]) for mark in order)
         numbers = {mark: number for number, mark in enumerate(order)}
         self.class_of_run = [numbers.get(mark, 0) for mark in marks]
@@ -57,7 +59,7 @@ class Alphabet:
         return self.class_of_run[bisect_right(self.cuts, character) - 1]
 
 
-def characters(ranges: Ranges) -> Iterator[int]:
+def characters_by_preference(ranges: Ranges) -> Iterator[int]:
     """The characters in `ranges`, the most ordinary first."""
     yield from (code for code in _RANK if contains(ranges, code))
     for least, most in ((0xC0, LAST_CHARACTER), (0, 0xBF)):
@@ -65,21 +67,21 @@ def characters(ranges: Ranges) -> Iterator[int]:
         yield from (code for code in chain.from_iterable(runs) if code not in _RANK)
 
 
-class State:
+class DfaState:
     """What the patterns still ask after some text."""
 
     def __init__(
-        self, formula: Formula, alphabet: Alphabet, states: dict[Formula, "State"]
+        self, formula: Formula, alphabet: Alphabet, states: dict[Formula, "DfaState"]
     ) -> None:
         self.formula = formula
         self.alphabet = alphabet
         self.accepts = formula.holds("")
         self.distance = _distance(formula)
         self._states = states
-        self._moves: dict[int, State | None] = {}
+        self._moves: dict[int, DfaState | None] = {}
         self._shortest: dict[int, str | None] = {0: ""} if self.accepts else {}
 
-    def move(self, number: int) -> "State | None":
+    def move(self, number: int) -> "DfaState | None":
         """The state after a character of one class, or None if it breaks a pattern."""
         try:
             return self._moves[number]
@@ -89,21 +91,21 @@ class State:
             after = self._moves[number] = None if formula is FALSE else self._state(formula)
             return after
 
-    def read(self, text: str) -> "State | None":
-        state: State | None = self
+    def read(self, text: str) -> "DfaState | None":
+        state: DfaState | None = self
         for character in text:
             if state is None:
                 break
             state = state.move(self.alphabet.class_of(ord(character)))
         return state
 
-    def moves(self) -> "list[tuple[int, State]]":
+    def moves(self) -> "list[tuple[int, DfaState]]":
         """Each class that may come next, with the state that it leads to."""
         return [(n, after) for n in range(len(self.alphabet.classes)) if (after := self.move(n))]
 
     @cached_property
     def next_characters(self) -> Ranges:
-        return merged(run for number, _ in self.moves() for run in self.alphabet.classes[number])
+        return union(run for number, _ in self.moves() for run in self.alphabet.classes[number])
 
     def shortest(self, least: int = 0) -> str | None:
         """The shortest accepted text of `least` characters or more: of those, the preferred one."""
@@ -115,12 +117,14 @@ class State:
     def variety(self, count: int) -> Iterator[str]:
         """Up to `count` characters of each class that may come next."""
         for number, _ in self.moves():
-            yield from map(chr, islice(characters(self.alphabet.classes[number]), count))
+            yield from map(
+                chr, islice(characters_by_preference(self.alphabet.classes[number]), count)
+            )
 
     def _search(self, least: int) -> str | None:
         """A*. A path has a character for each class taken, so that paths sort by preference."""
-        waiting: list[tuple[int, str, State | None]] = [(0, "", self)]
-        seen: set[tuple[State, int]] = set()
+        waiting: list[tuple[int, str, DfaState | None]] = [(0, "", self)]
+        seen: set[tuple[DfaState, int]] = set()
         most = _MOST_SEARCHED + min(max(least, self.distance), _LONGEST_SEARCHED)
         deadline = time.thread_time() + _SEARCH_SECONDS
         while waiting and len(seen) < most and (len(seen) % 16 or time.thread_time() < deadline):
@@ -143,14 +147,14 @@ class State:
                 state._shortest[missing] = None
         return None
 
-    def _state(self, formula: Formula) -> "State":
+    def _state(self, formula: Formula) -> "DfaState":
         if len(self._states) > _MOST_STATES:
             for state in list(self._states.values()):
                 state._moves = {}
             self._states.clear()
         known = self._states.get(formula)
         return known or self._states.setdefault(
-            formula, State(formula, self.alphabet, self._states)
+            formula, DfaState(formula, self.alphabet, self._states)
         )
 
 
@@ -164,9 +168,9 @@ def _distance(formula: Formula) -> int:
 
 
 @lru_cache(maxsize=128)
-def start_state(patterns: Formula) -> State:
+def start_state(patterns: Formula) -> DfaState:
     """The automaton for a formula whose atoms are all `Matches`."""
     sets = (ranges for atom in atoms(patterns, Matches) for ranges in atom.pattern.character_sets)
     formula = rewrite(patterns, Matches.running)
-    states: dict[Formula, State] = {}
-    return states.setdefault(formula, State(formula, Alphabet(frozenset(sets)), states))
+    states: dict[Formula, DfaState] = {}
+    return states.setdefault(formula, DfaState(formula, Alphabet(frozenset(sets)), states))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from guidegen.constraints.code_points import contains
 from guidegen.constraints.json_schema.strings.syntax import (
     ANY,
     START,
@@ -13,7 +14,6 @@ from guidegen.constraints.json_schema.strings.syntax import (
     Item,
     Repeat,
     Sequence,
-    contains,
     sequence,
 )
 from guidegen.errors import ConstraintError

@@ -8,6 +8,7 @@ from typing import Any
 import jsonschema_rs
 import regex
 
+from guidegen.constraints.code_points import Ranges
 from guidegen.constraints.json_schema.formula import TRUE, Formula, truth
 from guidegen.constraints.json_schema.strings import nfa
 from guidegen.constraints.json_schema.strings.syntax import (
@@ -16,7 +17,6 @@ from guidegen.constraints.json_schema.strings.syntax import (
     Behind,
     Chars,
     Item,
-    Ranges,
     Tree,
     walk,
 )

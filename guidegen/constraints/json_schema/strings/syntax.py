@@ -1,16 +1,21 @@
 """Reading an ECMA-262 pattern into a tree. The validator has checked its syntax already."""
 
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 import regex
 
-Ranges = tuple[tuple[int, int], ...]
-"""Sorted, disjoint runs of code points, with both ends included."""
-
-LAST_CHARACTER = 0x10FFFF
+from guidegen.constraints.code_points import (
+    ASCII_DIGITS,
+    ASCII_WORD,
+    LAST_CHARACTER,
+    Range,
+    Ranges,
+    complement,
+    union,
+    with_both_cases,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,34 +72,8 @@ def walk(item: Item) -> Iterator[Item]:
             yield from walk(part)
 
 
-def contains(ranges: Ranges, character: int) -> bool:
-    at = bisect_right(ranges, (character, LAST_CHARACTER + 1))
-    return at > 0 and character <= ranges[at - 1][1]
-
-
-def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
-    runs: list[tuple[int, int]] = []
-    for low, high in sorted(ranges):
-        if runs and low <= runs[-1][1] + 1:
-            runs[-1] = runs[-1][0], max(high, runs[-1][1])
-        else:
-            runs.append((low, high))
-    return tuple(runs)
-
-
-def common(left: Ranges, right: Ranges) -> Ranges:
-    pairs = ((max(a, c), min(b, d)) for a, b in left for c, d in right)
-    return tuple((low, high) for low, high in pairs if low <= high)
-
-
-def _others(ranges: Ranges) -> Ranges:
-    starts = [0, *(high + 1 for _, high in ranges)]
-    ends = [*(low - 1 for low, _ in ranges), LAST_CHARACTER]
-    return tuple((low, high) for low, high in zip(starts, ends, strict=True) if low <= high)
-
-
 def _listed(characters: str) -> Ranges:
-    return merged((ord(character), ord(character)) for character in characters)
+    return union((ord(character), ord(character)) for character in characters)
 
 
 def sequence(*items: Item) -> Item:
@@ -108,21 +87,22 @@ def _choice(*items: Item) -> Item:
 ANY = Chars(((0, LAST_CHARACTER),))
 START = Behind(ANY, positive=False)
 _END = Ahead(ANY, positive=False)
-_WORD = ((48, 57), (65, 90), (95, 95), (97, 122))
-_SPACE = merged(
+_SPACE = union(
     [*_listed("\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"), (0x2000, 0x200A)]
 )
-_CLASSES = {"d": ((48, 57),), "w": _WORD, "s": _SPACE}
+_CLASSES = {"d": ASCII_DIGITS, "w": ASCII_WORD, "s": _SPACE}
 _CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "0": 0, "b": 8}
 
 
 def _boundary(wanted: bool) -> Item:
-    after_word = sequence(Behind(Chars(_WORD), True), Ahead(Chars(_WORD), not wanted))
-    return _choice(after_word, sequence(Behind(Chars(_WORD), False), Ahead(Chars(_WORD), wanted)))
+    after_word = sequence(Behind(Chars(ASCII_WORD), True), Ahead(Chars(ASCII_WORD), not wanted))
+    return _choice(
+        after_word, sequence(Behind(Chars(ASCII_WORD), False), Ahead(Chars(ASCII_WORD), wanted))
+    )
 
 
 _FIXED: dict[str, Item] = {
-    ".": Chars(_others(_listed("\n\r\u2028\u2029"))),
+    ".": Chars(complement(_listed("\n\r\u2028\u2029"))),
     "^": START,
     "$": _END,
     r"\A": START,
@@ -229,14 +209,14 @@ class Tree:
 
     def _class(self) -> Ranges:
         is_negated = self._take("^")
-        runs: list[tuple[int, int]] = []
+        runs: list[Range] = []
         while not self._take("]"):
             first = self._character()
             if not self._pattern.startswith("-]", self._at) and self._take("-"):
                 first = ((first[0][0], self._character()[0][0]),)
             runs += first
-        ranges = self._either_case(merged(runs))
-        return _others(ranges) if is_negated else ranges
+        ranges = self._either_case(union(runs))
+        return complement(ranges) if is_negated else ranges
 
     def _character(self) -> Ranges:
         found = self._match(_CHARACTER)
@@ -244,10 +224,10 @@ class Tree:
             raise ValueError
         if found["property"]:
             ranges = _with_property(found["property"])
-            return ranges if found["sense"] == "p" else _others(ranges)
+            return ranges if found["sense"] == "p" else complement(ranges)
         escaped = found["escaped"] or ""
         if escaped.lower() in _CLASSES:
-            return _CLASSES[escaped] if escaped.islower() else _others(_CLASSES[escaped.lower()])
+            return _CLASSES[escaped] if escaped.islower() else complement(_CLASSES[escaped.lower()])
         if found["hex"]:
             code = int(found["hex"], 16)
         elif found["control"]:
@@ -257,7 +237,4 @@ class Tree:
         return ((code, code),)
 
     def _either_case(self, ranges: Ranges) -> Ranges:
-        if not self._ignores_case:
-            return ranges
-        letters = common(ranges, ((65, 90), (97, 122)))
-        return merged([*ranges, *((low ^ 32, high ^ 32) for low, high in letters)])
+        return with_both_cases(ranges) if self._ignores_case else ranges
