@@ -2,9 +2,9 @@
 
 import os
 import shutil
+from importlib import import_module
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import guidegen as gg
 
@@ -23,7 +23,9 @@ def smol():
 
 @pytest.fixture(scope="module")
 def browser():
-    """While it lasts, the main thread has a running event loop."""
+    """A Chromium that playwright drives. While it lasts, the main thread runs an event loop."""
+    require = import_module if os.environ.get("CI") else pytest.importorskip
+    sync_playwright = require("playwright.sync_api").sync_playwright
     path = next(filter(None, map(shutil.which, BROWSERS)), None)
     if not path and not os.environ.get("CI"):
         pytest.skip("There is no Chromium on PATH.")
