@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import guidegen as gg
-from guidegen.training.draft.task import Task, answering, prompt_inputs
+from guidegen.training.draft.task import TrainingTask, answering, prompt_inputs
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
 
     lines = options.prompts.read_text(encoding="utf-8").splitlines()
     rows = (prompt_inputs(json.loads(line)["text"], None) for line in lines)
-    task = Task.of(answering, rows, options.max_tokens)
+    task = TrainingTask.of(answering, rows, options.max_tokens)
     alone = {"draft": options.head, "draft_lookup": False}
     drafts = {
         "no drafts": {"draft": None},

@@ -12,28 +12,27 @@ from guidegen.backends.backend import Cache, Feed, Limits, Logits
 from guidegen.backends.hf.tokenizer import load_tokenizer, read_chat_template, read_vocabulary
 from guidegen.backends.logits import Floats, HostLogits
 from guidegen.errors import ModelError, describe
-from guidegen.records.options.loading import (
-    LoadSettings,
-    chat_template_text,
-)
+from guidegen.records.options.loading import LoadSettings, chat_template_text
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary, byte_vocabulary
 
-_TOKEN_BYTES = 8
+_TOKEN_BYTES = 8  # A cache here is a list of tokens, at one pointer each.
+_CACHE_BYTES = 2**28
+DEFAULT_CONTEXT = 4096
 
 
 def function_backend(
-    next_logits: Callable[[list[int]], Any], tokenizer: Any, options: LoadSettings
+    next_logits: Callable[[list[int]], Any], tokenizer: Any, settings: LoadSettings
 ) -> "FunctionBackend":
     if tokenizer == "bytes":
         vocabulary = byte_vocabulary()
-        chat = ChatTemplate(chat_template_text(options), {"bos_token": "", "eos_token": ""})
+        chat = ChatTemplate(chat_template_text(settings), {"bos_token": "", "eos_token": ""})
     else:
         tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str | Path) else tokenizer
         vocabulary = read_vocabulary(tokenizer)
-        chat = read_chat_template(tokenizer, chat_template_text(options))
-    context = options["context"] or 4096
-    budget = 2**28 if options["cache_bytes"] is None else options["cache_bytes"]
+        chat = read_chat_template(tokenizer, chat_template_text(settings))
+    context = settings["context"] or DEFAULT_CONTEXT
+    budget = _CACHE_BYTES if settings["cache_bytes"] is None else settings["cache_bytes"]
     # The function is called only for rows that are read, so wrong guesses never reach it. A stated
     # cost keeps the clock out of what is guessed.
     limits = Limits(
@@ -54,7 +53,7 @@ class FunctionBackend:
     ) -> None:
         self._next_logits = next_logits
         self._caches: dict[Cache, list[int]] = {}
-        self._names = count()
+        self._handles = count()
         self.vocabulary = vocabulary
         self.chat = chat
         self.limits = limits
@@ -64,9 +63,9 @@ class FunctionBackend:
         return sum(map(len, self._caches.values()))
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
-        name = next(self._names)
-        self._caches[name] = [] if cache is None else self._caches[cache][:length]
-        return name
+        handle = next(self._handles)
+        self._caches[handle] = [] if cache is None else self._caches[cache][:length]
+        return handle
 
     def free(self, cache: Cache) -> None:
         del self._caches[cache]
@@ -97,8 +96,8 @@ class FunctionBackend:
         tokens, node = self._caches[feed.cache], row - len(feed.tokens)
         if node < 0:
             return self._call(tokens[: feed.start + row + 1])
-        guessed = [feed.tree.tokens[step] for step in feed.tree.path(node)]
-        return self._call(tokens[: feed.start + len(feed.tokens)] + guessed)
+        drafted = [feed.tree.tokens[step] for step in feed.tree.path(node)]
+        return self._call(tokens[: feed.start + len(feed.tokens)] + drafted)
 
     def _call(self, tokens: list[int]) -> Floats:
         # A BOS with no spelling only stands for an empty prompt, which a function can take as is.

@@ -20,12 +20,12 @@ class SlotTable:
     def __init__(self) -> None:
         self._references = np.zeros(0, dtype=np.int32)
         self._caches: dict[Cache, Slots] = {}
-        self._names = count()
+        self._handles = count()
         self.used_tokens = 0
 
     @property
     def size(self) -> int:
-        """One more than the highest slot handed out, since the last `withdraw`."""
+        """One more than the highest slot handed out, since the last `roll_back`."""
         return len(self._references)
 
     def slots(self, cache: Cache) -> Slots:
@@ -35,16 +35,16 @@ class SlotTable:
     def fork(self, cache: Cache | None, length: int) -> Cache:
         shared = np.zeros(0, dtype=np.int64) if cache is None else self._caches[cache][:length]
         self._references[shared] += 1
-        name = next(self._names)
-        self._caches[name] = shared
-        return name
+        handle = next(self._handles)
+        self._caches[handle] = shared
+        return handle
 
     def join(self, fresh: int, shared: Slots) -> Cache:
         """A new cache of `fresh` slots of its own, followed by some that are in use."""
         self._references[shared] += 1
-        name = next(self._names)
-        self._caches[name] = np.concatenate([self._take(fresh), shared])
-        return name
+        handle = next(self._handles)
+        self._caches[handle] = np.concatenate([self._take(fresh), shared])
+        return handle
 
     def free(self, cache: Cache) -> None:
         self._release(self._caches.pop(cache))
@@ -68,7 +68,7 @@ class SlotTable:
         self._release(np.delete(tree, list(path)))
         self._caches[feed.cache] = np.concatenate([own, tree[list(path)]])
 
-    def withdraw(self, feeds: Sequence[Feed]) -> None:
+    def roll_back(self, feeds: Sequence[Feed]) -> None:
         """Take back what `place` gave these feeds, and forget the free slots at the pool's end."""
         self.place([Feed(feed.cache, feed.start, (), 0) for feed in feeds])
         self._references = np.trim_zeros(self._references, "b")

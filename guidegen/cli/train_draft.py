@@ -17,7 +17,7 @@ from guidegen.errors import InputError
 
 if TYPE_CHECKING:
     from guidegen.batch.rows import Table
-    from guidegen.training.draft.trial import Trial
+    from guidegen.training.draft.evaluation import HeadEvaluation
 
 _LINE_SECONDS = 60  # between lines of progress, where there is no terminal
 _COLUMNS = ("text", "prompt", "messages")
@@ -71,7 +71,7 @@ def train_draft(
     from guidegen.cli.identity import choice_identity, template_identity
     from guidegen.loading import model_name
     from guidegen.programs.program import Program
-    from guidegen.training.draft.task import Task, answering, prompt_inputs
+    from guidegen.training.draft.task import TrainingTask, answering, prompt_inputs
 
     for name, value in {"--minutes": minutes, "--disk-gb": disk_gb}.items():
         if not 1e-6 <= value <= 1e6:
@@ -93,7 +93,7 @@ def train_draft(
         kind = "lines"
     remedy = "The template's inputs need columns." if path else "Choose one with --column."
     with Table(files, Reading(names, note, kind, encoding, sheet, remedy)) as table:
-        task = Task.of(program, _rows(table, names, inputs_of), max_tokens)
+        task = TrainingTask.of(program, _rows(table, names, inputs_of), max_tokens)
 
     from guidegen.training.draft.run import Training
     from guidegen.training.draft.workspace import Workspace
@@ -147,7 +147,7 @@ def _rows(
         note(f"Left out {faults:,} of {len(table):,} rows. The first: {first}")
 
 
-def _report(trial: "Trial", folder: Path, as_json: bool) -> None:
+def _report(trial: "HeadEvaluation", folder: Path, as_json: bool) -> None:
     drafted, plain = trial.drafted, trial.plain
     if as_json:
         figures = {"head": str(folder), "held_out_prompts": trial.rows}

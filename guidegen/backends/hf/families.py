@@ -8,7 +8,7 @@ from guidegen.errors import ModelError
 
 # A family is listed only with a test against its stock model. Declaring support for custom
 # attention is not enough: some keep their window, chunks or biases in a mask that we never see.
-_TELL_THEIR_WINDOW = {
+_PASS_THEIR_WINDOW = {
     "gemma2",
     "gemma3_text",
     "mistral",
@@ -30,7 +30,7 @@ _PACKED_WITHOUT_A_WINDOW = {
     "phi",
     "qwen2_moe",
 }
-_STEADY_ROTATIONS = {"default", "linear", "llama3", "yarn"}
+_STATIC_ROPE_TYPES = {"default", "linear", "llama3", "yarn"}
 
 
 def check_is_decoder(config: Any) -> None:
@@ -52,7 +52,7 @@ def not_a_decoder(config: Any, kind: str) -> ModelError:
 def can_pack(model: Any, context: int) -> bool:
     """Whether sequences of up to `context` tokens can share a pass and still be exact."""
     is_stock = type(model).__module__.startswith("transformers.models.")
-    return is_stock and suits_packing(model.config, context) and not _is_spread(model)
+    return is_stock and suits_packing(model.config, context) and not _is_sharded_or_offloaded(model)
 
 
 def suits_packing(config: Any, context: int) -> bool:
@@ -60,20 +60,20 @@ def suits_packing(config: Any, context: int) -> bool:
     has_window = bool(getattr(config, "sliding_window", None))
     return (
         config.model_type
-        in _TELL_THEIR_WINDOW | (set() if has_window else _PACKED_WITHOUT_A_WINDOW)
+        in _PASS_THEIR_WINDOW | (set() if has_window else _PACKED_WITHOUT_A_WINDOW)
         and getattr(config, "is_causal", True)
         and not getattr(config, "use_bidirectional_attention", False)
-        and context <= (steady_length(config) or context)
+        and context <= (static_rope_length(config) or context)
     )
 
 
-def _is_spread(model: Any) -> bool:
+def _is_sharded_or_offloaded(model: Any) -> bool:
     """Whether the model lies on several devices, or `accelerate` moves its weights as it runs."""
     devices = {parameter.device for parameter in model.parameters()}
     return len(devices) > 1 or any(hasattr(module, "_hf_hook") for module in model.modules())
 
 
-def steady_length(config: Any) -> int | None:
+def static_rope_length(config: Any) -> int | None:
     """Past this length, every position's rotation depends on the longest position in the pass."""
     settings = getattr(config, "rope_parameters", None) or {}
     by_layer_type = [value for value in settings.values() if isinstance(value, dict)]
@@ -82,6 +82,6 @@ def steady_length(config: Any) -> int | None:
         if rope["rope_type"] == "longrope"
         else config.max_position_embeddings
         for rope in by_layer_type or [settings]
-        if rope.get("rope_type", "default") not in _STEADY_ROTATIONS
+        if rope.get("rope_type", "default") not in _STATIC_ROPE_TYPES
     ]
     return min(lengths, default=None)

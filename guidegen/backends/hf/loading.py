@@ -12,9 +12,9 @@ import transformers
 
 from guidegen.backends.backend import Backend, Limits
 from guidegen.backends.hf import nanogpt
-from guidegen.backends.hf.cpu.linear import Packing, speed_up_linears
+from guidegen.backends.hf.cpu.linear import LinearBuilder, speed_up_linears
 from guidegen.backends.hf.cpu.threads import limit_threads
-from guidegen.backends.hf.cuda.loading import can_be_fast, fast_or
+from guidegen.backends.hf.cuda.loading import can_be_fast, fast_backend_or_fallback
 from guidegen.backends.hf.families import can_pack, check_is_decoder, suits_packing
 from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.backends.hf.packed.fused import fuse_layers
@@ -31,6 +31,7 @@ from guidegen.backends.hf.tokenizer import (
 from guidegen.backends.threads import dismiss_workers
 from guidegen.errors import GuidegenError, InputError, ModelError, describe
 from guidegen.records.options.loading import (
+    DEFAULT_CACHE_BYTES,
     LoadSettings,
     chat_template_text,
     context_within,
@@ -38,35 +39,36 @@ from guidegen.records.options.loading import (
 
 T = TypeVar("T")
 
-_CACHE_BYTES = 2 * 2**30  # where the free memory is unknown
 _UNLIMITED_CONTEXT = 32_768  # the default for a model that has no positions
 _LIST_BYTES = 8  # for each token, in a list of tokens
 
 
-def load_backend(source: str, options: LoadSettings) -> Backend:
+def load_backend(source: str, settings: LoadSettings) -> Backend:
     is_checkpoint = source.lower().endswith((".pt", ".pth")) and not Path(source).is_dir()
-    if options["heads"] is not None and not is_checkpoint:
+    if settings["heads"] is not None and not is_checkpoint:
         raise InputError("heads is only for a nanoGPT checkpoint, a .pt file. Leave it out.")
-    with loading(lambda error: cannot_load(source, error)):
-        device = choose_device(options["device"])
+    with loading_errors(lambda error: cannot_load(source, error)):
+        device = choose_device(settings["device"])
         if is_checkpoint:
-            config, weights = aside(nanogpt.read_checkpoint, source, options["heads"])
+            config, weights = on_temporary_thread(
+                nanogpt.read_checkpoint, source, settings["heads"]
+            )
         else:
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
             weights = None
             check_is_decoder(config)
         # Wrong options are refused here, before the weights are fetched.
-        is_packed = suits_packing(config, _context(config, options))
-        arguments = weight_arguments(options, device, is_packed=is_packed)
+        is_packed = suits_packing(config, _context(config, settings))
+        arguments = weight_arguments(settings, device, is_packed=is_packed)
         tokenizer = load_tokenizer(nanogpt.TOKENIZER if is_checkpoint else source)
         model = _read_model(source, config, arguments, weights)
         if "device_map" not in arguments and device.type != "cpu":
             model.to(device)
-    with loading(lambda error: _cannot_run(model, error)):
-        return aside(_backend, model, tokenizer, options, is_ours=True)
+    with loading_errors(lambda error: _cannot_run(model, error)):
+        return on_temporary_thread(_backend, model, tokenizer, settings, owns_weights=True)
 
 
-def wrap_model(model: Any, tokenizer: Any, options: LoadSettings) -> Backend:
+def wrap_model(model: Any, tokenizer: Any, settings: LoadSettings) -> Backend:
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
     if not hasattr(model, "can_generate"):
         raise InputError(
@@ -78,12 +80,12 @@ def wrap_model(model: Any, tokenizer: Any, options: LoadSettings) -> Backend:
         raise ModelError(
             f"{type(model).__name__} does not predict tokens. Load it with AutoModelForCausalLM."
         )
-    with loading(lambda error: _cannot_run(model, error)):
-        return aside(_backend, model, tokenizer, options, is_ours=False)
+    with loading_errors(lambda error: _cannot_run(model, error)):
+        return on_temporary_thread(_backend, model, tokenizer, settings, owns_weights=False)
 
 
 @contextmanager
-def loading(explain: Callable[[Exception], ModelError]) -> Iterator[None]:
+def loading_errors(explain: Callable[[Exception], ModelError]) -> Iterator[None]:
     try:
         with quietly():
             yield
@@ -100,7 +102,7 @@ def _cannot_run(model: Any, error: Exception) -> ModelError:
     )
 
 
-def aside(work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+def on_temporary_thread(work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
     """Compute on a thread that then ends, and leave no idle workers to slow the engine's own."""
     dismiss_workers()
     with ThreadPoolExecutor(1, initializer=limit_threads) as thread:
@@ -138,43 +140,45 @@ def _read_model(source: str, config: Any, arguments: dict[str, Any], weights: An
     return model
 
 
-def _backend(model: Any, tokenizer: Any, options: LoadSettings, *, is_ours: bool) -> Backend:
+def _backend(model: Any, tokenizer: Any, settings: LoadSettings, *, owns_weights: bool) -> Backend:
     config, on_cpu = model.config.get_text_config(), model.device.type == "cpu"
     ends = model.generation_config.eos_token_id
     ends = [ends] if isinstance(ends, int) else ends or []
     vocabulary = read_vocabulary(tokenizer, ends, config.vocab_size)
-    chat = read_chat_template(tokenizer, chat_template_text(options))
-    context, budget = _context(config, options), _cache_bytes(model.device, options)
+    chat = read_chat_template(tokenizer, chat_template_text(settings))
+    context, budget = _context(config, settings), _cache_bytes(model.device, settings)
     pass_tokens = 256 if on_cpu else 2048
-    is_fast = options["fast_cuda"] and can_be_fast(model.device, is_packed=can_pack(model, context))
+    is_fast = settings["fast_cuda"] and can_be_fast(
+        model.device, is_packed=can_pack(model, context)
+    )
 
     if can_pack(model, context):
-        model = model if is_ours else _twin(model)
+        model = model if owns_weights else _copy_sharing_weights(model)
         if on_cpu and not is_fast:
-            _suit_to_cpu(model, options, is_ours=is_ours)
+            _optimise_for_cpu(model, settings, owns_weights=owns_weights)
         cache_tokens, sequences = budget // cache_token_bytes(model), 64 if on_cpu else 128
         limits = Limits(
             context, cache_tokens, sequences, pass_tokens, takes_trees=True, branches=pass_tokens
         )
         packed = PackedBackend(model, vocabulary, chat, limits)
-        return fast_or(packed, is_ours=is_ours) if is_fast else packed
+        return fast_backend_or_fallback(packed, owns_weights=owns_weights) if is_fast else packed
 
     stepper = Stepper(model, pass_tokens)
     state_bytes, token_bytes = stepper.cache_sizes()
     token_bytes += _LIST_BYTES
-    limits = Limits(context, budget // token_bytes, 8, pass_tokens, stepper.can_go_back)
+    limits = Limits(context, budget // token_bytes, 8, pass_tokens, stepper.can_roll_back)
     return PlainBackend(stepper, vocabulary, chat, limits, state_bytes // token_bytes)
 
 
-def _suit_to_cpu(model: Any, options: LoadSettings, *, is_ours: bool) -> None:
-    int8 = options["quantize"] == "int8" and not getattr(model, "is_quantized", False)
-    fuse_layers(model, Packing(is_ours, int8))
-    speed_up_linears(model, repack=is_ours, int8=int8)
-    if int8 and options["dtype"] == "auto":
+def _optimise_for_cpu(model: Any, settings: LoadSettings, *, owns_weights: bool) -> None:
+    int8 = settings["quantize"] == "int8" and not getattr(model, "is_quantized", False)
+    fuse_layers(model, LinearBuilder(owns_weights, int8))
+    speed_up_linears(model, repack=owns_weights, int8=int8)
+    if int8 and settings["dtype"] == "auto":
         model.float()
 
 
-def _twin(model: Any) -> Any:
+def _copy_sharing_weights(model: Any) -> Any:
     """The same weights in modules of our own, so that the caller's model stays as it was."""
     buffers = (b for name, b in model.named_buffers() if "inv_freq" not in name)  # These change.
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *buffers)}
@@ -188,15 +192,15 @@ def cache_token_bytes(model: Any) -> int:
     return int(2 * config.num_hidden_layers * heads * width * model.dtype.itemsize)
 
 
-def _context(config: Any, options: LoadSettings) -> int:
+def _context(config: Any, settings: LoadSettings) -> int:
     config = config.get_text_config()
     for name in ("max_position_embeddings", "max_seq_len"):
         if (trained := getattr(config, name, None) or 0) > 0:
-            return context_within(options, trained)
-    return options["context"] or _UNLIMITED_CONTEXT
+            return context_within(settings, trained)
+    return settings["context"] or _UNLIMITED_CONTEXT
 
 
-def _cache_bytes(device: torch.device, options: LoadSettings) -> int:
-    if options["cache_bytes"] is not None:
-        return options["cache_bytes"]
-    return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _CACHE_BYTES
+def _cache_bytes(device: torch.device, settings: LoadSettings) -> int:
+    if settings["cache_bytes"] is not None:
+        return settings["cache_bytes"]
+    return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else DEFAULT_CACHE_BYTES

@@ -20,7 +20,7 @@ def is_out_of_memory(error: Exception) -> bool:
     )
 
 
-def or_undo(work: Callable[[], T], undo: Callable[[], None]) -> T:
+def undo_if_out_of_memory(work: Callable[[], T], undo: Callable[[], None]) -> T:
     """If `work` runs out of memory, call `undo` and raise OutOfMemory."""
     try:
         return work()

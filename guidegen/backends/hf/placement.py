@@ -29,20 +29,22 @@ def choose_device(name: str) -> torch.device:
 
 
 def weight_arguments(
-    options: LoadSettings, device: torch.device, *, is_packed: bool
+    settings: LoadSettings, device: torch.device, *, is_packed: bool
 ) -> dict[str, Any]:
-    if is_packed and device.type == "cpu" and options["quantize"] == "int8" and int8_levels():
+    if is_packed and device.type == "cpu" and settings["quantize"] == "int8" and int8_levels():
         # Our kernel takes over once it is loaded, so it loads in as little memory as it can.
-        return {"dtype": "auto" if options["dtype"] == "auto" else _dtype(options["dtype"], device)}
-    dtype = _dtype(options["dtype"], device)
-    if options["quantize"] is None:
+        return {
+            "dtype": "auto" if settings["dtype"] == "auto" else _dtype(settings["dtype"], device)
+        }
+    dtype = _dtype(settings["dtype"], device)
+    if settings["quantize"] is None:
         return {"dtype": dtype}
     if device.type not in _import_bitsandbytes().supported_torch_devices:
         raise ModelError(
             f'bitsandbytes cannot quantise on "{device}". Use another device, or a GGUF file.'
         )
     make: Any = transformers.BitsAndBytesConfig
-    if options["quantize"] == "int8":
+    if settings["quantize"] == "int8":
         config = make(load_in_8bit=True)
         logging.getLogger("bitsandbytes.autograd._functions").addFilter(_is_not_about_casting)
     else:

@@ -8,8 +8,8 @@ from itertools import compress, islice
 import numpy as np
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
-from guidegen.backends.llama.batch import Run
-from guidegen.backends.llama.context import Context
+from guidegen.backends.llama.batch import TokenSpan
+from guidegen.backends.llama.context import LlamaContext
 from guidegen.backends.llama.replay import Replayer
 from guidegen.backends.llama.splitting import split
 from guidegen.backends.llama.weights import Weights
@@ -19,21 +19,21 @@ from guidegen.errors import ModelError
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary
 
-_REPLAY_LANES = 4
+_REPLAY_SEQ_IDS = 4
 
 
-def lanes_for(sequences: int, branches: int) -> int:
+def seq_ids_needed(sequences: int, branches: int) -> int:
     """Three caches for each running sequence, a few for a moment, the replays and the trees."""
-    return 3 * sequences + 4 + _REPLAY_LANES + branches
+    return 3 * sequences + 4 + _REPLAY_SEQ_IDS + branches
 
 
 @dataclass(slots=True)
-class _Entry:
-    lane: int
+class _CachedSequence:
+    seq_id: int
     tokens: list[int]
     """What the lane stands for. If llama.cpp could not keep them, they are computed again."""
     branches: list[int] = field(default_factory=list)
-    """While it holds a tree: a lane for each leaf but the first, which has `lane`."""
+    """While it holds a tree: a lane for each leaf but the first, which has `seq_id`."""
 
 
 class LlamaBackend:
@@ -42,7 +42,7 @@ class LlamaBackend:
     def __init__(
         self,
         weights: Weights,
-        context: Context,
+        context: LlamaContext,
         vocabulary: Vocabulary,
         chat: ChatTemplate,
         limits: Limits,
@@ -52,9 +52,9 @@ class LlamaBackend:
         self._batch_cost = batch_cost
         self._weights = weights
         self._context = context
-        self._replayer = Replayer(context, range(_REPLAY_LANES))
-        self._free_lanes = list(reversed(range(_REPLAY_LANES, context.lanes)))
-        self._entries: dict[Cache, _Entry] = {}
+        self._replayer = Replayer(context, range(_REPLAY_SEQ_IDS))
+        self._free_seq_ids = list(reversed(range(_REPLAY_SEQ_IDS, context.seq_id_count)))
+        self._sequences: dict[Cache, _CachedSequence] = {}
         self._table = SlotTable()  # llama.cpp does not tell how many of its cells are in use.
         self.vocabulary = vocabulary
         self.chat = chat
@@ -65,75 +65,75 @@ class LlamaBackend:
         return self._table.used_tokens
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
-        if len(self._free_lanes) < 2:  # One is kept for shifting and embedding.
-            raise ModelError(f"llama.cpp has no room for more than {len(self._entries)} caches.")
-        entry = _Entry(self._free_lanes.pop(), [])
-        name = self._table.fork(cache, length)
-        self._entries[name] = entry
+        if len(self._free_seq_ids) < 2:  # One is kept for shifting and embedding.
+            raise ModelError(f"llama.cpp has no room for more than {len(self._sequences)} caches.")
+        sequence = _CachedSequence(self._free_seq_ids.pop(), [])
+        handle = self._table.fork(cache, length)
+        self._sequences[handle] = sequence
         if cache is not None:
-            source = self._entries[cache]
-            entry.tokens = source.tokens[:length]
+            source = self._sequences[cache]
+            sequence.tokens = source.tokens[:length]
             with suppress(ModelError), self._weights.use():
-                self._context.share(source.lane, entry.lane)
-                self._context.cut(entry.lane, len(entry.tokens))
-        return name
+                self._context.share(source.seq_id, sequence.seq_id)
+                self._context.cut(sequence.seq_id, len(sequence.tokens))
+        return handle
 
     def free(self, cache: Cache) -> None:
-        entry = self._entries.pop(cache)
+        sequence = self._sequences.pop(cache)
         self._table.free(cache)
-        self._release([entry.lane, *entry.branches])
+        self._release([sequence.seq_id, *sequence.branches])
 
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
         with self._weights.use():
             self._table.place(list(feeds))
-            runs = [self._runs(feed) for feed in feeds]
+            spans = [self._spans(feed) for feed in feeds]
             logits: dict[int, list[Logits]] = {}
             for numbers, most in self._groups(feeds):
-                values = self._context.logits([run for n in numbers for run in runs[n]], most)
+                values = self._context.logits([span for n in numbers for span in spans[n]], most)
                 rows = (HostLogits(row.view, self.vocabulary) for row in values)
                 logits |= {n: list(islice(rows, len(feeds[n].all_rows))) for n in numbers}
         return [logits[number] for number in range(len(feeds))]
 
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
         """The lane of any leaf below the path goes on, cut back to the path."""
-        entry, tree = self._entries[feed.cache], feed.tree
-        lanes = [entry.lane, *entry.branches]
+        sequence, tree = self._sequences[feed.cache], feed.tree
+        seq_ids = [sequence.seq_id, *sequence.branches]
         below = int(tree.ancestry[tree.leaves, path[-1]].argmax()) if path else 0
-        entry.lane, entry.branches = lanes.pop(below), []
-        entry.tokens += [tree.tokens[node] for node in path]
+        sequence.seq_id, sequence.branches = seq_ids.pop(below), []
+        sequence.tokens += [tree.tokens[node] for node in path]
         self._table.keep(feed, path)
-        self._release(lanes)
+        self._release(seq_ids)
         with suppress(ModelError), self._weights.use():
-            self._context.cut(entry.lane, len(entry.tokens))
+            self._context.cut(sequence.seq_id, len(sequence.tokens))
 
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
         """The first `keep` tokens stay where they are, and so stay shared."""
-        context, source = self._context, self._entries[cache]
+        context, source = self._context, self._sequences[cache]
         with self._weights.use():
             if not context.can_move:
                 return None
             shifted = self.fork(cache, length)
-            entry = self._entries[shifted]
-            if not context.move(entry.lane, keep + drop, drop, spare=self._free_lanes[-1]):
+            sequence = self._sequences[shifted]
+            if not context.move(sequence.seq_id, keep + drop, drop, spare=self._free_seq_ids[-1]):
                 self.free(shifted)
                 return None
-            context.share(source.lane, entry.lane, keep)
-        del entry.tokens[keep : keep + drop]
-        self._table.place([Feed(shifted, keep, entry.tokens[keep:], 0)])
+            context.share(source.seq_id, sequence.seq_id, keep)
+        del sequence.tokens[keep : keep + drop]
+        self._table.place([Feed(shifted, keep, sequence.tokens[keep:], 0)])
         return shifted
 
     def embed(self, texts: Sequence[Sequence[int]]) -> Floats:
-        lanes, means = self._free_lanes, []
+        seq_ids, means = self._free_seq_ids, []
         with self._weights.use():
-            for at in range(0, len(texts), len(lanes)):
-                group = zip(lanes, texts[at : at + len(lanes)], strict=False)
-                runs = [Run(lane, 0, text, len(text)) for lane, text in group]
+            for at in range(0, len(texts), len(seq_ids)):
+                group = zip(seq_ids, texts[at : at + len(seq_ids)], strict=False)
+                spans = [TokenSpan(seq_id, 0, text, len(text)) for seq_id, text in group]
                 try:
-                    sums = self._context.sums(runs)
+                    sums = self._context.sums(spans)
                 finally:
-                    for run in runs:
-                        self._context.clear(run.lane)
-                means += [sums[run.lane] / np.float32(len(run.tokens)) for run in runs]
+                    for span in spans:
+                        self._context.clear(span.seq_id)
+                means += [sums[span.seq_id] / np.float32(len(span.tokens)) for span in spans]
         return np.stack(means)
 
     def close(self) -> None:
@@ -145,28 +145,30 @@ class LlamaBackend:
             return [(list(range(len(feeds))), sum(sizes))]
         return split(sizes, [self._table.slots(feed.cache) for feed in feeds], self._batch_cost)
 
-    def _release(self, lanes: list[int]) -> None:
-        self._free_lanes += lanes
+    def _release(self, seq_ids: list[int]) -> None:
+        self._free_seq_ids += seq_ids
         with suppress(ModelError), self._weights.use():
-            for lane in lanes:
-                self._context.clear(lane)
+            for seq_id in seq_ids:
+                self._context.clear(seq_id)
 
-    def _runs(self, feed: Feed) -> list[Run]:
+    def _spans(self, feed: Feed) -> list[TokenSpan]:
         """Bring the feed's lane to its start. Each token joins the lane of every leaf below it."""
         positions, tree = feed.positions, feed.tree
         if max(positions) >= self.limits.context:  # Learned positions would abort.
             raise ModelError(f"A sequence is longer than the context of {self.limits.context}.")
-        entry = self._entries[feed.cache]
-        if not self._context.cut(entry.lane, feed.start):
-            self._replayer.fill(entry.lane, entry.tokens[: feed.start])
-        entry.tokens[feed.start :] = feed.tokens
+        sequence = self._sequences[feed.cache]
+        if not self._context.cut(sequence.seq_id, feed.start):
+            self._replayer.fill(sequence.seq_id, sequence.tokens[: feed.start])
+        sequence.tokens[feed.start :] = feed.tokens
         for _ in tree.leaves[1:]:
-            entry.branches.append(self._free_lanes.pop())
-            self._context.share(entry.lane, entry.branches[-1])
-        runs = [Run(entry.lane, feed.start, feed.tokens, feed.rows, entry.branches)]
+            sequence.branches.append(self._free_seq_ids.pop())
+            self._context.share(sequence.seq_id, sequence.branches[-1])
+        spans = [TokenSpan(sequence.seq_id, feed.start, feed.tokens, feed.rows, sequence.branches)]
         for node, position in enumerate(positions[len(feed.tokens) :]):
-            lane, *others = compress(
-                [entry.lane, *entry.branches], tree.ancestry[tree.leaves, node]
+            seq_id, *others = compress(
+                [sequence.seq_id, *sequence.branches], tree.ancestry[tree.leaves, node]
             )
-            runs.append(Run(lane, position, [tree.tokens[node]], int(node in tree.rows), others))
-        return runs
+            spans.append(
+                TokenSpan(seq_id, position, [tree.tokens[node]], int(node in tree.rows), others)
+            )
+        return spans

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-BRANCHES = 16
+MOST_BRANCHES = 16
 """The most lanes that share a run, beside its own."""
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class TokenSpan:
     """A lane's tokens from the position `start` on. The last `rows` of them give logits."""
 
-    lane: int
+    seq_id: int
     start: int
     tokens: Sequence[int]
     rows: int = 0
     branches: Sequence[int] = ()
     """Other lanes that go through these tokens, and hold the same ones before them."""
 
-    def split(self, at: int) -> tuple["Run", "Run"]:
+    def split(self, at: int) -> tuple["TokenSpan", "TokenSpan"]:
         head, tail = self.tokens[:at], self.tokens[at:]
         return (
             replace(self, tokens=head, rows=max(self.rows - len(tail), 0)),
@@ -31,28 +31,28 @@ class Run:
         )
 
 
-def in_batches(runs: Iterable[Run], size: int) -> Iterator[list[Run]]:
+def in_batches(spans: Iterable[TokenSpan], size: int) -> Iterator[list[TokenSpan]]:
     """The same tokens in the same order, at most `size` at a time. A larger batch would abort."""
-    batch: list[Run] = []
+    batch: list[TokenSpan] = []
     room = size
-    for run in runs:
-        while len(run.tokens) >= room:
-            head, run = run.split(room)
+    for span in spans:
+        while len(span.tokens) >= room:
+            head, span = span.split(room)
             yield [*batch, head]
             batch, room = [], size
-        if run.tokens:
-            batch.append(run)
-            room -= len(run.tokens)
+        if span.tokens:
+            batch.append(span)
+            room -= len(span.tokens)
     if batch:
         yield batch
 
 
-class Batch:
+class BatchBuffer:
     """A `llama_batch` over arrays that Python owns, so that it needs no freeing."""
 
     def __init__(self, api: Any, size: int) -> None:
-        self._lanes = np.zeros((size, 1 + BRANCHES), np.int32)
-        addresses = [lanes.ctypes.data for lanes in self._lanes]
+        self._seq_ids = np.zeros((size, 1 + MOST_BRANCHES), np.int32)
+        addresses = [seq_ids.ctypes.data for seq_ids in self._seq_ids]
         self._arrays: dict[str, NDArray[Any]] = {
             "token": np.zeros(size, np.int32),
             "pos": np.zeros(size, np.int32),
@@ -65,15 +65,15 @@ class Batch:
             pointer = type(getattr(self._native, name))
             setattr(self._native, name, ctypes.cast(array.ctypes.data, pointer))
 
-    def filled(self, runs: Iterable[Run]) -> Any:
+    def filled(self, spans: Iterable[TokenSpan]) -> Any:
         arrays, end = self._arrays, 0
-        for run in runs:
-            start, end = end, end + len(run.tokens)
-            arrays["token"][start:end] = run.tokens
-            arrays["pos"][start:end] = range(run.start, run.start + len(run.tokens))
-            arrays["n_seq_id"][start:end] = count = 1 + len(run.branches)
-            self._lanes[start:end, :count] = run.lane, *run.branches
+        for span in spans:
+            start, end = end, end + len(span.tokens)
+            arrays["token"][start:end] = span.tokens
+            arrays["pos"][start:end] = range(span.start, span.start + len(span.tokens))
+            arrays["n_seq_id"][start:end] = count = 1 + len(span.branches)
+            self._seq_ids[start:end, :count] = span.seq_id, *span.branches
             arrays["logits"][start:end] = 0
-            arrays["logits"][end - run.rows : end] = 1
+            arrays["logits"][end - span.rows : end] = 1
         self._native.n_tokens = end
         return self._native

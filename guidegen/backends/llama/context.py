@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from guidegen.backends.llama.batch import Batch, Run, in_batches
+from guidegen.backends.llama.batch import BatchBuffer, TokenSpan, in_batches
 from guidegen.backends.llama.log import first_cause
 from guidegen.backends.llama.weights import Weights
 from guidegen.backends.logits import Floats
@@ -18,7 +18,7 @@ _CACHE_IS_FULL = 1
 
 
 @dataclass(slots=True)
-class Growth:
+class CacheGrowth:
     """The number of cells doubles up to the `budget`, and then rises slowly, up to `most`."""
 
     budget: int
@@ -29,7 +29,7 @@ class Growth:
         return min(wanted, self.most)
 
 
-class Context:
+class LlamaContext:
     """Holds numbered sequences, here called lanes, in one pool of cells that they can share.
 
     llama.cpp allocates and clears every cell when a context is made, which takes 16 GiB for an 8B
@@ -41,17 +41,17 @@ class Context:
         self,
         weights: Weights,
         params: Any,
-        growth: Growth,
+        growth: CacheGrowth,
         prepare: Callable[[Any], object] | None = None,
     ) -> None:
         """`prepare` is given each native context before its first use."""
-        self.lanes: int = params.n_seq_max
+        self.seq_id_count: int = params.n_seq_max
         self.growth = growth
         self._weights = weights
         self._api = api = weights.api
         self._params = params
         self._prepare = prepare
-        self._batch = Batch(api, params.n_batch)
+        self._batch = BatchBuffer(api, params.n_batch)
         self._logit_count = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.pointer))
         self._native: Any = None
         weights.on_close(self._free)
@@ -69,72 +69,72 @@ class Context:
             return False
         return bool(self._api.llama_memory_can_shift(self._memory))
 
-    def logits(self, runs: Iterable[Run], most: int = sys.maxsize) -> list[Floats]:
+    def logits(self, spans: Iterable[TokenSpan], most: int = sys.maxsize) -> list[Floats]:
         """Compute the runs, `most` tokens at a time, and return copies of their rows in order."""
         rows: list[Floats] = []
-        for batch in in_batches(runs, min(most, self._params.n_batch)):
+        for batch in in_batches(spans, min(most, self._params.n_batch)):
             self._decode(batch, embeds=False)
-            if count := sum(run.rows for run in batch):
+            if count := sum(span.rows for span in batch):
                 address = self._api.llama_get_logits(self._pointer)
                 rows.extend(_copy(address, count * self._logit_count).reshape(count, -1))
         return rows
 
-    def sums(self, runs: Iterable[Run]) -> dict[int, Floats]:
+    def sums(self, spans: Iterable[TokenSpan]) -> dict[int, Floats]:
         """Compute the runs, and return the sum of each lane's last hidden states."""
         width = self._api.llama_model_n_embd_out(self._weights.pointer)
         sums: dict[int, Floats] = {}
-        for batch in in_batches(runs, self._params.n_batch):
+        for batch in in_batches(spans, self._params.n_batch):
             self._decode(batch, embeds=True)
-            for run in batch:  # llama.cpp's mean covers only the tokens of this batch.
-                mean = _copy(self._api.llama_get_embeddings_seq(self._pointer, run.lane), width)
-                sums[run.lane] = sums.get(run.lane, 0) + mean * np.float32(len(run.tokens))
+            for span in batch:  # llama.cpp's mean covers only the tokens of this batch.
+                mean = _copy(self._api.llama_get_embeddings_seq(self._pointer, span.seq_id), width)
+                sums[span.seq_id] = sums.get(span.seq_id, 0) + mean * np.float32(len(span.tokens))
         return sums
 
-    def share(self, source: int, lane: int, end: int = -1) -> None:
-        """Give `lane` the cells of `source`, up to the position `end`."""
-        self._api.llama_memory_seq_cp(self._memory, source, lane, -1, end)
+    def share(self, source: int, seq_id: int, end: int = -1) -> None:
+        """Give `seq_id` the cells of `source`, up to the position `end`."""
+        self._api.llama_memory_seq_cp(self._memory, source, seq_id, -1, end)
 
-    def clear(self, lane: int) -> None:
-        self._api.llama_memory_seq_rm(self._memory, lane, -1, -1)
+    def clear(self, seq_id: int) -> None:
+        self._api.llama_memory_seq_rm(self._memory, seq_id, -1, -1)
 
-    def cut(self, lane: int, length: int) -> bool:
+    def cut(self, seq_id: int, length: int) -> bool:
         """Leave the lane ready for the token at `length`. If it cannot be, empty it and say so."""
         api, memory = self._api, self._memory
-        if api.llama_memory_seq_pos_max(memory, lane) >= length:
-            api.llama_memory_seq_rm(memory, lane, length, -1)  # A recurrent state refuses.
-        is_ready = api.llama_memory_seq_pos_max(memory, lane) == length - 1
+        if api.llama_memory_seq_pos_max(memory, seq_id) >= length:
+            api.llama_memory_seq_rm(memory, seq_id, length, -1)  # A recurrent state refuses.
+        is_ready = api.llama_memory_seq_pos_max(memory, seq_id) == length - 1
         if is_ready and self._weights.window and not self._weights.is_recurrent:
             # Cells that were out of the window at the lane's old end may have been taken.
             first_needed = max(length - self._weights.window, 0)
-            is_ready = api.llama_memory_seq_pos_min(memory, lane) <= first_needed
+            is_ready = api.llama_memory_seq_pos_min(memory, seq_id) <= first_needed
         if not is_ready:
-            self.clear(lane)
+            self.clear(seq_id)
         return bool(is_ready)
 
-    def move(self, lane: int, start: int, distance: int, spare: int) -> bool:
+    def move(self, seq_id: int, start: int, distance: int, spare: int) -> bool:
         """Replace a lane with private copies of its cells from `start` on, `distance` earlier.
 
         False means that there was no room for them, and the lane is empty.
         """
         api = self._api
-        api.llama_memory_seq_rm(self._memory, lane, -1, start)
-        state = np.empty(self.state_bytes(lane), np.uint8)
-        api.llama_state_seq_get_data(self._pointer, _address(state), state.size, lane)
-        while not api.llama_state_seq_set_data(self._pointer, _address(state), state.size, lane):
+        api.llama_memory_seq_rm(self._memory, seq_id, -1, start)
+        state = np.empty(self.state_bytes(seq_id), np.uint8)
+        api.llama_state_seq_get_data(self._pointer, _address(state), state.size, seq_id)
+        while not api.llama_state_seq_set_data(self._pointer, _address(state), state.size, seq_id):
             if not self._grow():
-                self.clear(lane)
+                self.clear(seq_id)
                 return False
-        api.llama_memory_seq_add(self._memory, lane, -1, -1, -distance)
+        api.llama_memory_seq_add(self._memory, seq_id, -1, -1, -distance)
         # The keys are rotated at the next decode. A state saved before that would be wrong.
-        self.logits([Run(spare, 0, [0])])
+        self.logits([TokenSpan(spare, 0, [0])])
         self.clear(spare)
         return True
 
-    def state_bytes(self, lane: int) -> int:
-        return int(self._api.llama_state_seq_get_size(self._pointer, lane))
+    def state_bytes(self, seq_id: int) -> int:
+        return int(self._api.llama_state_seq_get_size(self._pointer, seq_id))
 
-    def _decode(self, runs: list[Run], *, embeds: bool) -> None:
-        batch = self._batch.filled(runs)
+    def _decode(self, spans: list[TokenSpan], *, embeds: bool) -> None:
+        batch = self._batch.filled(spans)
         while True:
             with self._weights.use() as errors:
                 if embeds != self._params.embeddings:

@@ -42,11 +42,11 @@ def _try_once(build: str, path: Path, version: tuple[int, int]) -> str | None:
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    _, started, last_words = child.stderr.partition(_STARTED)
+    _, started, message = child.stderr.partition(_STARTED)
     if not started or child.returncode in (0, 1):  # 1 is a Python exception, which is no crash.
         return None
     # A failed assertion starts with a source path of the machine that compiled it.
-    return " ".join(last_words.split(": ", 1)[-1].split())[:200] or f"exit {child.returncode}"
+    return " ".join(message.split(": ", 1)[-1].split())[:200] or f"exit {child.returncode}"
 
 
 def _load(build: str, path: str) -> None:

@@ -9,23 +9,23 @@ from typing import Any
 
 from guidegen.backends.backend import Backend, Limits
 from guidegen.backends.llama import builds
-from guidegen.backends.llama.backend import LlamaBackend, lanes_for
-from guidegen.backends.llama.batch import BRANCHES, Run
-from guidegen.backends.llama.context import Context, Growth
+from guidegen.backends.llama.backend import LlamaBackend, seq_ids_needed
+from guidegen.backends.llama.batch import MOST_BRANCHES, TokenSpan
+from guidegen.backends.llama.context import CacheGrowth, LlamaContext
+from guidegen.backends.llama.crash_check import find_crash
 from guidegen.backends.llama.sources import find_file
 from guidegen.backends.llama.splitting import batch_cost
 from guidegen.backends.llama.tokenizer import Tokenizer
-from guidegen.backends.llama.trial import find_crash
 from guidegen.backends.llama.weights import Weights, cannot_load, load_weights
 from guidegen.backends.threads import dismiss_workers, thread_count
 from guidegen.errors import InputError, ModelError
 from guidegen.records.options.loading import (
+    DEFAULT_CACHE_BYTES,
     LoadSettings,
     chat_template_text,
     context_within,
 )
 
-_CACHE_BYTES = 2 * 2**30
 _FIRST_CELLS = 2048
 _CACHE_TYPES = {"float32": "GGML_TYPE_F32", "float16": "GGML_TYPE_F16"}
 _CALLERS_SETTINGS = (
@@ -35,9 +35,9 @@ _CALLERS_SETTINGS = (
 )  # fmt: skip
 
 
-def load_gguf(source: str, options: LoadSettings) -> Backend:
-    _check_options(options)
-    placement = builds.place(options["device"])
+def load_gguf(source: str, settings: LoadSettings) -> Backend:
+    _check_options(settings)
+    placement = builds.place(settings["device"])
     path = find_file(source)
     if crash := find_crash(placement.build.name, path):
         raise cannot_load(path, f"it crashed in a trial ({crash})")
@@ -47,14 +47,13 @@ def load_gguf(source: str, options: LoadSettings) -> Backend:
     params.n_threads = params.n_threads_batch = thread_count()
     params.offload_kqv = params.op_offload = placement.on_gpu
     is_float32 = weights.metadata("general.file_type") == str(api.LLAMA_FTYPE_ALL_F32)
-    dtype = (
-        _dtype(options) if options["dtype"] != "auto" else "float32" if is_float32 else "float16"
-    )
+    default_dtype = "float32" if is_float32 else "float16"
+    dtype = default_dtype if settings["dtype"] == "auto" else _dtype(settings)
     params.type_k = params.type_v = getattr(api, _CACHE_TYPES[dtype])
-    return _assemble(weights, params, options, placement.on_gpu, weights.trained_context)
+    return _assemble(weights, params, settings, placement.on_gpu, weights.trained_context)
 
 
-def wrap_llama(llama: Any, options: LoadSettings) -> Backend:
+def wrap_llama(llama: Any, settings: LoadSettings) -> Backend:
     """Share a `Llama`'s weights and adapter in a context of our own, which leaves its own alone."""
     build = builds.named(_build_name(llama))
     if not llama.model:
@@ -72,13 +71,13 @@ def wrap_llama(llama: Any, options: LoadSettings) -> Backend:
     on_gpu = build.has_gpu and llama.model_params.n_gpu_layers != 0
     longest = max(weights.trained_context, llama.context_params.n_ctx if weights.has_rope else 0)
     adapt = partial(_apply_adapter, build.api, llama) if llama.lora_path else None
-    return _assemble(weights, params, options, on_gpu, longest, adapt)
+    return _assemble(weights, params, settings, on_gpu, longest, adapt)
 
 
 def _assemble(
     weights: Weights,
     params: Any,
-    options: LoadSettings,
+    settings: LoadSettings,
     on_gpu: bool,
     longest: int,
     prepare: Callable[[Any], object] | None = None,
@@ -86,20 +85,22 @@ def _assemble(
     try:
         with weights.use():
             _check_is_causal(weights)
-            length = context_within(options, longest)
+            length = context_within(settings, longest)
             tokenizer = Tokenizer(weights)
-            vocabulary, chat = tokenizer.vocabulary(), tokenizer.chat(chat_template_text(options))
+            vocabulary, chat = tokenizer.vocabulary(), tokenizer.chat(chat_template_text(settings))
 
             # llama.cpp allocates a recurrent state, up to tens of megabytes, for every lane.
             sequences = 4 if weights.is_recurrent else 64 if on_gpu else 32
             pass_tokens = 1024 if on_gpu else 256
-            branches = 0 if weights.is_recurrent else BRANCHES
-            lanes = lanes_for(sequences, branches)
-            cells, most = _cell_range(weights, length, lanes)
-            _set_layout(weights.api, params, lanes, pass_tokens, cells)
-            context = Context(weights, params, Growth(most, most), prepare)
+            branches = 0 if weights.is_recurrent else MOST_BRANCHES
+            seq_id_count = seq_ids_needed(sequences, branches)
+            cells, most = _cell_range(weights, length, seq_id_count)
+            _set_layout(weights.api, params, seq_id_count, pass_tokens, cells)
+            context = LlamaContext(weights, params, CacheGrowth(most, most), prepare)
 
-            budget = _CACHE_BYTES if options["cache_bytes"] is None else options["cache_bytes"]
+            budget = (
+                DEFAULT_CACHE_BYTES if settings["cache_bytes"] is None else settings["cache_bytes"]
+            )
             cache_tokens = min(budget // _token_bytes(context, vocabulary.bos), most // 2)
             context.growth.budget = cache_tokens
             cost = None if on_gpu else _batch_cost(weights, params)
@@ -111,11 +112,13 @@ def _assemble(
     return LlamaBackend(weights, context, vocabulary, chat, limits, cost)
 
 
-def _set_layout(api: Any, params: Any, lanes: int, pass_tokens: int, cells: int) -> None:
+def _set_layout(api: Any, params: Any, seq_id_count: int, pass_tokens: int, cells: int) -> None:
     params.kv_unified = True  # Only then can lanes share cells.
-    params.n_seq_max, params.n_ctx = lanes, cells
+    params.n_seq_max, params.n_ctx = seq_id_count, cells
     # Pooling aborts unless a batch is a multiple of the lanes, and none may exceed the cells.
-    params.n_batch = params.n_ubatch = lanes * min(math.ceil(pass_tokens / lanes), cells // lanes)
+    params.n_batch = params.n_ubatch = seq_id_count * min(
+        math.ceil(pass_tokens / seq_id_count), cells // seq_id_count
+    )
     params.pooling_type = api.LLAMA_POOLING_TYPE_MEAN
     if params.type_k == params.type_v == api.GGML_TYPE_F32:
         # Flash attention would round the whole cache to float16 in every pass.
@@ -131,13 +134,13 @@ def _batch_cost(weights: Weights, params: Any) -> float | None:
     return batch_cost(api.llama_model_n_params(model), *shape)
 
 
-def _cell_range(weights: Weights, length: int, lanes: int) -> tuple[int, int]:
+def _cell_range(weights: Weights, length: int, seq_id_count: int) -> tuple[int, int]:
     """How many cells a context starts with, and the most that it may grow to.
 
     llama.cpp picks Phi-3's short or long RoPE factors by the number of cells, so that number must
     stay on one side of the model's original context.
     """
-    most = min(max(lanes * length, _FIRST_CELLS), 2**30)
+    most = min(max(seq_id_count * length, _FIRST_CELLS), 2**30)
     key = f"{weights.architecture}.rope.scaling.original_context_length"
     original = int(weights.metadata(key) or 0) if weights.architecture in ("phi3", "phimoe") else 0
     if not 256 <= original < weights.trained_context:
@@ -145,33 +148,33 @@ def _cell_range(weights: Weights, length: int, lanes: int) -> tuple[int, int]:
     return (max(original + 1, _FIRST_CELLS), most) if length > original else (original, original)
 
 
-def _token_bytes(context: Context, token: int) -> int:
+def _token_bytes(context: LlamaContext, token: int) -> int:
     """The cache that one more token takes. It is measured, since architectures differ widely."""
     sizes = []
     for position in range(2):
-        context.logits([Run(0, position, [token])])
+        context.logits([TokenSpan(0, position, [token])])
         sizes.append(context.state_bytes(0))
     context.clear(0)
     return max(sizes[1] - sizes[0], 1)
 
 
-def _check_options(options: LoadSettings) -> None:
-    if options["quantize"]:
+def _check_options(settings: LoadSettings) -> None:
+    if settings["quantize"]:
         raise InputError(
             "A GGUF file is quantised when it is made. Leave out quantize, and choose a smaller "
             'file, such as "owner/repo:*Q4_K_M.gguf".'
         )
-    if options["heads"]:
+    if settings["heads"]:
         raise InputError("A GGUF file records its number of heads. Leave out heads.")
-    if options["dtype"] != "auto" and _dtype(options) not in _CACHE_TYPES:
+    if settings["dtype"] != "auto" and _dtype(settings) not in _CACHE_TYPES:
         raise InputError(
             f"For a GGUF file, dtype is the precision of the cache: auto, float32 or float16, "
-            f'not "{_dtype(options)}".'
+            f'not "{settings["dtype"]}".'
         )
 
 
-def _dtype(options: LoadSettings) -> str:
-    return str(options["dtype"]).removeprefix("torch.")
+def _dtype(settings: LoadSettings) -> str:
+    return str(settings["dtype"]).removeprefix("torch.")
 
 
 def _check_is_causal(weights: Weights) -> None:

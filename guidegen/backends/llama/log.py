@@ -17,7 +17,7 @@ class NativeLog:
     """
 
     def __init__(self, api: Any) -> None:
-        self._thread = _Listeners()
+        self._thread = _ErrorLists()
         self._earlier, self._earlier_data = api.llama_log_callback(), ctypes.c_void_p()
         api.llama_log_get(ctypes.byref(self._earlier), ctypes.byref(self._earlier_data))
         self._callback = api.llama_log_callback(self._write)  # llama.cpp holds only its address.
@@ -40,7 +40,7 @@ class NativeLog:
             self._earlier(level, text, self._earlier_data)
 
 
-class _Listeners(threading.local):
+class _ErrorLists(threading.local):
     def __init__(self) -> None:
         self.stack: list[list[str]] = []
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from guidegen.backends.llama.batch import Run
-from guidegen.backends.llama.context import Context
+from guidegen.backends.llama.batch import TokenSpan
+from guidegen.backends.llama.context import LlamaContext
 
 _WORTH_SAVING = 16  # tokens
 
@@ -15,29 +15,29 @@ class Replayer:
     once more, not once for each.
     """
 
-    def __init__(self, context: Context, lanes: Sequence[int]) -> None:
+    def __init__(self, context: LlamaContext, seq_ids: Sequence[int]) -> None:
         self._context = context
         self._saved: dict[int, list[int]] = {
-            lane: [] for lane in lanes
+            seq_id: [] for seq_id in seq_ids
         }  # least recently used first
 
-    def fill(self, lane: int, tokens: list[int]) -> None:
+    def fill(self, seq_id: int, tokens: list[int]) -> None:
         """Bring an empty lane to the state after `tokens`."""
-        done = self._resume(lane, tokens)
-        self._context.logits([Run(lane, done, tokens[done:])])
+        done = self._resume(seq_id, tokens)
+        self._context.logits([TokenSpan(seq_id, done, tokens[done:])])
         if len(tokens) - done >= _WORTH_SAVING:
             oldest = next(iter(self._saved))
             del self._saved[oldest]
             self._context.clear(oldest)
-            self._context.share(lane, oldest)
+            self._context.share(seq_id, oldest)
             self._saved[oldest] = tokens
 
-    def _resume(self, lane: int, tokens: list[int]) -> int:
+    def _resume(self, seq_id: int, tokens: list[int]) -> int:
         """Give the lane the longest saved prefix of `tokens`, and return its length."""
         usable = [s for s, saved in self._saved.items() if saved and tokens[: len(saved)] == saved]
         if not usable:
             return 0
         source = max(usable, key=lambda s: len(self._saved[s]))
         saved = self._saved[source] = self._saved.pop(source)
-        self._context.share(source, lane)
-        return len(saved) if self._context.cut(lane, len(saved)) else 0
+        self._context.share(source, seq_id)
+        return len(saved) if self._context.cut(seq_id, len(saved)) else 0

@@ -28,20 +28,20 @@ def split(sizes: Sequence[int], cells: Sequence[Slots], cost: float) -> list[tup
     if sum(sizes) < _TILE or len(sizes) == 1:
         return [(list(range(len(sizes))), sum(sizes))]
     order = sorted(range(len(sizes)), key=lambda feed: -sizes[feed])
-    met = np.zeros(max(int(own.max()) for own in cells) + 1, dtype=bool)
+    attended = np.zeros(max(int(own.max()) for own in cells) + 1, dtype=bool)
     tiled, left = 0, sum(sizes)
-    meetings = sum(size * len(own) for size, own in zip(sizes, cells, strict=True))
+    pairs = sum(size * len(own) for size, own in zip(sizes, cells, strict=True))
     # By how many of the longest feeds go in tiles.
-    costs = {0: meetings + cost * _batches(left)}
+    costs = {0: pairs + cost * _batches(left)}
     for count, feed in enumerate(order, 1):
-        met[cells[feed]] = True
+        attended[cells[feed]] = True
         tiled, left = tiled + sizes[feed], left - sizes[feed]
-        meetings -= sizes[feed] * len(cells[feed])
+        pairs -= sizes[feed] * len(cells[feed])
         if tiled >= _TILE:
             # Dealing the work out to threads cuts some tiles in two, and a part costs as a whole.
             rows = _TILE * (math.ceil(tiled / _TILE) + 0.5)
-            in_tiles = _TILED_COST * rows * np.count_nonzero(met)
-            costs[count] = in_tiles + meetings + cost * (1 + _batches(left))
+            in_tiles = _TILED_COST * rows * np.count_nonzero(attended)
+            costs[count] = in_tiles + pairs + cost * (1 + _batches(left))
     count = min(costs, key=costs.__getitem__)
     left = sum(sizes[feed] for feed in order[count:])
     even = _STEP * math.ceil(left / max(_batches(left), 1) / _STEP)

@@ -17,6 +17,9 @@ from guidegen.records.options.declaration import (
     with_defaults,
 )
 
+DEFAULT_CACHE_BYTES = 2 * 2**30
+"""What `cache_bytes=None` means where the free memory is unknown."""
+
 _DRAFTER = instance_of(
     '"lookup", None, or the name or path of a small model or an EAGLE head', str, PathLike
 )

@@ -5,14 +5,14 @@ from itertools import cycle, islice
 
 from guidegen.model import Model
 from guidegen.records.result import Result
-from guidegen.training.draft.task import Task
+from guidegen.training.draft.task import TrainingTask
 
 _MOST_ANSWERS = 16  # to one row
 _TEMPERATURE = 0.7
 _FAILURES_AT_FIRST = 20
 
 
-def answers(lm: Model, task: Task, done: int) -> Iterator[Result]:
+def answers(lm: Model, task: TrainingTask, done: int) -> Iterator[Result]:
     """The runs after the first `done`. If the first ones all fail, the error is raised."""
     count, failures = len(task.rows), 0
     for start, end, temperature in [(0, count, 0.0), (count, count * _MOST_ANSWERS, _TEMPERATURE)]:

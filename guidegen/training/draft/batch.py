@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from guidegen.training.draft.corpus import Example
+from guidegen.training.draft.corpus import TrainingExample
 
 _ROW_STEP = 64  # oneDNN compiles and keeps a kernel for each shape, so rows are padded.
 
 
-class Batch:
+class TrainingBatch:
     """All the entries lie in one row. Those that predict a feature of an answer are its queries."""
 
-    def __init__(self, examples: Sequence[Example], device: torch.device) -> None:
+    def __init__(self, examples: Sequence[TrainingExample], device: torch.device) -> None:
         def joined(parts: list[Tensor]) -> Tensor:
             return _padded(torch.cat(parts).to(device))
 
@@ -27,24 +27,25 @@ class Batch:
         self.positions = joined([torch.arange(count) for count in self._entries])
         self.queries = joined([torch.arange(end - count, end) for end, count in ends])
         self.targets = joined([example.features[example.first :] for example in examples])
-        self.numbers = joined([torch.arange(1, count + 1) for count in self._queries])
+        self.query_numbers = joined([torch.arange(1, count + 1) for count in self._queries])
         """Of each query within its answer, from 1. Padding has 0."""
 
-    def attend(self, queries: Tensor, true: Tensor, guessed: Sequence[Tensor]) -> Tensor:
+    def attend(self, queries: Tensor, true_states: Tensor, drafted: Sequence[Tensor]) -> Tensor:
         """Attention as it is at one depth of a draft: a query's latest entries are guesses.
 
-        `true` holds the states of all entries. `guessed[d]` holds those of the queries' entries,
+        `true_states` holds the states of all entries.
+        `guessed[d]` holds those of the queries' entries,
         as made from features that were predicted d + 1 steps ahead.
         """
-        contexts, attended = _parts(true, self._entries), []
-        parts = (_parts(rows, self._queries) for rows in (queries, *guessed))
-        for context, own, *guesses in zip(contexts, *parts, strict=True):
+        contexts, attended = _parts(true_states, self._entries), []
+        parts = (_parts(rows, self._queries) for rows in (queries, *drafted))
+        for context, own, *drafts in zip(contexts, *parts, strict=True):
             places = torch.arange(len(context), device=context.device)
             back = places[-len(own) :, None] - places  # [queries, entries]
-            depth = len(guesses)
+            depth = len(drafts)
             visible = [back[:, -len(own) :] == depth - 1 - d for d in range(depth)]
             mask = torch.cat([back >= depth, *visible], dim=1)
-            states = torch.cat([context, *guesses]).float().permute(1, 2, 0, 3)
+            states = torch.cat([context, *drafts]).float().permute(1, 2, 0, 3)
             with torch.autocast(context.device.type, enabled=False):
                 output = scaled_dot_product_attention(
                     own.float().transpose(0, 1)[None], states[:1], states[1:], mask, enable_gqa=True

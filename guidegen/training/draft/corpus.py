@@ -14,7 +14,7 @@ _HEADER = struct.Struct("<ii")  # an example's length, and its `first`
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class TrainingExample:
     tokens: Tensor
     features: Tensor
     """[tokens, width]"""
@@ -22,7 +22,7 @@ class Example:
     """The place of the answer's first token. The head learns the features from there on."""
 
 
-class Corpus:
+class AnswerCorpus:
     """Examples are read as they are needed, so memory does not grow with the file."""
 
     def __init__(self, path: Path, width: int) -> None:
@@ -44,18 +44,18 @@ class Corpus:
     def __len__(self) -> int:
         return len(self._starts)
 
-    def __getitem__(self, index: int) -> Example:
+    def __getitem__(self, index: int) -> TrainingExample:
         length, first = self._header(self._starts[index])
         tokens = torch.from_numpy(np.fromfile(self._file, "<i4", length)).long()
         bits = torch.from_numpy(np.fromfile(self._file, np.int16, length * self._width))
-        return Example(tokens, bits.view(torch.bfloat16).view(length, -1), first)
+        return TrainingExample(tokens, bits.view(torch.bfloat16).view(length, -1), first)
 
     def answer(self, index: int) -> Tensor:
         """An example's tokens from `first` on, without reading its features."""
         length, first = self._header(self._starts[index])
         return torch.from_numpy(np.fromfile(self._file, "<i4", length)[first:]).long()
 
-    def append(self, example: Example) -> None:
+    def append(self, example: TrainingExample) -> None:
         length = len(example.tokens)
         tokens = example.tokens.numpy().astype("<i4")
         bits = example.features.bfloat16().cpu().view(torch.int16).numpy()

@@ -9,9 +9,9 @@ from guidegen.backends.backend import Cache, Feed
 from guidegen.backends.hf.eagle.features import FeatureStore
 from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.backends.slots import Slots
-from guidegen.training.draft.corpus import Example
+from guidegen.training.draft.corpus import TrainingExample
 
-LONGEST = 2048
+LONGEST_EXAMPLE = 2048
 """The most tokens of an example. A longer one loses its start."""
 
 
@@ -19,12 +19,12 @@ class Recorder:
     """Watches a back end that runs without drafts. An answer starts where logits are first needed,
     and ends when its sequence is missing from a pass."""
 
-    def __init__(self, backend: PackedBackend, keep: Callable[[Example], None]) -> None:
+    def __init__(self, backend: PackedBackend, keep: Callable[[TrainingExample], None]) -> None:
         self._table = backend.table
         self._store = FeatureStore(backend.table, backend.limits.cache_tokens)
         self._keep = keep
         self._open: dict[Cache, tuple[Slots, int]] = {}
-        backend.watch(self)
+        backend.observe(self)
 
     def computed(self, feeds: Sequence[Feed], features: Tensor) -> None:
         # This pass may have taken the slots of a finished sequence, so those are read first.
@@ -48,6 +48,8 @@ class Recorder:
         for cache in sorted(caches):
             slots, first = self._open.pop(cache)
             if first < len(slots):
-                cut = max(len(slots) - LONGEST, 0)
+                cut = max(len(slots) - LONGEST_EXAMPLE, 0)
                 tokens = torch.from_numpy(self._store.tokens[slots[cut:]])
-                self._keep(Example(tokens, self._store.features(slots[cut:]), max(first - cut, 1)))
+                self._keep(
+                    TrainingExample(tokens, self._store.features(slots[cut:]), max(first - cut, 1))
+                )

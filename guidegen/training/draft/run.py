@@ -17,11 +17,11 @@ from guidegen.loading import load
 from guidegen.model import Model
 from guidegen.records.options.loading import load_settings
 from guidegen.training.draft.answers import answers
-from guidegen.training.draft.corpus import Corpus, Example
-from guidegen.training.draft.learner import Learner
+from guidegen.training.draft.corpus import AnswerCorpus, TrainingExample
+from guidegen.training.draft.evaluation import HeadEvaluation, evaluations
 from guidegen.training.draft.recorder import Recorder
-from guidegen.training.draft.task import Task
-from guidegen.training.draft.trial import Trial, trials
+from guidegen.training.draft.task import TrainingTask
+from guidegen.training.draft.trainer import Trainer
 from guidegen.training.draft.workspace import Workspace
 
 # As shares of the time:
@@ -35,7 +35,7 @@ _SAVE_SECONDS = 30
 _SMOOTHING = 0.1  # of the agreement that is shown
 
 
-class Display(Protocol):
+class ProgressDisplay(Protocol):
     def status(self, text: str) -> None:
         """What is going on. It is called often."""
 
@@ -48,26 +48,26 @@ class Training:
     model: str
     options: dict[str, Any]
     """For loading it."""
-    task: Task
+    task: TrainingTask
     seconds: float
     disk_bytes: int
     """For the answers and their features."""
     workspace: Workspace
-    display: Display
+    display: ProgressDisplay
 
-    def run(self) -> Trial:
+    def run(self) -> HeadEvaluation:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", BudgetWarning)  # A cut answer teaches as well.
             self._train()
-            trial = self._try_out()
+            evaluation = self._evaluate()
         self.workspace.finish()
-        return trial
+        return evaluation
 
     def _train(self) -> None:
         backend = self._backend()
         model = backend.model
         self.workspace.begin()
-        with closing(Corpus(self.workspace.corpus_path, model.config.hidden_size)) as corpus:
+        with closing(AnswerCorpus(self.workspace.corpus_path, model.config.hidden_size)) as corpus:
             if self.workspace.has_state:
                 backend.close()
             else:
@@ -76,11 +76,11 @@ class Training:
                 raise InputError("The model wrote no answer of 2 tokens or more to learn from.")
             self.display.note(f"Learning from {corpus.answer_tokens:,} tokens of answers.")
             limit_threads()
-            learner = Learner(model, self.model, corpus)
+            trainer = Trainer(model, self.model, corpus)
             del model
             if self.workspace.has_state:
-                learner.restore(self.workspace.read_state())
-            self._learn(learner, max(corpus.answer_tokens * _MOST_EPOCHS, _FEWEST_TOKENS))
+                trainer.restore(self.workspace.read_state())
+            self._optimise(trainer, max(corpus.answer_tokens * _MOST_EPOCHS, _FEWEST_TOKENS))
 
     def _backend(self) -> PackedBackend:
         if not is_gguf(self.model) and "://" not in self.model:
@@ -91,14 +91,14 @@ class Training:
             backend.close()
         raise ModelError(f'Cannot train a head for "{self.model}". {NO_FEATURES}')
 
-    def _answer(self, backend: PackedBackend, corpus: Corpus) -> None:
+    def _answer(self, backend: PackedBackend, corpus: AnswerCorpus) -> None:
         """Fill the corpus until its time or its room is used up. This closes the back end."""
         workspace, has_warned = self.workspace, False
         room = min(self.disk_bytes, corpus.bytes + shutil.disk_usage(workspace.folder).free // 2)
 
         faults: list[InputError] = []
 
-        def keep(example: Example) -> None:
+        def keep(example: TrainingExample) -> None:
             if corpus.bytes < room and not faults:
                 try:
                     corpus.append(example)
@@ -123,34 +123,36 @@ class Training:
         if faults:
             raise faults[0]
 
-    def _learn(self, learner: Learner, most_tokens: int) -> None:
+    def _optimise(self, trainer: Trainer, most_tokens: int) -> None:
         """The schedule ends with the time or with `most_tokens`, whichever comes first."""
-        workspace, before, agreement = self.workspace, learner.progress, None
+        workspace, before, agreement = self.workspace, trainer.progress, None
         start = workspace.seconds
         shortest = self.seconds * _SHORTEST_LEARNING * (1 - before)
         length, save_at = max(self.seconds * _LEARNING_END - start, shortest), start
-        while learner.progress < 1:
-            latest = learner.step()
+        while trainer.progress < 1:
+            latest = trainer.step()
             agreement = (
                 latest if agreement is None else agreement + _SMOOTHING * (latest - agreement)
             )
             self.display.status(f"Learning: {agreement:.0%} of first guesses are right")
             now = workspace.seconds
             by_time = before + (1 - before) * (now - start) / length
-            learner.progress = max(by_time, learner.tokens_seen / most_tokens)
-            if now >= save_at or learner.progress >= 1:
-                workspace.save(learner.state(), learner.settings, learner.student.published())
+            trainer.progress = max(by_time, trainer.tokens_seen / most_tokens)
+            if now >= save_at or trainer.progress >= 1:
+                workspace.save(
+                    trainer.state(), trainer.settings, trainer.trainable_head.published()
+                )
                 save_at = now + max(_SAVE_SECONDS, 20 * (workspace.seconds - now))
 
-    def _try_out(self) -> Trial:
+    def _evaluate(self) -> HeadEvaluation:
         self.display.status("Trying the head")
-        trial = Trial()
+        evaluation = HeadEvaluation()
         with load(
             self.model, draft=self.workspace.folder.absolute(), draft_lookup=False, **self.options
         ) as lm:
-            for trial in trials(lm, self.task):
-                rate = trial.drafted.tokens_per_pass
+            for evaluation in evaluations(lm, self.task):
+                rate = evaluation.drafted.tokens_per_pass
                 self.display.status(f"Trying the head: {rate:.2f} tokens a pass")
                 if self.workspace.seconds > self.seconds:
                     break
-        return trial
+        return evaluation

@@ -19,14 +19,14 @@ _MOST_HELD_OUT = 50
 
 
 @dataclass(frozen=True)
-class Task:
+class TrainingTask:
     program: Program
     rows: list[Inputs]
     held_out: list[Inputs]
     max_tokens: int
 
     @classmethod
-    def of(cls, program: Program, rows: Iterable[Inputs], max_tokens: int) -> "Task":
+    def of(cls, program: Program, rows: Iterable[Inputs], max_tokens: int) -> "TrainingTask":
         distinct = _distinct(rows)
         if len(distinct) < 2:
             raise InputError(

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from guidegen.backends.hf.eagle.head import Head
-from guidegen.training.draft.batch import Batch
+from guidegen.backends.hf.eagle.head import EagleHead
+from guidegen.training.draft.batch import TrainingBatch
 
 _NOISE = 0.1  # the most that is added to a feature, in units of the spread
 
 
-class Scaler(nn.Module):
+class Standardiser(nn.Module):
     """The head has no input norm, and features are many times larger than embeddings."""
 
     mean: Tensor
@@ -28,33 +28,33 @@ class Scaler(nn.Module):
         return (values - self.mean) / self.spread
 
 
-class Student(nn.Module):
+class TrainableHead(nn.Module):
     """Its inputs are centred, and inputs and outputs are in units of their spread."""
 
     def __init__(self, config: Any, embeddings: Tensor, features: Tensor) -> None:
         """The tensors are samples of the inputs."""
         super().__init__()
-        self.head = Head(config)
-        self.embeddings, self.features = Scaler(embeddings), Scaler(features)
+        self.head = EagleHead(config)
+        self.embeddings, self.features = Standardiser(embeddings), Standardiser(features)
         self.head.fc.bias.data = self.features.mean / self.features.spread
 
-    def forward(self, batch: Batch, embeddings: Tensor, depth: int) -> Iterator[Tensor]:
+    def forward(self, batch: TrainingBatch, embeddings: Tensor, depth: int) -> Iterator[Tensor]:
         """The queries' predictions from true features, and then from ever deeper guesses."""
         head, embeddings = self.head, self.embeddings(embeddings)
         features = self.features(batch.features)
         if self.training:
             features = features + torch.empty_like(features).uniform_(-_NOISE, _NOISE)
-        entries = head.join(embeddings, features)
+        entries = head.entries(embeddings, features)
         rotation = head.rotation(batch.positions, entries)
-        true, guessed = head.states(entries, rotation), list[Tensor]()
+        true_states, drafted = head.keys_and_values(entries, rotation), list[Tensor]()
         embeddings, entries, rotation = (t[batch.queries] for t in (embeddings, entries, rotation))
         for level in range(1, depth + 1):
-            attended = batch.attend(head.queries(entries, rotation), true, guessed)
+            attended = batch.attend(head.queries(entries, rotation), true_states, drafted)
             predicted = head.predict(entries, attended).float() * self.features.spread
             yield predicted
             if level < depth:
-                entries = head.join(embeddings, self.features(predicted.detach().roll(1, 0)))
-                guessed.append(head.states(entries, rotation))
+                entries = head.entries(embeddings, self.features(predicted.detach().roll(1, 0)))
+                drafted.append(head.keys_and_values(entries, rotation))
 
     @torch.no_grad()
     def published(self) -> dict[str, Tensor]:

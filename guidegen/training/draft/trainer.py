@@ -11,16 +11,16 @@ from torch.nn.functional import cross_entropy, linear, smooth_l1_loss
 
 from guidegen.backends.hf.cpu.kernels import has_bfloat16
 from guidegen.backends.hf.eagle.checkpoint import head_config
-from guidegen.backends.hf.eagle.loading import NOTES, fingerprint
+from guidegen.backends.hf.eagle.loading import METADATA_KEY, fingerprint
 from guidegen.backends.hf.eagle.scoring import output_weight
-from guidegen.training.draft.batch import Batch
-from guidegen.training.draft.corpus import Corpus, Example
-from guidegen.training.draft.student import Student
+from guidegen.training.draft.batch import TrainingBatch
+from guidegen.training.draft.corpus import AnswerCorpus, TrainingExample
+from guidegen.training.draft.trainable_head import TrainableHead
 
 _DEPTH = 2  # A head that has only seen true features goes astray on its own.
 _DEEPER_WEIGHT = 0.7
 _TOKEN_WEIGHT = 0.1  # of the cross-entropy, beside the features' loss
-_RATE = 1.5e-3  # at a width of 576. Wider layers need less.
+_LEARNING_RATE = 1.5e-3  # at a width of 576. Wider layers need less.
 _WARM_UP = 0.03
 _WEIGHT_DECAY = 0.1
 _CPU_QUERIES, _GPU_QUERIES = 256, 2048  # in a step
@@ -29,10 +29,10 @@ _SAMPLE = 16_384  # tokens, for the inputs' statistics
 _FEWEST_TOKENS, _MOST_TOKENS = 4096, 32_768  # that the head scores
 
 
-class Learner:
+class Trainer:
     """It keeps the model's embeddings and some of its output layer, and lets the rest go."""
 
-    def __init__(self, model: Any, name: str, corpus: Corpus) -> None:
+    def __init__(self, model: Any, name: str, corpus: AnswerCorpus) -> None:
         self._corpus = corpus
         self._device = device = model.device
         self._embed = model.get_input_embeddings()
@@ -42,17 +42,19 @@ class Learner:
         self._output = output_weight(model)[tokens].to(
             torch.bfloat16 if self._is_mixed else torch.float32
         )
-        notes = {"model": name, "fingerprint": fingerprint(model), "tokens": tokens}
-        self.settings = _settings(model.config) | {NOTES: notes}
+        metadata = {"model": name, "fingerprint": fingerprint(model), "tokens": tokens}
+        self.settings = _settings(model.config) | {METADATA_KEY: metadata}
         """What goes into the head's config."""
         sample = self._answers(_SAMPLE)
         with torch.no_grad():
             embeddings = self._embed(torch.cat([tokens for tokens, _ in sample]).to(device))
         features = torch.cat([features for _, features in sample])
-        self.student = Student(head_config(self.settings), embeddings, features).to(device)
-        self._rate = _RATE * min(576 / model.config.hidden_size, 1) ** 0.75
-        matrices = [p for p in self.student.parameters() if p.dim() > 1]
-        vectors = [p for p in self.student.parameters() if p.dim() == 1]
+        self.trainable_head = TrainableHead(head_config(self.settings), embeddings, features).to(
+            device
+        )
+        self._learning_rate = _LEARNING_RATE * min(576 / model.config.hidden_size, 1) ** 0.75
+        matrices = [p for p in self.trainable_head.parameters() if p.dim() > 1]
+        vectors = [p for p in self.trainable_head.parameters() if p.dim() == 1]
         groups: list[Any] = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
         self._optimizer = torch.optim.AdamW(
             groups,
@@ -67,49 +69,51 @@ class Learner:
     def step(self) -> float:
         """Learn from one batch. Returns how often the head's first choice was the model's."""
         for group in self._optimizer.param_groups:
-            group["lr"] = self._rate * min(self.progress / _WARM_UP + 0.01, 1 - self.progress)
+            group["lr"] = self._learning_rate * min(
+                self.progress / _WARM_UP + 0.01, 1 - self.progress
+            )
         examples = self._next_examples()
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._is_mixed):
-            loss, agreement = self._loss(Batch(examples, self._device))
+            loss, agreement = self._loss(TrainingBatch(examples, self._device))
         self._optimizer.zero_grad()
         torch.autograd.backward(loss)
-        if torch.nn.utils.clip_grad_norm_(self.student.parameters(), 1.0).isfinite():
+        if torch.nn.utils.clip_grad_norm_(self.trainable_head.parameters(), 1.0).isfinite():
             self._optimizer.step()
         self.tokens_seen += sum(len(example.tokens) - example.first for example in examples)
         return agreement
 
     def state(self) -> dict[str, Any]:
         return {
-            "student": self.student.state_dict(),
+            "student": self.trainable_head.state_dict(),
             "optimizer": self._optimizer.state_dict(),
             "progress": self.progress,
             "tokens_seen": self.tokens_seen,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.student.load_state_dict(state["student"])
+        self.trainable_head.load_state_dict(state["student"])
         self._optimizer.load_state_dict(state["optimizer"])
         self.progress, self.tokens_seen = state["progress"], state["tokens_seen"]
 
-    def _loss(self, batch: Batch) -> tuple[Tensor, float]:
+    def _loss(self, batch: TrainingBatch) -> tuple[Tensor, float]:
         with torch.no_grad():
             embeddings, targets = self._embed(batch.tokens).float(), batch.targets.float()
             wanted = linear(targets, self._output).float().softmax(-1)
         losses, agreement = [], 0.0
-        for level, predicted in enumerate(self.student(batch, embeddings, _DEPTH)):
+        for level, predicted in enumerate(self.trainable_head(batch, embeddings, _DEPTH)):
             logits = linear(predicted, self._output).float()
-            spread = self.student.features.spread
+            spread = self.trainable_head.features.spread
             loss = smooth_l1_loss(predicted / spread, targets / spread, reduction="none").mean(1)
             loss = loss + _TOKEN_WEIGHT * cross_entropy(logits, wanted, reduction="none")
             # An answer's first queries have no guesses that deep to go on from.
-            counts = batch.numbers > level
+            counts = batch.query_numbers > level
             losses.append((loss * counts).mean() * _DEEPER_WEIGHT**level)
             if not level:
                 agreement = (logits.argmax(1) == wanted.argmax(1))[counts].float().mean().item()
         return torch.stack(losses).sum(), agreement
 
-    def _next_examples(self) -> list[Example]:
-        examples: list[Example] = []
+    def _next_examples(self) -> list[TrainingExample]:
+        examples: list[TrainingExample] = []
         queries, entries = _CPU_QUERIES if self._device.type == "cpu" else _GPU_QUERIES, 0
         while queries > 0 and entries < _MOST_ENTRIES:
             examples.append(example := next(self._examples))
@@ -128,7 +132,7 @@ class Learner:
                 break
         return answers
 
-    def _shuffled(self) -> Iterator[Example]:
+    def _shuffled(self) -> Iterator[TrainingExample]:
         while True:
             for index in random.sample(range(len(self._corpus)), len(self._corpus)):
                 yield self._corpus[index]
@@ -156,7 +160,7 @@ def _settings(config: Any) -> dict[str, Any]:
     }
 
 
-def _frequent_tokens(corpus: Corpus, size: int) -> list[int]:
+def _frequent_tokens(corpus: AnswerCorpus, size: int) -> list[int]:
     """Those of the answers, and then the lowest ids, which tokenizers give to common tokens."""
     counts = torch.zeros(size, dtype=torch.float64)
     for index in range(len(corpus)):

@@ -114,12 +114,12 @@ def test_logprobs_equal_the_stock_models(name):
 
 
 def test_every_family_on_the_packed_path_is_tested():
-    listed = families._TELL_THEIR_WINDOW | families._PACKED_WITHOUT_A_WINDOW
+    listed = families._PASS_THEIR_WINDOW | families._PACKED_WITHOUT_A_WINDOW
     assert listed == {name.partition(",")[0] for name in PACKED}
 
 
 def test_attention_is_exact_without_torchs_private_kernel(monkeypatch):
-    monkeypatch.setattr(attention, "_attend_with_totals", None)
+    monkeypatch.setattr(attention, "_attend_with_lse", None)
     model = build("llama")
     assert_is_exact(backend_for(model), model)
 

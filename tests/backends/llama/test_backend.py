@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from guidegen.backends.backend import Feed
-from guidegen.backends.llama.context import Context
+from guidegen.backends.llama.context import LlamaContext
 from guidegen.backends.llama.loading import load_gguf
 from guidegen.backends.llama.splitting import split
 from guidegen.errors import ModelError
@@ -109,11 +109,11 @@ def test_a_short_context_keeps_the_short_rope_factors_and_a_full_pool_is_an_erro
 
 
 def test_a_recurrent_model_computes_a_shared_prefix_only_once_more(tiny, monkeypatch):
-    computed, logits = [], Context.logits
+    computed, logits = [], LlamaContext.logits
     with backend_for(tiny("mamba")) as backend:
         cache = filled(backend, some_tokens(110))
         monkeypatch.setattr(
-            Context,
+            LlamaContext,
             "logits",
             lambda c, runs, *most: computed.extend(runs) or logits(c, runs, *most),
         )
@@ -184,7 +184,7 @@ def test_one_cache_too_many_is_an_error(tiny):
 
 
 def test_a_pass_that_is_split_gives_each_feed_its_own_rows(tiny, monkeypatch):
-    path, sizes, decode = tiny("llama"), [], Context._decode
+    path, sizes, decode = tiny("llama"), [], LlamaContext._decode
 
     def counted(self, runs, **arguments):
         sizes.append(sum(len(run.tokens) for run in runs))
@@ -194,7 +194,7 @@ def test_a_pass_that_is_split_gives_each_feed_its_own_rows(tiny, monkeypatch):
     with backend_for(path, context=256, dtype="float16") as backend:
         texts = [some_tokens(40 + n, seed=n) for n in [3, 5, 70, *[1, 7, 2] * 7]]
         feeds = [Feed(filled(backend, t[:40]), 40, t[40:], min(len(t) - 40, 2)) for t in texts]
-        monkeypatch.setattr(Context, "_decode", counted)
+        monkeypatch.setattr(LlamaContext, "_decode", counted)
         for rows, text in zip(backend.forward(feeds), texts, strict=True):
             assert_rows_are_right(rows, llama, text, tolerance=0.2)
     assert len(sizes) > 1

@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 import guidegen as gg
 from guidegen.cli.main import app
 from guidegen.training.draft import run, task
-from guidegen.training.draft.corpus import Corpus
-from guidegen.training.draft.learner import Learner
-from guidegen.training.draft.trial import Trial
+from guidegen.training.draft.corpus import AnswerCorpus
+from guidegen.training.draft.evaluation import HeadEvaluation
+from guidegen.training.draft.trainer import Trainer
 from tests.backends.hf.eagle.heads import CONFIG, random_tensors, save_head
 from tests.backends.hf.tiny import tiny, tokenizer
 
@@ -36,7 +36,7 @@ def short_runs():
     """These runs end by their count of tokens, so that a slow machine changes nothing."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("guidegen.training.draft.answers._MOST_ANSWERS", 2)
-        patch.setattr("guidegen.training.draft.learner._CPU_QUERIES", 100)
+        patch.setattr("guidegen.training.draft.trainer._CPU_QUERIES", 100)
         patch.setattr(run, "_MOST_EPOCHS", 1)
         patch.setattr(run, "_FEWEST_TOKENS", 500)
         yield
@@ -55,7 +55,7 @@ def train(home, folder, *more, prompts=None):
 def trained(home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(run, "_FEWEST_TOKENS", 15_000)
-        patch.setattr("guidegen.training.draft.learner._RATE", 2e-2)
+        patch.setattr("guidegen.training.draft.trainer._LEARNING_RATE", 2e-2)
         return json.loads(train(home, home / "head", "--json").stdout)
 
 
@@ -87,15 +87,15 @@ def test_a_trained_head_saves_passes_and_no_head_changes_an_output(home, trained
 
 
 def test_a_stopped_run_leaves_a_usable_head_and_goes_on(home, tmp_path, monkeypatch):
-    step, seen = Learner.step, []
+    step, seen = Trainer.step, []
 
-    def interrupted(learner):
-        seen.append(learner.tokens_seen)
+    def interrupted(trainer):
+        seen.append(trainer.tokens_seen)
         if len(seen) == 2:
             raise KeyboardInterrupt
-        return step(learner)
+        return step(trainer)
 
-    monkeypatch.setattr(Learner, "step", interrupted)
+    monkeypatch.setattr(Trainer, "step", interrupted)
     assert train(home, tmp_path).exit_code == 130
     gg.load(home / "model", draft=tmp_path).close()
     with pytest.raises(gg.InputError, match="differs in its prompts"):
@@ -103,7 +103,7 @@ def test_a_stopped_run_leaves_a_usable_head_and_goes_on(home, tmp_path, monkeypa
     with pytest.raises(gg.ModelError):  # This starts nothing, so it removes nothing.
         train(home, tmp_path, "--overwrite", "-m", home / "mistyped")
 
-    monkeypatch.setattr(Corpus, "append", None)  # Nothing is answered again.
+    monkeypatch.setattr(AnswerCorpus, "append", None)  # Nothing is answered again.
     result = train(home, tmp_path)
     assert "going on from minute" in result.stderr
     assert "tokens a pass" in result.stdout
@@ -114,8 +114,10 @@ def test_a_stopped_run_leaves_a_usable_head_and_goes_on(home, tmp_path, monkeypa
 
 
 def test_the_answers_stay_within_their_room(home, tmp_path, monkeypatch):
-    close, sizes = Corpus.close, []
-    monkeypatch.setattr(Corpus, "close", lambda corpus: (sizes.append(corpus.bytes), close(corpus)))
+    close, sizes = AnswerCorpus.close, []
+    monkeypatch.setattr(
+        AnswerCorpus, "close", lambda corpus: (sizes.append(corpus.bytes), close(corpus))
+    )
     train(home, tmp_path, "--disk-gb", 5e-6)
     assert 5000 <= sizes[0] < 5000 + 40 * (4 + 2 * 32)
 
@@ -192,7 +194,9 @@ def test_a_cell_of_messages_is_read_as_json(home, tmp_path, monkeypatch):
     with (tmp_path / "rows.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["messages"], *([json.dumps(chat)] for chat in chats)])
     tasks = []
-    monkeypatch.setattr(run.Training, "run", lambda self: tasks.append(self.task) or Trial())
+    monkeypatch.setattr(
+        run.Training, "run", lambda self: tasks.append(self.task) or HeadEvaluation()
+    )
     train(home, tmp_path / "head", prompts=tmp_path / "rows.csv")
     assert sorted((row["messages"] for row in tasks[0].rows + tasks[0].held_out), key=str) == chats
 
@@ -200,7 +204,7 @@ def test_a_cell_of_messages_is_read_as_json(home, tmp_path, monkeypatch):
 def test_held_out_prompts_are_not_trained_on_whatever_the_files_order(monkeypatch):
     monkeypatch.setattr(task, "_MOST_ROWS", 30)
     rows = [{"text": str(number % 100)} for number in range(300)]
-    one, other = (task.Task.of(task.answering, given, 8) for given in (rows, rows[::-1]))
+    one, other = (task.TrainingTask.of(task.answering, given, 8) for given in (rows, rows[::-1]))
     assert one == other
     assert (len(one.held_out), len(one.rows)) == (3, 27)
     assert not any(row in one.rows for row in one.held_out)

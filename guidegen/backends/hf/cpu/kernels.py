@@ -14,7 +14,7 @@ from torch import Tensor, nn
 _TYPICAL_ROWS = 256
 # oneDNN compiles and keeps a kernel of about half a megabyte for each shape, so rows are padded.
 _ROW_STEP = 8
-_MIXED_INPUTS = 64
+_HADAMARD_BLOCK = 64
 
 
 class OneDnnLinear(nn.Module):
@@ -29,14 +29,14 @@ class OneDnnLinear(nn.Module):
         self._operator = torch.ops.mkldnn._linear_pointwise.default
 
     def forward(self, states: Tensor) -> Tensor:
-        return _on_padded_rows(self._multiply, states)
+        return _on_padded_rows(self.multiply, states)
 
-    def _multiply(self, rows: Tensor) -> Tensor:
+    def multiply(self, rows: Tensor) -> Tensor:
         product: Tensor = self._operator(rows, self._weight, self._bias, "none", [], "")
         return product
 
 
-class NarrowLinear(nn.Module):
+class Float16WeightLinear(nn.Module):
     """Float32 arithmetic on weights that FBGEMM stores in 16 bits, and widens in its registers.
 
     A pass of a few tokens waits for memory, so this halves its time.
@@ -64,41 +64,41 @@ class Int8Linear(nn.Module):
         """An input becomes a whole number within `levels` of zero."""
         super().__init__()
         self._levels = levels = levels or int8_levels()
-        self._block = math.gcd(weight.shape[1], _MIXED_INPUTS)
-        self._mixer = _hadamard(self._block)
-        weight = self._mix(weight.float())
-        scales = _largest(weight) / 127
-        whole = weight.div_(scales).round_()
+        self._block = math.gcd(weight.shape[1], _HADAMARD_BLOCK)
+        self._hadamard_layer = _hadamard(self._block)
+        weight = self._rotate(weight.float())
+        scales = _row_absmax(weight) / 127
+        integers = weight.div_(scales).round_()
         self._weight = torch.ops.onednn.qlinear_prepack(
-            whole.to(torch.int8), [_TYPICAL_ROWS, whole.shape[1]]
+            integers.to(torch.int8), [_TYPICAL_ROWS, integers.shape[1]]
         )
         self._scales = scales.flatten() / levels
         # The kernel is fast only on unsigned inputs. Their offset is taken off afterwards.
         self._offset = torch.tensor(levels + 1.5)  # The half makes truncation round.
-        self._correction = -(levels + 1) * whole.sum(1) * self._scales
+        self._correction = -(levels + 1) * integers.sum(1) * self._scales
         self._zero = torch.zeros(1, dtype=torch.long)
         self._bias = bias
         self._operator = torch.ops.onednn.qlinear_pointwise.default
 
     def forward(self, states: Tensor) -> Tensor:
-        return _on_padded_rows(self._multiply, states.float()).to(states.dtype)
+        return _on_padded_rows(self.multiply, states.float()).to(states.dtype)
 
-    def _multiply(self, rows: Tensor) -> Tensor:
-        rows = self._mix(rows)
-        largest = _largest(rows)
-        whole = torch.addcdiv(self._offset, rows, largest, value=self._levels).to(torch.uint8)
+    def multiply(self, rows: Tensor) -> Tensor:
+        rows = self._rotate(rows)
+        absmax = _row_absmax(rows)
+        integers = torch.addcdiv(self._offset, rows, absmax, value=self._levels).to(torch.uint8)
         product: Tensor = self._operator(
-            *(whole, 1.0, 0),
+            *(integers, 1.0, 0),
             *(self._weight, self._scales, self._zero, self._correction),
             *(1.0, 0, torch.float32, "none", [], ""),
-        ).mul_(largest)
+        ).mul_(absmax)
         return product if self._bias is None else product.add_(self._bias)
 
-    def _mix(self, rows: Tensor) -> Tensor:
-        return self._mixer._multiply(rows.reshape(-1, self._block)).view(rows.shape)
+    def _rotate(self, rows: Tensor) -> Tensor:
+        return self._hadamard_layer.multiply(rows.reshape(-1, self._block)).view(rows.shape)
 
 
-def is_narrow(weight: Tensor) -> bool:
+def fits_float16(weight: Tensor) -> bool:
     """Whether float16 holds these float32 weights, as it does those of a 16-bit checkpoint.
 
     It rounds the few bfloat16 values below 2**-17. That must cost no more than a float32 sum does.
@@ -125,7 +125,7 @@ def works(kernel: Callable[[Tensor, Tensor], nn.Module], dtype: torch.dtype) -> 
 @cache
 def int8_levels() -> int:
     """127, or 63 where sums of products overflow 16 bits, as without VNNI. 0 means no kernel."""
-    weight = torch.eye(4, _MIXED_INPUTS)  # Mixing makes every entry of these as large as can be.
+    weight = torch.eye(4, _HADAMARD_BLOCK)  # Mixing makes every entry of these as large as can be.
     for levels in (127, 63):
         if _gives_product(lambda w, b, n=levels: Int8Linear(w, b, n), weight, tolerance=0.01):
             return levels
@@ -153,7 +153,7 @@ def _on_padded_rows(multiply: Callable[[Tensor], Tensor], states: Tensor) -> Ten
     return product[:count].view(*states.shape[:-1], product.shape[1])
 
 
-def _largest(rows: Tensor) -> Tensor:
+def _row_absmax(rows: Tensor) -> Tensor:
     return rows.abs().amax(-1, keepdim=True).clamp_min_(1e-30)
 
 

@@ -11,20 +11,21 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from guidegen.backends.hf.cpu.kernels import (
+    Float16WeightLinear,
     Int8Linear,
-    NarrowLinear,
     OneDnnLinear,
-    is_narrow,
+    fits_float16,
     works,
 )
+from guidegen.backends.hf.hooks import is_hooked
 
 
-class SideBySide(nn.ModuleList):
+class ConcatenatedOutputs(nn.ModuleList):
     def forward(self, states: Tensor) -> Tensor:
         return torch.cat([layer(states) for layer in self], dim=-1)
 
 
-class NarrowEmbedding(nn.Module):
+class SixteenBitEmbedding(nn.Module):
     """A table in 16 bits, so that it and a packed output layer take no more than they did tied."""
 
     def __init__(self, weight: Tensor) -> None:
@@ -37,12 +38,12 @@ class NarrowEmbedding(nn.Module):
 
 
 @dataclass(frozen=True, slots=True)
-class Packing:
+class LinearBuilder:
     repack: bool
     """Whether weights may be laid out anew. Any that somebody else holds would be held twice."""
     int8: bool = False
 
-    def joined(self, layers: Sequence[Any]) -> nn.Module:
+    def merged(self, layers: Sequence[Any]) -> nn.Module:
         """One layer that gives the outputs of several, side by side."""
         if len(layers) == 1 and not is_replaceable(layers[0]):
             return layers[0]  # type: ignore[no-any-return]
@@ -52,23 +53,23 @@ class Packing:
             bias = (
                 _concatenate([layer.bias.detach() for layer in layers]) if any(has_bias) else None
             )
-            if packed := self._packed(weight, bias):
-                return packed
+            if repacked := self._repacked(weight, bias):
+                return repacked
         if len(layers) > 1:
-            return SideBySide(self.joined([layer]) for layer in layers)
-        return _in_place(layers[0])
+            return ConcatenatedOutputs(self.merged([layer]) for layer in layers)
+        return _sharing_weight(layers[0])
 
-    def _packed(self, weight: Tensor, bias: Tensor | None) -> nn.Module | None:
+    def _repacked(self, weight: Tensor, bias: Tensor | None) -> nn.Module | None:
         if self.int8:
             return Int8Linear(weight, bias)
-        if _can_narrow(weight):
-            return NarrowLinear(weight, bias)
+        if _can_store_float16(weight):
+            return Float16WeightLinear(weight, bias)
         return OneDnnLinear(weight, bias) if works(OneDnnLinear, weight.dtype) else None
 
 
 def speed_up_linears(model: Any, *, repack: bool, int8: bool = False) -> None:
     """Replace a module's linear layers. `repack` is for weights that nobody else holds."""
-    packing = Packing(repack, int8)
+    builder = LinearBuilder(repack, int8)
     tables = {
         id(m.weight): name for name, m in model.named_modules() if isinstance(m, nn.Embedding)
     }
@@ -76,11 +77,11 @@ def speed_up_linears(model: Any, *, repack: bool, int8: bool = False) -> None:
         layer = model.get_submodule(name)
         tied = tables.get(id(layer.weight))
         is_plain = tied is not None and type(model.get_submodule(tied)) is nn.Embedding
-        if tied and is_plain and repack and (int8 or _can_narrow(_weight(layer))):
-            model.set_submodule(tied, NarrowEmbedding(_weight(layer)))
+        if tied and is_plain and repack and (int8 or _can_store_float16(_weight(layer))):
+            model.set_submodule(tied, SixteenBitEmbedding(_weight(layer)))
             tied = None
         model.set_submodule(
-            name, _in_place(layer) if tied and not int8 else packing.joined([layer])
+            name, _sharing_weight(layer) if tied and not int8 else builder.merged([layer])
         )
     if repack:
         _return_freed_memory()
@@ -96,24 +97,24 @@ def is_replaceable(module: Any) -> bool:
     )
 
 
-def is_hooked(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
-
-
 def _return_freed_memory() -> None:
     """glibc would keep the old weights' pages, which lie between the new ones."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 
-def _in_place(layer: Any) -> nn.Module:
+def _sharing_weight(layer: Any) -> nn.Module:
     weight, bias = _weight(layer), None if layer.bias is None else layer.bias.detach()
     can_share = weight.is_contiguous() and works(OneDnnLinear, weight.dtype)
     return OneDnnLinear(weight, bias, repack=False) if can_share else layer
 
 
-def _can_narrow(weight: Tensor) -> bool:
-    return weight.dtype == torch.float32 and works(NarrowLinear, weight.dtype) and is_narrow(weight)
+def _can_store_float16(weight: Tensor) -> bool:
+    return (
+        weight.dtype == torch.float32
+        and works(Float16WeightLinear, weight.dtype)
+        and fits_float16(weight)
+    )
 
 
 def _weight(layer: Any) -> Tensor:

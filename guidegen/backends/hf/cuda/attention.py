@@ -8,38 +8,38 @@ import torch
 from torch import Tensor
 
 from guidegen.backends.hf.cuda import kernels
-from guidegen.backends.hf.cuda.plan import Shape
-from guidegen.backends.hf.packed.pool import Pool
+from guidegen.backends.hf.cuda.metadata import PassShape
+from guidegen.backends.hf.packed.pool import KVPool
 
 _LEAST_SIDE = 16  # of a block that Triton multiplies
 _BLOCK_BYTES = 16_384  # of keys. Twice two such blocks fit in any GPU's shared memory.
 
 
 @dataclass(frozen=True, slots=True)
-class Heads:
-    queries: int
-    keys: int
-    width: int
+class HeadLayout:
+    query_heads: int
+    kv_heads: int
+    head_dim: int
 
     @classmethod
-    def of(cls, config: Any) -> "Heads":
+    def of(cls, config: Any) -> "HeadLayout":
         heads = config.num_attention_heads
         width = getattr(config, "head_dim", None) or config.hidden_size // heads
         return cls(heads, getattr(config, "num_key_value_heads", None) or heads, width)
 
     @property
-    def repeats(self) -> int:
-        return self.queries // self.keys
+    def group_size(self) -> int:
+        return self.query_heads // self.kv_heads
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class NormAndRotation:
     """What is done to queries and keys before they meet: a norm for each head, and a rotation."""
 
     cos: Tensor | None = None
     sin: Tensor | None = None
-    query_gain: Tensor | None = None
-    key_gain: Tensor | None = None
+    query_norm_weight: Tensor | None = None
+    key_norm_weight: Tensor | None = None
     epsilon: float = 0.0
 
 
@@ -49,11 +49,11 @@ class PagedBatch:
     A layer's output is written over by the next layer's.
     """
 
-    def __init__(self, pool: Pool, heads: Heads, shape: Shape, integers: Tensor) -> None:
+    def __init__(self, pool: KVPool, heads: HeadLayout, shape: PassShape, integers: Tensor) -> None:
         self._pool = pool
         self._heads = heads
         self._shape = shape
-        self.plan = shape.plan(integers)
+        self.metadata = shape.metadata(integers)
 
     def attend(
         self,
@@ -68,21 +68,29 @@ class PagedBatch:
         if states.shape[1:] != self._pool.layers[layer].shape[1:]:
             raise ValueError(f"The heads of layer {layer} are not those that the config gives.")
         keys, values = states.contiguous().flatten(2).unbind(1)
-        turned = self.store(layer, query.contiguous().flatten(1), keys, values, Turn())
-        return self.read(layer, turned, scale, window, softcap).view(query.shape)
+        rotated = self.store(layer, query.contiguous().flatten(1), keys, values, NormAndRotation())
+        return self.read(layer, rotated, scale, window, softcap).view(query.shape)
 
-    def store(self, layer: int, query: Tensor, key: Tensor, value: Tensor, turn: Turn) -> Tensor:
+    def store(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, rotation: NormAndRotation
+    ) -> Tensor:
         """Each is [tokens, heads * width], with rows that may lie apart. Returns the queries."""
-        heads, turned = self._heads, query.new_empty(query.shape)
-        kernels.turn_and_store[(len(query),)](
+        heads, rotated = self._heads, query.new_empty(query.shape)
+        kernels.rotate_and_store[(len(query),)](
             *(query, key, value, query.stride(0), key.stride(0)),
-            *(turn.cos, turn.sin, turn.query_gain, turn.key_gain, turn.epsilon),
-            *(self.plan.fresh, turned, self._pool.layers[layer]),
-            *(heads.queries, heads.keys, heads.width),
-            *(block_for(heads.queries), block_for(heads.width // 2)),
+            *(
+                rotation.cos,
+                rotation.sin,
+                rotation.query_norm_weight,
+                rotation.key_norm_weight,
+                rotation.epsilon,
+            ),
+            *(self.metadata.new_slots, rotated, self._pool.layers[layer]),
+            *(heads.query_heads, heads.kv_heads, heads.head_dim),
+            *(next_power_of_two(heads.query_heads), next_power_of_two(heads.head_dim // 2)),
             **kernels.OPTIONS,
         )
-        return turned
+        return rotated
 
     def read(
         self,
@@ -93,23 +101,36 @@ class PagedBatch:
         softcap: float | None,
     ) -> Tensor:
         """Takes and returns [tokens, heads * width]."""
-        heads, shape, plan = self._heads, self._shape, self.plan
-        output, parts, totals = self._outputs
-        rows = max(block_for(shape.tile * heads.repeats), _LEAST_SIDE)
-        lanes = max(block_for(heads.width), _LEAST_SIDE)
-        keys = min(max(_BLOCK_BYTES // (lanes * queries.itemsize), _LEAST_SIDE), 64)
-        kernels.attend[shape.size, heads.keys, shape.splits](
-            *(queries, self._pool.layers[layer], plan.positions, plan.ranks, plan.reaches),
-            *(plan.starts, plan.counts, plan.firsts, plan.cached, plan.tables, plan.slots),
-            *(parts, totals, scale or heads.width**-0.5, window or None, softcap or None),
-            *(heads.keys, heads.repeats, heads.width, rows, keys, lanes),
+        heads, shape, metadata = self._heads, self._shape, self.metadata
+        output, parts, lses = self._outputs
+        rows = max(next_power_of_two(shape.tile * heads.group_size), _LEAST_SIDE)
+        dim_block = max(next_power_of_two(heads.head_dim), _LEAST_SIDE)
+        keys = min(max(_BLOCK_BYTES // (dim_block * queries.itemsize), _LEAST_SIDE), 64)
+        kernels.attend[shape.size, heads.kv_heads, shape.splits](
+            *(
+                queries,
+                self._pool.layers[layer],
+                metadata.positions,
+                metadata.ranks,
+                metadata.reaches,
+            ),
+            *(
+                metadata.starts,
+                metadata.counts,
+                metadata.firsts,
+                metadata.cached,
+                metadata.tables,
+                metadata.slots,
+            ),
+            *(parts, lses, scale or heads.head_dim**-0.5, window or None, softcap or None),
+            *(heads.kv_heads, heads.group_size, heads.head_dim, rows, keys, dim_block),
             num_stages=2,
             **kernels.OPTIONS,
         )
-        if totals is not None:
-            grid = (shape.size * heads.queries,)
-            kernels.join[grid](
-                parts, totals, output, shape.splits, heads.width, lanes, **kernels.OPTIONS
+        if lses is not None:
+            grid = (shape.size * heads.query_heads,)
+            kernels.merge_splits[grid](
+                parts, lses, output, shape.splits, heads.head_dim, dim_block, **kernels.OPTIONS
             )
         return output
 
@@ -117,13 +138,13 @@ class PagedBatch:
     def _outputs(self) -> tuple[Tensor, Tensor, Tensor | None]:
         """The attention, its splits and their totals. No kernel writes the padding's zeros."""
         heads, shape, like = self._heads, self._shape, self._pool.layers[0]
-        output = like.new_zeros(shape.size, heads.queries * heads.width)
+        output = like.new_zeros(shape.size, heads.query_heads * heads.head_dim)
         if shape.splits == 1:
             return output, output, None
-        totals = like.new_zeros(shape.size, heads.queries, shape.splits, dtype=torch.float32)
-        return output, totals.new_zeros(*totals.shape, heads.width), totals
+        lses = like.new_zeros(shape.size, heads.query_heads, shape.splits, dtype=torch.float32)
+        return output, lses.new_zeros(*lses.shape, heads.head_dim), lses
 
 
-def block_for(size: int) -> int:
+def next_power_of_two(size: int) -> int:
     """The power of two that holds it."""
     return 1 << (size - 1).bit_length()

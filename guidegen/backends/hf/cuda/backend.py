@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from guidegen.backends.backend import Feed, Limits, Logits
-from guidegen.backends.hf.cuda.attention import Heads
+from guidegen.backends.hf.cuda.attention import HeadLayout
 from guidegen.backends.hf.cuda.graphs import Capture
 from guidegen.backends.hf.cuda.networks import Network, logits_of
 from guidegen.backends.hf.cuda.rows import device_rows
-from guidegen.backends.hf.cuda.runner import Runner, Tuning
+from guidegen.backends.hf.cuda.runner import GraphRunner, LaunchConfig
 from guidegen.backends.hf.cuda.sampler import Sampler
 from guidegen.backends.hf.cuda.transfer import upload
 from guidegen.backends.hf.packed.backend import PackedBackend
@@ -32,12 +32,14 @@ class CudaBackend(PackedBackend):
         limits: Limits,
         *,
         network: Network,
-        tuning: Tuning,
+        launch_config: LaunchConfig,
         new_capture: Callable[[], Capture],
     ) -> None:
         super().__init__(model, vocabulary, chat, replace(limits, is_async=True))
-        self._heads = Heads.of(model.config)
-        self._runner = Runner(network, self._heads, self._pool, self._device, tuning, new_capture)
+        self._heads = HeadLayout.of(model.config)
+        self._runner = GraphRunner(
+            network, self._heads, self._pool, self._device, launch_config, new_capture
+        )
         self._sampler = Sampler(vocabulary, self._device)
         self._reserved = 0
         # A pool that moves takes the graphs with it, so it gets its whole budget now.
@@ -53,8 +55,8 @@ class CudaBackend(PackedBackend):
         # Triton launches on the current device, whatever its tensors are on.
         with torch.cuda.device(self._device if self._device.type == "cuda" else -1):
             hidden = self._runner.run(*placed)
-        if self._watcher:
-            self._watcher.computed(feeds, hidden)
+        if self._observer:
+            self._observer.computed(feeds, hidden)
         if not wanted:
             hidden[0, 0].item()  # Nobody else would wait, and the pass would seem to take no time.
             return []
@@ -62,15 +64,15 @@ class CudaBackend(PackedBackend):
             hidden = hidden.index_select(0, upload(np.array(wanted), self._device))
         return device_rows(logits_of(self._model, hidden), self.vocabulary, self._sampler)
 
-    def _withdraw(self, feeds: Sequence[Feed]) -> None:
+    def _roll_back(self, feeds: Sequence[Feed]) -> None:
         self._runner.drop_graphs()
-        super()._withdraw(feeds)
+        super()._roll_back(feeds)
         self._reserved = 0
 
     def _reserve(self, size: int) -> None:
         if size <= self._reserved:
             return
-        shape = (0, 2, self._heads.keys, self._heads.width)
+        shape = (0, 2, self._heads.kv_heads, self._heads.head_dim)
         nothing = torch.empty(shape, dtype=self._model.dtype, device=self._device)
         nowhere = torch.empty(0, dtype=torch.long, device=self._device)
         layers = range(self._model.config.num_hidden_layers)

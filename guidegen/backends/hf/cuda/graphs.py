@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Run = Callable[[], Tensor]
-Capture = Callable[[Run], Run]
+Forward = Callable[[], Tensor]
+Capture = Callable[[Forward], Forward]
 """It may run the function. What it returns repeats the same operations on the same memory.
 
 Recordings by one Capture share memory, so a replay may write over any other's output.
@@ -19,7 +19,7 @@ def capture_for(device: torch.device) -> Capture:
         return lambda run: run
     stream, memory = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()  # type: ignore[no-untyped-call]
 
-    def capture(run: Run) -> Run:
+    def capture(run: Forward) -> Forward:
         graph, usual = torch.cuda.CUDAGraph(), torch.cuda.current_stream(device)
         stream.wait_stream(usual)
         # A capture that fails does not put the usual stream back, so this does.

@@ -9,40 +9,41 @@ import triton.language as tl
 
 OPTIONS = {"enable_fp_fusion": True}  # for every launch. Triton 3.9 warns if it is left open.
 
-_FAR_BELOW = tl.constexpr(-1e30)  # Unlike -inf, it can be taken from itself.
+_LOWEST_SCORE = tl.constexpr(-1e30)  # Unlike -inf, it can be taken from itself.
 
 
 @triton.jit
 def add_and_norm(
-    states, change, gain, sums, normed, epsilon, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+    states, update, norm_weight, sums, normed, epsilon, WIDTH: tl.constexpr, BLOCK: tl.constexpr
 ):
     """A residual sum and its RMS norm. One program a token."""
-    lane = tl.arange(0, BLOCK)
-    at, inside = tl.program_id(0) * WIDTH + lane, lane < WIDTH
-    total = _load(states + at, inside) + _load(change + at, inside)
+    dim = tl.arange(0, BLOCK)
+    at, inside = tl.program_id(0) * WIDTH + dim, dim < WIDTH
+    total = _load(states + at, inside) + _load(update + at, inside)
     total = total.to(sums.dtype.element_ty)
     tl.store(sums + at, total, inside)
     total = total.to(tl.float32)
     scale = tl.rsqrt(tl.sum(total * total, 0) / WIDTH + epsilon)
-    tl.store(normed + at, total * scale * _load(gain + lane, inside), inside)
+    tl.store(normed + at, total * scale * _load(norm_weight + dim, inside), inside)
 
 
 @triton.jit
-def gate(gates, gated, output, stride, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+def silu_and_mul(gates, ups, output, stride, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     """SiLU of one half, times the other. Programs go by token and block."""
     token = tl.program_id(0).to(tl.int64)
-    lane = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    at, inside = token * stride + lane, lane < WIDTH
-    opening = _load(gates + at, inside)
-    product = opening * tl.sigmoid(opening) * _load(gated + at, inside)
-    tl.store(output + token * WIDTH + lane, product, inside)
+    dim = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    at, inside = token * stride + dim, dim < WIDTH
+    gate_values = _load(gates + at, inside)
+    product = gate_values * tl.sigmoid(gate_values) * _load(ups + at, inside)
+    tl.store(output + token * WIDTH + dim, product, inside)
 
 
 @triton.jit
-def turn_and_store(
-    queries, keys, values, query_stride, pair_stride, cos, sin, query_gain, key_gain, epsilon,
-    fresh, turned, pool,
-    HEADS: tl.constexpr, KEY_HEADS: tl.constexpr, WIDTH: tl.constexpr,
+def rotate_and_store(
+    queries, keys, values, query_stride, kv_stride, cos, sin,
+    query_norm_weight, key_norm_weight, epsilon,
+    new_slots, rotated, pool,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, WIDTH: tl.constexpr,
     HEAD_BLOCK: tl.constexpr, HALF_BLOCK: tl.constexpr,
 ):  # fmt: skip
     """Norm and rotate queries and keys, and put keys and values in the pool.
@@ -50,35 +51,41 @@ def turn_and_store(
     One program a token. Angles and gains may be None.
     """
     token = tl.program_id(0)
-    slot = tl.load(fresh + token).to(tl.int64)
-    head, lane = tl.arange(0, HEAD_BLOCK)[:, None], tl.arange(0, HALF_BLOCK)[None, :]
-    at, is_lane = head * WIDTH + lane, lane < WIDTH // 2
-    is_query, is_pair = is_lane & (head < HEADS), is_lane & (head < KEY_HEADS)
+    slot = tl.load(new_slots + token).to(tl.int64)
+    head, dim = tl.arange(0, HEAD_BLOCK)[:, None], tl.arange(0, HALF_BLOCK)[None, :]
+    at, is_dim = head * WIDTH + dim, dim < WIDTH // 2
+    is_query, is_kv = is_dim & (head < HEADS), is_dim & (head < KV_HEADS)
 
-    source, target = queries + token * query_stride + at, turned + token * HEADS * WIDTH + at
-    _turn(source, target, is_query, cos, sin, query_gain, epsilon, token, lane, WIDTH)
+    source, target = queries + token * query_stride + at, rotated + token * HEADS * WIDTH + at
+    _norm_and_rotate(
+        source, target, is_query, cos, sin, query_norm_weight, epsilon, token, dim, WIDTH
+    )
     if slot < 0:  # padding
         return
-    at_pair, in_pool = token * pair_stride + at, pool + slot * (2 * KEY_HEADS * WIDTH) + at
-    _turn(keys + at_pair, in_pool, is_pair, cos, sin, key_gain, epsilon, token, lane, WIDTH)
-    in_pool += KEY_HEADS * WIDTH
-    _turn(values + at_pair, in_pool, is_pair, None, None, None, epsilon, token, lane, WIDTH)
+    at_kv, in_pool = token * kv_stride + at, pool + slot * (2 * KV_HEADS * WIDTH) + at
+    _norm_and_rotate(
+        keys + at_kv, in_pool, is_kv, cos, sin, key_norm_weight, epsilon, token, dim, WIDTH
+    )
+    in_pool += KV_HEADS * WIDTH
+    _norm_and_rotate(values + at_kv, in_pool, is_kv, None, None, None, epsilon, token, dim, WIDTH)
 
 
 @triton.jit
-def _turn(source, target, inside, cos, sin, gain, epsilon, token, lane, WIDTH: tl.constexpr):
+def _norm_and_rotate(
+    source, target, inside, cos, sin, norm_weight, epsilon, token, dim, WIDTH: tl.constexpr
+):
     """`source` and `target` point at the first half of each head."""
     half: tl.constexpr = WIDTH // 2
-    is_lane = lane < half
+    is_dim = dim < half
     x, y = _load(source, inside), _load(source + half, inside)
-    if gain is not None:
+    if norm_weight is not None:
         scale = tl.rsqrt(tl.sum(x * x + y * y, 1) / WIDTH + epsilon)[:, None]
-        x *= scale * _load(gain + lane, is_lane)
-        y *= scale * _load(gain + half + lane, is_lane)
+        x *= scale * _load(norm_weight + dim, is_dim)
+        y *= scale * _load(norm_weight + half + dim, is_dim)
     if cos is not None:
         c, s = (
-            _load(cos + token * WIDTH + lane, is_lane),
-            _load(sin + token * WIDTH + lane, is_lane),
+            _load(cos + token * WIDTH + dim, is_dim),
+            _load(sin + token * WIDTH + dim, is_dim),
         )
         x, y = x * c - y * s, y * c + x * s
     tl.store(target, x, inside)
@@ -88,14 +95,14 @@ def _turn(source, target, inside, cos, sin, gain, epsilon, token, lane, WIDTH: t
 @triton.jit
 def attend(
     queries, pool, positions, ranks, reaches, starts, counts, firsts, cached, tables, slots,
-    parts, totals, scale, window, softcap,
-    KEY_HEADS: tl.constexpr, REPEATS: tl.constexpr, WIDTH: tl.constexpr,
-    ROWS: tl.constexpr, KEYS: tl.constexpr, LANES: tl.constexpr,
+    parts, lses, scale, window, softcap,
+    KV_HEADS: tl.constexpr, GROUP_SIZE: tl.constexpr, WIDTH: tl.constexpr,
+    ROWS: tl.constexpr, KEYS: tl.constexpr, DIM_BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """Attention that reads the pool through a table of slots. See `plan.py` for the integers.
+    """Attention that reads the pool through a table of slots. See `metadata.py` for the integers.
 
     Programs go by tile, key head and split. A row is one query head of one token, so the heads
-    that share a key read it once. `parts` is [tokens, heads, splits, width], and `totals` has the
+    that share a key read it once. `parts` is [tokens, heads, splits, width], and `lses` has the
     log of each one's softmax total. That, the window and the cap may be None.
     """
     tile, key_head, split = tl.program_id(0), tl.program_id(1), tl.program_id(2)
@@ -105,10 +112,10 @@ def attend(
     start, first = tl.load(starts + tile), tl.load(firsts + tile)
     old, table = tl.load(cached + tile), slots + tl.load(tables + tile)
 
-    row, lane = tl.arange(0, ROWS), tl.arange(0, LANES)[None, :]
-    token, is_row, is_lane = start + row // REPEATS, row // REPEATS < count, lane < WIDTH
-    head = (token * KEY_HEADS + key_head) * REPEATS + row % REPEATS  # among all tokens' heads
-    query = tl.load(queries + head[:, None] * WIDTH + lane, is_row[:, None] & is_lane, 0.0)
+    row, dim = tl.arange(0, ROWS), tl.arange(0, DIM_BLOCK)[None, :]
+    token, is_row, is_dim = start + row // GROUP_SIZE, row // GROUP_SIZE < count, dim < WIDTH
+    head = (token * KV_HEADS + key_head) * GROUP_SIZE + row % GROUP_SIZE  # among all tokens' heads
+    query = tl.load(queries + head[:, None] * WIDTH + dim, is_row[:, None] & is_dim, 0.0)
     rank = tl.load(ranks + token, is_row, 0)[:, None]
 
     low, high = 0, old + start - first + count  # No token sees one that is packed after it.
@@ -120,16 +127,16 @@ def attend(
     low += split * share
     high = tl.minimum(high, low + share)
 
-    highest = tl.full([ROWS], _FAR_BELOW, tl.float32)
+    highest = tl.full([ROWS], _LOWEST_SCORE, tl.float32)
     total = tl.zeros([ROWS], tl.float32)
-    mixed = tl.zeros([ROWS, LANES], tl.float32)
+    weighted = tl.zeros([ROWS, DIM_BLOCK], tl.float32)
     for block in range(low, high, KEYS):
         key = block + tl.arange(0, KEYS)
         is_key = key < high
         slot = tl.load(table + key, is_key, 0).to(tl.int64)[:, None]
-        at = pool + (slot * (2 * KEY_HEADS) + key_head) * WIDTH + lane
-        inside = is_key[:, None] & is_lane
-        keys, values = tl.load(at, inside, 0.0), tl.load(at + KEY_HEADS * WIDTH, inside, 0.0)
+        at = pool + (slot * (2 * KV_HEADS) + key_head) * WIDTH + dim
+        inside = is_key[:, None] & is_dim
+        keys, values = tl.load(at, inside, 0.0), tl.load(at + KV_HEADS * WIDTH, inside, 0.0)
         scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * scale
         if softcap is not None:
             scores = softcap * (2 * tl.sigmoid(2 * scores / softcap) - 1)  # That is tanh.
@@ -144,31 +151,33 @@ def attend(
         scores = tl.where(visible, scores, float("-inf"))
 
         new_highest = tl.maximum(highest, tl.max(scores, 1))
-        weights, fade = tl.exp(scores - new_highest[:, None]), tl.exp(highest - new_highest)
-        total, highest = total * fade + tl.sum(weights, 1), new_highest
-        mixed = tl.dot(
-            weights.to(values.dtype), values, mixed * fade[:, None], input_precision="ieee"
+        weights, rescale = tl.exp(scores - new_highest[:, None]), tl.exp(highest - new_highest)
+        total, highest = total * rescale + tl.sum(weights, 1), new_highest
+        weighted = tl.dot(
+            weights.to(values.dtype), values, weighted * rescale[:, None], input_precision="ieee"
         )
 
     total = tl.maximum(total, 1e-30)  # A split may have seen no key.
     part = head * tl.num_programs(2) + split
     tl.store(
-        parts + part[:, None] * WIDTH + lane, mixed / total[:, None], is_row[:, None] & is_lane
+        parts + part[:, None] * WIDTH + dim, weighted / total[:, None], is_row[:, None] & is_dim
     )
-    if totals is not None:
-        tl.store(totals + part, highest + tl.log(total), is_row)
+    if lses is not None:
+        tl.store(lses + part, highest + tl.log(total), is_row)
 
 
 @triton.jit
-def join(parts, totals, output, SPLITS: tl.constexpr, WIDTH: tl.constexpr, LANES: tl.constexpr):
+def merge_splits(
+    parts, lses, output, SPLITS: tl.constexpr, WIDTH: tl.constexpr, DIM_BLOCK: tl.constexpr
+):
     """Weigh the splits of an attention by their totals. One program for each head of each token."""
-    head, lane = tl.program_id(0), tl.arange(0, LANES)
+    head, dim = tl.program_id(0), tl.arange(0, DIM_BLOCK)
     part = head * SPLITS + tl.arange(0, SPLITS)
-    logs = tl.load(totals + part)
+    logs = tl.load(lses + part)
     weights = tl.exp(logs - tl.max(logs, 0))
-    mixed = _load(parts + part[:, None] * WIDTH + lane[None, :], lane[None, :] < WIDTH)
-    joined = tl.sum(mixed * weights[:, None], 0) / tl.sum(weights, 0)
-    tl.store(output + head * WIDTH + lane, joined, lane < WIDTH)
+    weighted = _load(parts + part[:, None] * WIDTH + dim[None, :], dim[None, :] < WIDTH)
+    merged = tl.sum(weighted * weights[:, None], 0) / tl.sum(weights, 0)
+    tl.store(output + head * WIDTH + dim, merged, dim < WIDTH)
 
 
 @triton.jit

@@ -29,10 +29,10 @@ def can_be_fast(device: torch.device, *, is_packed: bool) -> bool:
     return is_packed
 
 
-def fast_or(ordinary: PackedBackend, *, is_ours: bool) -> Backend:
+def fast_backend_or_fallback(ordinary: PackedBackend, *, owns_weights: bool) -> Backend:
     """The fast back end for the same model, warmed up. If that fails, this one, with a warning."""
     try:
-        return _checked(ordinary, is_ours=is_ours)
+        return _checked(ordinary, owns_weights=owns_weights)
     except Exception as error:  # Whatever it was, the ordinary way does without it.
         lines = describe(error).splitlines()
         _warn(" ".join(lines if len(lines) < 3 else [lines[0], "...", lines[-1]]))
@@ -44,21 +44,23 @@ def _warn(reason: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def _checked(ordinary: PackedBackend, *, is_ours: bool) -> Backend:
+def _checked(ordinary: PackedBackend, *, owns_weights: bool) -> Backend:
     # These need Triton, which not every platform has.
     from guidegen.backends.hf.cuda import graphs, networks, runner, warm_up
     from guidegen.backends.hf.cuda.backend import CudaBackend
 
     model, device = ordinary.model, ordinary.model.device
     parts = (model, ordinary.vocabulary, ordinary.chat, ordinary.limits)
-    tuning = runner.tuning_for(device, model.dtype)
-    sizes = tuning.sizes
+    launch_config = runner.launch_config_for(device, model.dtype)
+    sizes = launch_config.sizes
     if not networks.can_capture(model):
-        tuning = replace(tuning, sizes=())
-    network = networks.network_for(model, is_ours=is_ours)
+        launch_config = replace(launch_config, sizes=())
+    network = networks.network_for(model, owns_weights=owns_weights)
     torch.cuda.empty_cache()  # of the weights that were joined
     new_capture = partial(graphs.capture_for, device)
-    fast = CudaBackend(*parts, network=network, tuning=tuning, new_capture=new_capture)
+    fast = CudaBackend(
+        *parts, network=network, launch_config=launch_config, new_capture=new_capture
+    )
     warm_up.check_sampler(fast.vocabulary, device)
     is_exact = model.dtype == torch.float32 and not getattr(model, "is_quantized", False)
     with closing(PackedBackend(*parts)) as reference:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from guidegen.backends.hf.packed.groups import Member
+from guidegen.backends.hf.packed.groups import PackedSequence
 from guidegen.backends.tree import ROOT
 
 Integers = NDArray[np.int32]
@@ -17,13 +17,13 @@ A = TypeVar("A", Integers, Tensor)
 _ALIGNMENT = 4  # integers. Triton compiles a kernel again for a pointer that is not 16-aligned.
 
 
-class Plan(NamedTuple, Generic[A]):
+class PassMetadata(NamedTuple, Generic[A]):
     """Views of that array. A tile is a few neighbouring tokens of a sequence that attend as one."""
 
     # For each token:
     tokens: A
     positions: A
-    fresh: A
+    new_slots: A
     """The slot for its key and value. Padding has -1."""
     ranks: A
     """Its place in a depth-first walk of its sequence's new tokens."""
@@ -45,7 +45,7 @@ class Plan(NamedTuple, Generic[A]):
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class PassShape:
     """All that a pass's kernels and their grids depend on."""
 
     size: int
@@ -58,11 +58,11 @@ class Shape:
     @property
     def fixed(self) -> int:
         """How many integers come before the slots."""
-        return (len(Plan._fields) - 1) * self._stride
+        return (len(PassMetadata._fields) - 1) * self._stride
 
-    def plan(self, array: A) -> Plan[A]:
+    def metadata(self, array: A) -> PassMetadata[A]:
         parts: list[A] = [array[at : at + self.size] for at in range(0, self.fixed, self._stride)]
-        return Plan._make([*parts, array[self.fixed :]])
+        return PassMetadata._make([*parts, array[self.fixed :]])
 
     @property
     def _stride(self) -> int:
@@ -70,40 +70,51 @@ class Shape:
 
 
 def encode(
-    shape: Shape, tokens: Sequence[int], positions: Sequence[int], members: Sequence[Member]
+    shape: PassShape,
+    tokens: Sequence[int],
+    positions: Sequence[int],
+    sequences: Sequence[PackedSequence],
 ) -> Integers:
-    array = np.zeros(shape.fixed + sum(len(member.slots) for member in members), dtype=np.int32)
-    plan = shape.plan(array)
-    np.concatenate([member.slots for member in members], out=plan.slots)
+    array = np.zeros(
+        shape.fixed + sum(len(sequence.slots) for sequence in sequences), dtype=np.int32
+    )
+    metadata = shape.metadata(array)
+    np.concatenate([sequence.slots for sequence in sequences], out=metadata.slots)
     tiles: list[tuple[int, ...]] = []
     places: list[int] = []
     ranks: list[int] = []
     reaches: list[int] = []
     table = 0
-    for member in members:
-        first, length = len(places), len(member.slots)
-        end, cached = first + member.new, length - member.new
+    for sequence in sequences:
+        first, length = len(places), len(sequence.slots)
+        end, cached = first + sequence.new, length - sequence.new
         for start in range(first, end, shape.tile):
             tiles.append((start, min(shape.tile, end - start), first, cached, table))
         places += range(table + cached, table + length)
-        own_ranks, own_reaches = _walk(member)
+        own_ranks, own_reaches = _ranks_and_reaches(sequence)
         ranks += own_ranks
         reaches += own_reaches
         table += length
 
-    plan.fresh[len(places) :] = -1
-    columns: list[Sequence[int]] = [tokens, positions, plan.slots[places].tolist(), ranks, reaches]
+    metadata.new_slots[len(places) :] = -1
+    columns: list[Sequence[int]] = [
+        tokens,
+        positions,
+        metadata.slots[places].tolist(),
+        ranks,
+        reaches,
+    ]
     columns += zip(*tiles, strict=True)
-    for part, values in zip(plan[:-1], columns, strict=True):
+    for part, values in zip(metadata[:-1], columns, strict=True):
         part[: len(values)] = values
     return array
 
 
-def _walk(member: Member) -> tuple[list[int], list[int]]:
+def _ranks_and_reaches(sequence: PackedSequence) -> tuple[list[int], list[int]]:
     """The ranks and the reaches of a sequence's new tokens, which are a chain and then a tree."""
-    parents = member.tree.parents
-    chain = member.new - len(parents)
-    ranks, reaches = list(range(chain)), [member.new] * chain
+    parents = sequence.tree.parents
+    chain = sequence.new - len(parents)
+    ranks, reaches = list(range(chain)), [sequence.new] * chain
     sizes = [1] * len(parents)
     for node in reversed(range(len(parents))):
         if parents[node] != ROOT:

@@ -7,67 +7,69 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from guidegen.backends.hf.cuda.attention import Heads, PagedBatch
-from guidegen.backends.hf.cuda.graphs import Capture, Run
+from guidegen.backends.hf.cuda.attention import HeadLayout, PagedBatch
+from guidegen.backends.hf.cuda.graphs import Capture, Forward
+from guidegen.backends.hf.cuda.metadata import PassShape, encode
 from guidegen.backends.hf.cuda.networks import Network
-from guidegen.backends.hf.cuda.plan import Shape, encode
 from guidegen.backends.hf.cuda.transfer import staged
-from guidegen.backends.hf.packed.groups import Member
-from guidegen.backends.hf.packed.pool import Pool
+from guidegen.backends.hf.packed.groups import PackedSequence
+from guidegen.backends.hf.packed.pool import KVPool
 
 _SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _SPLITS = ((8, 16), (48, 4))
 _FIRST_INTEGERS = 2**22
-_DECODING_ROWS = 16  # in a tile. Most sequences of a small pass have one token, or a few.
-_MOST_DECODED = 128  # tokens in a small pass
+_DECODE_ROWS = 16  # in a tile. Most sequences of a small pass have one token, or a few.
+_LARGEST_DECODE_PASS = 128  # tokens in a small pass
 
 
 @dataclass(frozen=True, slots=True)
-class Tuning:
+class LaunchConfig:
     sizes: Sequence[int]
     """Of the graphs, rising. A larger pass takes longer than launching its kernels does."""
     splits: Sequence[tuple[int, int]]
     """Pairs of a size, rising, and the splits for passes up to it: a power of two."""
-    prompt_rows: int = _DECODING_ROWS
+    prefill_rows: int = _DECODE_ROWS
     """In a tile of a large pass."""
 
-    def shape(self, tokens: int, heads: Heads) -> Shape:
+    def shape(self, tokens: int, heads: HeadLayout) -> PassShape:
         size = next((size for size in self.sizes if size >= tokens), tokens)
-        rows = _DECODING_ROWS if size <= _MOST_DECODED else self.prompt_rows
+        rows = _DECODE_ROWS if size <= _LARGEST_DECODE_PASS else self.prefill_rows
         splits = next((splits for most, splits in self.splits if size <= most), 1)
-        return Shape(size, max(rows // heads.repeats, 1), splits)
+        return PassShape(size, max(rows // heads.group_size, 1), splits)
 
 
-def tuning_for(device: torch.device, dtype: torch.dtype) -> Tuning:
+def launch_config_for(device: torch.device, dtype: torch.dtype) -> LaunchConfig:
     if device.type == "cpu":  # The interpreter takes milliseconds for each program.
-        return Tuning((1, 4), ((1, 2),))
+        return LaunchConfig((1, 4), ((1, 2),))
     # More rows of float32 do not fit in the registers.
-    return Tuning(_SIZES, _SPLITS, _DECODING_ROWS if dtype == torch.float32 else 64)
+    return LaunchConfig(_SIZES, _SPLITS, _DECODE_ROWS if dtype == torch.float32 else 64)
 
 
-class Runner:
+class GraphRunner:
     def __init__(
         self,
         network: Network,
-        heads: Heads,
-        pool: Pool,
+        heads: HeadLayout,
+        pool: KVPool,
         device: torch.device,
-        tuning: Tuning,
+        launch_config: LaunchConfig,
         new_capture: Callable[[], Capture],
     ) -> None:
         self._network = network
         self._heads = heads
         self._pool = pool
-        self._tuning = tuning
+        self._launch_config = launch_config
         self._new_capture = new_capture
         self._integers = torch.zeros(_FIRST_INTEGERS, dtype=torch.int32, device=device)
         self._addresses: list[int] = []  # that the graphs hold
         self.drop_graphs()
 
-    def run(self, tokens: list[int], positions: list[int], members: Sequence[Member]) -> Tensor:
+    def run(
+        self, tokens: list[int], positions: list[int], sequences: Sequence[PackedSequence]
+    ) -> Tensor:
         """Start a pass, whose slots the pool holds. Its hidden states last until the next."""
-        shape = self._tuning.shape(len(tokens), self._heads)
-        integers = staged(encode(shape, tokens, positions, members), self._integers.device)
+        shape = self._launch_config.shape(len(tokens), self._heads)
+        integers = staged(encode(shape, tokens, positions, sequences), self._integers.device)
         if len(integers) > len(self._integers):
             self._integers = self._integers.new_zeros(2 * len(integers))
         self._integers[: len(integers)].copy_(integers, non_blocking=True)
@@ -75,10 +77,10 @@ class Runner:
 
     def drop_graphs(self) -> None:
         """Each is captured again when it is next needed."""
-        self._graphs: dict[Shape, Run] = {}
+        self._graphs: dict[PassShape, Forward] = {}
         self._capture = self._new_capture()
 
-    def _graph(self, shape: Shape) -> Run:
+    def _graph(self, shape: PassShape) -> Forward:
         addresses = [tensor.data_ptr() for tensor in (self._integers, *self._pool.layers.values())]
         if addresses != self._addresses:
             self._addresses = addresses
@@ -86,7 +88,7 @@ class Runner:
         if shape in self._graphs:
             return self._graphs[shape]
         run = partial(_run, self._network, self._pool, self._heads, shape, self._integers)
-        if shape.size not in self._tuning.sizes:
+        if shape.size not in self._launch_config.sizes:
             return run
         try:  # Running a pass twice does no harm: it writes the same slots again.
             self._graphs[shape] = self._capture(run)
@@ -96,5 +98,7 @@ class Runner:
         return self._graphs[shape]
 
 
-def _run(network: Network, pool: Pool, heads: Heads, shape: Shape, integers: Tensor) -> Tensor:
+def _run(
+    network: Network, pool: KVPool, heads: HeadLayout, shape: PassShape, integers: Tensor
+) -> Tensor:
     return network(PagedBatch(pool, heads, shape, integers))

@@ -13,7 +13,7 @@ _FIRST_SLOTS = 1024
 
 
 class FeatureStore:
-    """A `Watcher`. Since it goes by slots, forks and the prefix cache share features as they do
+    """A `PassObserver` that goes by slots, so forks and the prefix cache share features like
     keys."""
 
     def __init__(self, table: SlotTable, budget: int) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRMSNorm, LlamaRotaryEmbedding
 
 
-class Head(nn.Module):
+class EagleHead(nn.Module):
     """Entry i joins feature i with the embedding of token i + 1, and predicts feature i + 1.
 
     It has one layer, so an entry's key and value depend on no other entry. The context therefore
@@ -36,7 +36,7 @@ class Head(nn.Module):
         with torch.device("cpu"):  # also where the weights are only shapes, to be loaded
             self.rotary = LlamaRotaryEmbedding(config)
 
-    def join(self, embeddings: Tensor, features: Tensor) -> Tensor:
+    def entries(self, embeddings: Tensor, features: Tensor) -> Tensor:
         """[entries, width]"""
         entries: Tensor = self.fc(torch.cat([embeddings, features], dim=-1))
         return entries
@@ -45,14 +45,14 @@ class Head(nn.Module):
         """[entries, 2, 1, head width]: cosines, then sines."""
         return torch.stack(self.rotary(like, positions[None]), dim=2)[0, :, :, None]
 
-    def states(self, entries: Tensor, rotation: Tensor) -> Tensor:
+    def keys_and_values(self, entries: Tensor, rotation: Tensor) -> Tensor:
         """[entries, 2, key heads, head width]: keys, then values."""
-        keys = _turn(self._project("k_proj", entries), rotation)
+        keys = _rotate(self._project("k_proj", entries), rotation)
         return torch.stack([keys, self._project("v_proj", entries)], dim=1)
 
     def queries(self, entries: Tensor, rotation: Tensor) -> Tensor:
         """[entries, heads, head width]"""
-        return _turn(self._project("q_proj", entries), rotation)
+        return _rotate(self._project("q_proj", entries), rotation)
 
     def predict(self, entries: Tensor, attended: Tensor) -> Tensor:
         """The next features. `attended` is [entries, heads, head width]."""
@@ -66,6 +66,6 @@ class Head(nn.Module):
         return torch.unflatten(projected, 1, (-1, self.config.head_dim))
 
 
-def _turn(vectors: Tensor, rotation: Tensor) -> Tensor:
+def _rotate(vectors: Tensor, rotation: Tensor) -> Tensor:
     first, second = vectors.chunk(2, dim=-1)
     return vectors * rotation[:, 0] + torch.cat([-second, first], dim=-1) * rotation[:, 1]

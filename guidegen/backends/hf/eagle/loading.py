@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from guidegen.backends.backend import Backend, Predictor
 from guidegen.backends.hf.cpu.linear import speed_up_linears
 from guidegen.backends.hf.eagle import checkpoint
-from guidegen.backends.hf.eagle.head import Head
+from guidegen.backends.hf.eagle.head import EagleHead
 from guidegen.backends.hf.eagle.predictor import HeadPredictor
-from guidegen.backends.hf.eagle.scoring import FullScorer, ListScorer
-from guidegen.backends.hf.loading import aside, cache_token_bytes, loading
+from guidegen.backends.hf.eagle.scoring import FullScorer, ShortlistScorer
+from guidegen.backends.hf.loading import cache_token_bytes, loading_errors, on_temporary_thread
 from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.errors import ModelError, describe
 
-NOTES = "guidegen"
+METADATA_KEY = "guidegen"
 """The config's key for what `train-draft` adds: `model`, `fingerprint` and `tokens`."""
 
 NO_FEATURES = (
@@ -57,8 +57,8 @@ def attach_head(backend: Backend, source: str | os.PathLike[str]) -> Predictor:
     try:
         if not isinstance(backend, PackedBackend):
             raise ModelError(NO_FEATURES)
-        with loading(lambda error: ModelError(describe(error).partition("\n")[0])):
-            return aside(_attach, backend, name)
+        with loading_errors(lambda error: ModelError(describe(error).partition("\n")[0])):
+            return on_temporary_thread(_attach, backend, name)
     except ModelError as error:
         message = f'Cannot use "{name}" as an EAGLE head. {error}'
         raise ModelError(message) from error.__cause__
@@ -78,10 +78,10 @@ def _attach(backend: PackedBackend, source: str) -> Predictor:
     if _any_starts(tensors, ("midlayer.",)) or "d2t" in tensors:
         raise ModelError("It is an EAGLE-3 head. Use the model's EAGLE or EAGLE-2 head.")
     config = checkpoint.read_config(source)
-    notes = getattr(config, NOTES, {})
-    _check_model(config, notes, model)
+    metadata = getattr(config, METADATA_KEY, {})
+    _check_model(config, metadata, model)
     with torch.device("meta"):
-        head = Head(config)
+        head = EagleHead(config)
     # Old checkpoints hold the rotary frequencies, which follow from the config.
     tensors = {name: value for name, value in tensors.items() if not name.endswith(".inv_freq")}
     _check_tensors(head, tensors, model.config.vocab_size)
@@ -89,8 +89,8 @@ def _attach(backend: PackedBackend, source: str) -> Predictor:
     embed = _embedder(model, tensors.pop(_EMBEDDING, None))
     head.load_state_dict({name: t.to(model.dtype) for name, t in tensors.items()}, assign=True)
     speed_up_linears(head.to(model.device).requires_grad_(False), repack=True)
-    tokens = [token for token in notes.get("tokens", ()) if 0 <= token < backend.vocabulary.size]
-    score = ListScorer(model, tokens) if tokens else FullScorer(model, backend.vocabulary)
+    tokens = [token for token in metadata.get("tokens", ()) if 0 <= token < backend.vocabulary.size]
+    score = ShortlistScorer(model, tokens) if tokens else FullScorer(model, backend.vocabulary)
     _warm_up(head, score, model)
 
     added = config.hidden_size + 2 * config.num_key_value_heads * config.head_dim
@@ -100,19 +100,19 @@ def _attach(backend: PackedBackend, source: str) -> Predictor:
 
 
 @torch.inference_mode()
-def _warm_up(head: Head, score: Callable[[Tensor], object], model: Any) -> None:
+def _warm_up(head: EagleHead, score: Callable[[Tensor], object], model: Any) -> None:
     """Kernels are compiled on first use. A head that looks slow at first is not asked for long."""
     for rows in (*range(1, 9), 16):
         features = torch.zeros(
             rows, head.config.hidden_size, dtype=model.dtype, device=model.device
         )
-        entries = head.join(features, features)
+        entries = head.entries(features, features)
         rotation = head.rotation(torch.arange(rows, device=model.device), entries)
-        head.states(entries, rotation)
+        head.keys_and_values(entries, rotation)
         score(head.predict(entries, head.queries(entries, rotation)))
 
 
-def _check_model(config: Any, notes: dict[str, Any], model: Any) -> None:
+def _check_model(config: Any, metadata: dict[str, Any], model: Any) -> None:
     remedy = "Use this model's own head, or make one with `guidegen train-draft`."
     for key in ("hidden_size", "vocab_size"):
         if (own := getattr(config, key)) != (needed := getattr(model.config, key)):
@@ -120,15 +120,15 @@ def _check_model(config: Any, notes: dict[str, Any], model: Any) -> None:
                 f"It is for another model: its {key} is {own}, and this model's is {needed}. "
                 f"{remedy}"
             )
-    if "fingerprint" in notes and not _is_near(
-        torch.tensor(notes["fingerprint"]), torch.tensor(fingerprint(model))
+    if "fingerprint" in metadata and not _is_near(
+        torch.tensor(metadata["fingerprint"]), torch.tensor(fingerprint(model))
     ):
         raise ModelError(
-            f'It is for another model, "{notes.get("model")}", whose embeddings differ. {remedy}'
+            f'It is for another model, "{metadata.get("model")}", whose embeddings differ. {remedy}'
         )
 
 
-def _check_tensors(head: Head, tensors: dict[str, Tensor], vocabulary: int) -> None:
+def _check_tensors(head: EagleHead, tensors: dict[str, Tensor], vocabulary: int) -> None:
     shapes = {name: list(tensor.shape) for name, tensor in head.state_dict().items()}
     if _EMBEDDING in tensors:
         shapes[_EMBEDDING] = [vocabulary, head.config.hidden_size]

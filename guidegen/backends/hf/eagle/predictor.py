@@ -15,11 +15,11 @@ from torch import Tensor
 
 from guidegen.backends.backend import Cache, Feed, Prediction
 from guidegen.backends.hf.eagle.features import FeatureStore
-from guidegen.backends.hf.eagle.head import Head
+from guidegen.backends.hf.eagle.head import EagleHead
 from guidegen.backends.hf.packed.attention import PackedBatch
 from guidegen.backends.hf.packed.backend import PackedBackend
-from guidegen.backends.hf.packed.groups import Member
-from guidegen.backends.hf.packed.pool import Pool
+from guidegen.backends.hf.packed.groups import PackedSequence
+from guidegen.backends.hf.packed.pool import KVPool
 from guidegen.backends.slots import Slots
 from guidegen.backends.tree import ROOT, Tree
 
@@ -27,7 +27,7 @@ _CATCH_UP = 1024  # entries at a time, which bounds the working memory for a lon
 
 
 @dataclass(eq=False)
-class _Draft:
+class _DraftState:
     """One sequence's guesses. A node is one of a feed's tokens, or one of its tree after those."""
 
     context: Slots
@@ -56,13 +56,15 @@ class _Draft:
                 nodes.add(node)
         return sorted(nodes)
 
-    def place(self, nodes: list[int], slots: range) -> Member:
+    def place(self, nodes: list[int], slots: range) -> PackedSequence:
         self.slots.update(zip(nodes, slots, strict=True))
         self.depths |= {node: self.depths[self.parents[node]] + 1 for node in nodes}
         order = {ROOT: ROOT} | {node: index for index, node in enumerate(self.slots)}
         parents = [order[self.parents[node]] for node in self.slots]
         tree = Tree([self.tokens[node] for node in self.slots], parents)
-        return Member(np.concatenate([self.context, list(self.slots.values())]), len(nodes), tree)
+        return PackedSequence(
+            np.concatenate([self.context, list(self.slots.values())]), len(nodes), tree
+        )
 
 
 class HeadPredictor:
@@ -75,7 +77,7 @@ class HeadPredictor:
     def __init__(
         self,
         backend: PackedBackend,
-        head: Head,
+        head: EagleHead,
         embed: Callable[[Tensor], Tensor],
         score: Callable[[Tensor], Sequence[Prediction]],
     ) -> None:
@@ -85,10 +87,10 @@ class HeadPredictor:
         self._score = score
         self._device = backend.model.device
         self._store = FeatureStore(backend.table, backend.limits.cache_tokens)
-        self._pool = Pool(backend.limits.cache_tokens)
-        self._drafts: dict[Cache, _Draft] = {}
+        self._pool = KVPool(backend.limits.cache_tokens)
+        self._drafts: dict[Cache, _DraftState] = {}
         self._size = 0  # of the pool, with the guesses
-        backend.watch(self)
+        backend.observe(self)
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
         return self._backend.fork(cache, length)
@@ -116,13 +118,13 @@ class HeadPredictor:
         predictions = iter(self._score(torch.stack(features)) if features else ())
         return [list(islice(predictions, len(rows))) for rows in wanted.values()]
 
-    def _draft(self, feed: Feed) -> _Draft:
+    def _draft(self, feed: Feed) -> _DraftState:
         if feed.rows or feed.cache not in self._drafts:
             slots = self._backend.table.slots(feed.cache)[: feed.start]
             offset = self._backend.offset(feed.cache)
             self._catch_up(slots, offset)
             last = {ROOT: self._store.features(slots[-1:])[0]}
-            self._drafts[feed.cache] = _Draft(slots[1:], offset + feed.start - 1, last)
+            self._drafts[feed.cache] = _DraftState(slots[1:], offset + feed.start - 1, last)
         self._drafts[feed.cache].extend(feed)
         return self._drafts[feed.cache]
 
@@ -134,14 +136,16 @@ class HeadPredictor:
             places = missing[start : start + _CATCH_UP]
             own, features = slots[places + 1], store.features(slots[places])
             entries, rotation = self._entries(store.tokens[own], features, places + offset)
-            self._pool.write(0, self._tensor(own), self._head.states(entries, rotation), self._size)
+            self._pool.write(
+                0, self._tensor(own), self._head.keys_and_values(entries, rotation), self._size
+            )
             store.is_unread[own] = False
 
-    def _compute(self, step: dict[_Draft, list[int]]) -> None:
+    def _compute(self, step: dict[_DraftState, list[int]]) -> None:
         """Predict the features of nodes whose parents have theirs, in one pass of the head."""
-        members = []
+        sequences = []
         for draft, nodes in step.items():
-            members.append(draft.place(nodes, range(self._size, self._size + len(nodes))))
+            sequences.append(draft.place(nodes, range(self._size, self._size + len(nodes))))
             self._size += len(nodes)
         pairs = [(draft, node) for draft, nodes in step.items() for node in nodes]
         entries, rotation = self._entries(
@@ -149,8 +153,8 @@ class HeadPredictor:
             torch.stack([draft.features[draft.parents[node]] for draft, node in pairs]),
             [draft.position + draft.depths[node] for draft, node in pairs],
         )
-        head, batch = self._head, PackedBatch(self._pool, self._size, members, self._device)
-        queries, states = head.queries(entries, rotation), head.states(entries, rotation)
+        head, batch = self._head, PackedBatch(self._pool, self._size, sequences, self._device)
+        queries, states = head.queries(entries, rotation), head.keys_and_values(entries, rotation)
         features = head.predict(entries, batch.attend(0, queries, states, None, None, None))
         for (draft, node), feature in zip(pairs, features, strict=True):
             draft.features[node] = feature
@@ -158,7 +162,7 @@ class HeadPredictor:
     def _entries(
         self, tokens: Slots | list[int], features: Tensor, positions: Slots | list[int]
     ) -> tuple[Tensor, Tensor]:
-        entries = self._head.join(self._embed(self._tensor(tokens)), features)
+        entries = self._head.entries(self._embed(self._tensor(tokens)), features)
         return entries, self._head.rotation(self._tensor(positions), entries)
 
     def _tensor(self, numbers: Slots | list[int]) -> Tensor:

@@ -19,7 +19,9 @@ from guidegen.backends.logits import Floats
 from guidegen.backends.slots import Slots
 from guidegen.text.vocabulary import Mask, Vocabulary
 
-_FEW = 512  # A constraint that allows no more tokens has all of them scored, listed or not.
+_MOST_SCORED_EXACTLY = (
+    512  # A constraint that allows no more tokens has all of them scored, listed or not.
+)
 _PROBES = 256
 
 
@@ -32,7 +34,7 @@ class FullScorer:
         return host_rows(_finite(self._layer(features)), self._vocabulary)
 
 
-class ListScorer:
+class ShortlistScorer:
     def __init__(self, model: Any, tokens: Sequence[int]) -> None:
         self._weight = output_weight(model)
         self._tokens = np.array(tokens, dtype=np.int64)
@@ -44,11 +46,11 @@ class ListScorer:
     def __call__(self, features: Tensor) -> Sequence[Prediction]:
         scores = _finite(self._layer(features)).float().cpu().numpy()
         rows = zip(scores, features, strict=True)
-        return [_Listed(self._tokens, *row, self._weight) for row in rows]
+        return [_ShortlistPrediction(self._tokens, *row, self._weight) for row in rows]
 
 
 @dataclass(frozen=True, slots=True)
-class _Listed:
+class _ShortlistPrediction:
     tokens: Slots
     scores: Floats
     feature: Tensor
@@ -57,7 +59,7 @@ class _Listed:
     def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
         if among is None:
             return _top(self.tokens, self.scores, count)
-        if np.count_nonzero(among) > _FEW:
+        if np.count_nonzero(among) > _MOST_SCORED_EXACTLY:
             allowed = among[self.tokens]
             return _top(self.tokens[allowed], self.scores[allowed], count)
         tokens = np.flatnonzero(among)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from guidegen.backends.hf.packed.groups import Member, common_prefix, group
-from guidegen.backends.hf.packed.pool import Pool
+from guidegen.backends.hf.packed.groups import PackedSequence, common_prefix, group
+from guidegen.backends.hf.packed.pool import KVPool
 from guidegen.backends.slots import Slots
 
 # The cost of an attention call, in units of one query meeting one key. A GPU's calls are dear
@@ -23,28 +23,28 @@ _ACCELERATOR_CALL_COST = 1_000_000
 
 # The kernel behind scaled_dot_product_attention. It also gives the log of each query's softmax
 # total, which lets two parts of one attention be joined. It is private, so it may be missing.
-_attend_with_totals = getattr(torch, "_scaled_dot_product_flash_attention_for_cpu", None)
+_attend_with_lse = getattr(torch, "_scaled_dot_product_flash_attention_for_cpu", None)
 
 
 @dataclass(frozen=True, slots=True)
-class _Call:
+class _AttentionCall:
     rows: slice  # of the folded queries
-    read: slice | Tensor  # Slots without gaps are read in place.
+    index: slice | Tensor  # Slots without gaps are read in place.
     mask: Tensor | None
 
     def operands(self, queries: Tensor, pool: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Queries, keys and values, each [1, key heads, rows, width]."""
-        read = self.read
-        states = pool[read] if isinstance(read, slice) else pool.index_select(0, read)
+        index = self.index
+        states = pool[index] if isinstance(index, slice) else pool.index_select(0, index)
         keys, values = states.permute(1, 2, 0, 3).chunk(2)
         return queries[:, :, self.rows], keys, values
 
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
-    calls: list[_Call]
+class _AttentionPlan:
+    calls: list[_AttentionCall]
     """One for each group of sequences."""
-    further: list[_Call]
+    unmasked_calls: list[_AttentionCall]
     """What `calls` leave out: the prefix that all share, and long runs of slots. None is masked."""
 
 
@@ -52,15 +52,19 @@ class PackedBatch:
     """What every layer needs to know of one pass. It is worked out once."""
 
     def __init__(
-        self, pool: Pool, pool_size: int, members: Sequence[Member], device: torch.device
+        self,
+        pool: KVPool,
+        pool_size: int,
+        sequences: Sequence[PackedSequence],
+        device: torch.device,
     ) -> None:
         self._pool = pool
         self._pool_size = pool_size
-        self._members = members
-        self._longest = max(len(member.slots) for member in members)
-        fresh = np.concatenate([member.slots[-member.new :] for member in members])
-        self._fresh = torch.from_numpy(fresh).to(device)
-        self._plans: dict[tuple[int | None, int, bool], _Plan] = {}
+        self._members = sequences
+        self._longest = max(len(sequence.slots) for sequence in sequences)
+        new_slots = np.concatenate([sequence.slots[-sequence.new :] for sequence in sequences])
+        self._new_slots = torch.from_numpy(new_slots).to(device)
+        self._plans: dict[tuple[int | None, int, bool], _AttentionPlan] = {}
 
     def attend(
         self,
@@ -72,86 +76,90 @@ class PackedBatch:
         softcap: float | None,
     ) -> Tensor:
         """Takes and returns [tokens, heads, width]. `states` is as the pool stores them."""
-        pool = self._pool.write(layer, self._fresh, states, self._pool_size)
-        key_heads = states.shape[2]
-        repeats = query.shape[1] // key_heads
+        pool = self._pool.write(layer, self._new_slots, states, self._pool_size)
+        kv_heads = states.shape[2]
+        group_size = query.shape[1] // kv_heads
         window = window if window and window < self._longest else None
-        can_join = query.is_cpu and bool(_attend_with_totals) and not window and not softcap
-        if (kind := (window, repeats, can_join)) not in self._plans:
+        can_merge = query.is_cpu and bool(_attend_with_lse) and not window and not softcap
+        if (kind := (window, group_size, can_merge)) not in self._plans:
             self._plans[kind] = self._plan(*kind, query)
 
         # The query heads that share a key head become more rows, so no key is repeated.
-        folded = torch.unflatten(query, 1, (key_heads, repeats)).transpose(0, 1).flatten(1, 2)
-        attended = _run(self._plans[kind], folded[None], pool, scale, softcap)
-        return torch.unflatten(attended[0], 1, (-1, repeats)).transpose(0, 1).flatten(1, 2)
+        folded = torch.unflatten(query, 1, (kv_heads, group_size)).transpose(0, 1).flatten(1, 2)
+        attended = _run_plan(self._plans[kind], folded[None], pool, scale, softcap)
+        return torch.unflatten(attended[0], 1, (-1, group_size)).transpose(0, 1).flatten(1, 2)
 
-    def _plan(self, window: int | None, repeats: int, can_join: bool, like: Tensor) -> _Plan:
-        members = self._members
-        shared = common_prefix(members) if can_join else 0
-        own: Sequence[Member] = [
-            m.after(-(window + m.new - 1) if window else shared) for m in members
+    def _plan(
+        self, window: int | None, group_size: int, can_merge: bool, like: Tensor
+    ) -> _AttentionPlan:
+        sequences = self._members
+        shared = common_prefix(sequences) if can_merge else 0
+        own: Sequence[PackedSequence] = [
+            m.after(-(window + m.new - 1) if window else shared) for m in sequences
         ]
-        further = []
+        unmasked_calls = []
         if shared:
-            prefix = _reader(np.sort(members[0].slots[:shared]), like)
-            further.append(_Call(slice(None), prefix, None))
-        if can_join:
-            own, runs = zip(*(member.without_long_run() for member in own), strict=True)
-            further += _run_calls(runs, [member.new * repeats for member in own])
+            prefix = _pool_index(np.sort(sequences[0].slots[:shared]), like)
+            unmasked_calls.append(_AttentionCall(slice(None), prefix, None))
+        if can_merge:
+            own, ranges = zip(*(sequence.split_off_contiguous() for sequence in own), strict=True)
+            unmasked_calls += _contiguous_calls(
+                ranges, [sequence.new * group_size for sequence in own]
+            )
         calls, start = [], 0
         for part in group(own, _CPU_CALL_COST if like.is_cpu else _ACCELERATOR_CALL_COST):
-            rows = slice(start, start := start + part.queries * repeats)
-            mask = _mask(part.visible(window), repeats, like)
-            calls.append(_Call(rows, _reader(part.slots, like), mask))
-        return _Plan(calls, further)
+            rows = slice(start, start := start + part.queries * group_size)
+            mask = _mask(part.visible(window), group_size, like)
+            calls.append(_AttentionCall(rows, _pool_index(part.slots, like), mask))
+        return _AttentionPlan(calls, unmasked_calls)
 
 
-def _run_calls(runs: Sequence[slice | None], sizes: list[int]) -> Iterator[_Call]:
+def _contiguous_calls(ranges: Sequence[slice | None], sizes: list[int]) -> Iterator[_AttentionCall]:
     """Neighbours that have the same run share its call."""
     start = 0
-    for run, neighbours in groupby(zip(runs, sizes, strict=True), key=itemgetter(0)):
+    for slot_range, neighbours in groupby(zip(ranges, sizes, strict=True), key=itemgetter(0)):
         rows = slice(start, start := start + sum(size for _, size in neighbours))
-        if run:
-            yield _Call(rows, run, None)
+        if slot_range:
+            yield _AttentionCall(rows, slot_range, None)
 
 
-def _mask(visible: NDArray[np.bool_], repeats: int, like: Tensor) -> Tensor | None:
+def _mask(visible: NDArray[np.bool_], group_size: int, like: Tensor) -> Tensor | None:
     if visible.all():
         return None
     hidden = torch.from_numpy(~visible).to(like.device)
     mask = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-    return mask.repeat_interleave(repeats, 0)
+    return mask.repeat_interleave(group_size, 0)
 
 
-def _reader(slots: Slots, like: Tensor) -> slice | Tensor:
+def _pool_index(slots: Slots, like: Tensor) -> slice | Tensor:
     first, last = int(slots[0]), int(slots[-1])
-    is_run = last - first + 1 == len(slots)
-    return slice(first, last + 1) if is_run else torch.from_numpy(slots).to(like.device)
+    is_contiguous = last - first + 1 == len(slots)
+    return slice(first, last + 1) if is_contiguous else torch.from_numpy(slots).to(like.device)
 
 
-def _run(
-    plan: _Plan, queries: Tensor, pool: Tensor, scale: float | None, softcap: float | None
+def _run_plan(
+    plan: _AttentionPlan, queries: Tensor, pool: Tensor, scale: float | None, softcap: float | None
 ) -> Tensor:
     """Takes and returns [1, key heads, tokens * repeats, width]."""
-    if not plan.further:
+    if not plan.unmasked_calls:
         parts = [_attend(*c.operands(queries, pool), c.mask, scale, softcap) for c in plan.calls]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)
 
-    assert _attend_with_totals
+    assert _attend_with_lse
     pairs = [
-        _attend_with_totals(*call.operands(queries, pool), attn_mask=call.mask, scale=scale)
+        _attend_with_lse(*call.operands(queries, pool), attn_mask=call.mask, scale=scale)
         for call in plan.calls
     ]
     if len(pairs) > 1:
         pairs = [tuple(torch.cat(parts, dim=2) for parts in zip(*pairs, strict=True))]
     attended: Tensor = pairs[0][0]
-    for call in plan.further:
-        total = pairs[0][1][:, :, call.rows]
-        part, part_total = _attend_with_totals(*call.operands(queries, pool), scale=scale)
-        share = (part_total - total).sigmoid_()[..., None]
+    for call in plan.unmasked_calls:
+        lse = pairs[0][1][:, :, call.rows]
+        part, part_lse = _attend_with_lse(*call.operands(queries, pool), scale=scale)
+        share = (part_lse - lse).sigmoid_()[..., None]
         attended[:, :, call.rows].lerp_(part, share.to(part.dtype))
-        if call is not plan.further[-1]:
-            torch.logaddexp(total, part_total, out=total)
+        if call is not plan.unmasked_calls[-1]:
+            torch.logaddexp(lse, part_lse, out=lse)
     return attended
 
 

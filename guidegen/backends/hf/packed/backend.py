@@ -12,11 +12,11 @@ from transformers import AttentionInterface
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits, OutOfMemory
 from guidegen.backends.hf.cpu.threads import limit_threads
-from guidegen.backends.hf.memory import or_undo
+from guidegen.backends.hf.memory import undo_if_out_of_memory
 from guidegen.backends.hf.packed.attention import PackedBatch, packed_attention
-from guidegen.backends.hf.packed.groups import Member
-from guidegen.backends.hf.packed.pool import Pool
-from guidegen.backends.hf.packed.rotary import Drift, Shifter
+from guidegen.backends.hf.packed.groups import PackedSequence
+from guidegen.backends.hf.packed.pool import KVPool
+from guidegen.backends.hf.packed.shifting import ContextShifter, ShiftState
 from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.logits import Floats
 from guidegen.backends.slots import Slots, SlotTable
@@ -27,7 +27,7 @@ _ATTENTION = "guidegen"
 AttentionInterface.register(_ATTENTION, packed_attention)
 
 
-class Watcher(Protocol):
+class PassObserver(Protocol):
     """Follows what a back end puts in its slots."""
 
     def computed(self, feeds: Sequence[Feed], features: Tensor) -> None:
@@ -47,10 +47,10 @@ class PackedBackend:
         self._model.config._attn_implementation = _ATTENTION
         self._device = model.device
         self._table = SlotTable()
-        self._pool = Pool(limits.cache_tokens)
-        self._shifter = Shifter(model, self._table, self._pool, limits.context)
-        self._drifts: dict[Cache, Drift] = {}
-        self._watcher: Watcher | None = None
+        self._pool = KVPool(limits.cache_tokens)
+        self._shifter = ContextShifter(model, self._table, self._pool, limits.context)
+        self._shift_states: dict[Cache, ShiftState] = {}
+        self._observer: PassObserver | None = None
         self._states: dict[str, Tensor] = {}
         self.vocabulary = vocabulary
         self.chat = chat
@@ -70,28 +70,34 @@ class PackedBackend:
 
     def offset(self, cache: Cache) -> int:
         """How far shifts have moved the positions of a cache's tokens."""
-        return self._drifts[cache].offset
+        return self._shift_states[cache].offset
 
-    def watch(self, watcher: Watcher) -> None:
+    def observe(self, observer: PassObserver) -> None:
         """Call this once, before the first pass."""
-        self._watcher, states = watcher, self._states
+        self._observer, states = observer, self._states
         self._model.base_model.register_forward_hook(lambda _, __, out: states.update(out))
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
         forked = self._table.fork(cache, length)
-        self._drifts[forked] = Drift() if cache is None else self._drifts[cache].cut(length)
+        self._shift_states[forked] = (
+            ShiftState() if cache is None else self._shift_states[cache].cut(length)
+        )
         return forked
 
     def free(self, cache: Cache) -> None:
         self._table.free(cache)
-        del self._drifts[cache]
+        del self._shift_states[cache]
 
     @torch.inference_mode()
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
         each = [feed.all_rows for feed in feeds]
         starts = accumulate((feed.size for feed in feeds), initial=0)
         wanted = [at + row for own, at in zip(each, starts, strict=False) for row in own]
-        rows = iter(or_undo(partial(self._rows, feeds, wanted), partial(self._withdraw, feeds)))
+        rows = iter(
+            undo_if_out_of_memory(
+                partial(self._rows, feeds, wanted), partial(self._roll_back, feeds)
+            )
+        )
         return [list(islice(rows, len(own))) for own in each]
 
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
@@ -99,18 +105,18 @@ class PackedBackend:
 
     @torch.inference_mode()
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
-        shift = partial(self._shifter.shift, cache, self._drifts[cache], keep, drop, length)
+        shift = partial(self._shifter.shift, cache, self._shift_states[cache], keep, drop, length)
         try:
-            made = or_undo(shift, partial(self._withdraw, ()))
+            made = undo_if_out_of_memory(shift, partial(self._roll_back, ()))
         except OutOfMemory:  # Computing the tokens again takes no second copy of them.
             return None
         if made is None:
             return None
-        shifted, self._drifts[shifted] = made
-        if self._watcher:
+        shifted, self._shift_states[shifted] = made
+        if self._observer:
             old = np.delete(self._table.slots(cache)[:length], slice(keep, keep + drop))
             new = self._table.slots(shifted)
-            self._watcher.moved(old[old != new], new[old != new])
+            self._observer.moved(old[old != new], new[old != new])
         return shifted
 
     @torch.inference_mode()
@@ -133,38 +139,42 @@ class PackedBackend:
         return means
 
     def close(self) -> None:
-        del self._model, self._pool, self._shifter, self._watcher
+        del self._model, self._pool, self._shifter, self._observer
 
     def _rows(self, feeds: Sequence[Feed], wanted: list[int]) -> list[Logits]:
         """Run the pass. `wanted` counts its tokens, in the order that they are packed."""
         output = self._model(**self._inputs(feeds), logits_to_keep=self._tensor(wanted))
-        if self._watcher:
-            self._watcher.computed(feeds, self._states.pop("last_hidden_state")[0])
+        if self._observer:
+            self._observer.computed(feeds, self._states.pop("last_hidden_state")[0])
         return host_rows(output.logits[0], self.vocabulary)
 
-    def _withdraw(self, feeds: Sequence[Feed]) -> None:
-        self._table.withdraw(feeds)
+    def _roll_back(self, feeds: Sequence[Feed]) -> None:
+        self._table.roll_back(feeds)
         self._pool.tighten(self._table.size)
 
-    def _place(self, feeds: Sequence[Feed]) -> tuple[list[int], list[int], list[Member]]:
+    def _place(self, feeds: Sequence[Feed]) -> tuple[list[int], list[int], list[PackedSequence]]:
         """Give the feeds' tokens their slots. Returns the tokens, their positions and owners."""
         limit_threads()
         self._table.place(list(feeds))
         positions: list[int] = []
         for feed in feeds:
-            drift = self._drifts[feed.cache] = self._drifts[feed.cache].cut(feed.start)
-            positions += [drift.offset + position for position in feed.positions]
-        members = [Member(self._table.slots(feed.cache), feed.size, feed.tree) for feed in feeds]
+            shift_state = self._shift_states[feed.cache] = self._shift_states[feed.cache].cut(
+                feed.start
+            )
+            positions += [shift_state.offset + position for position in feed.positions]
+        sequences = [
+            PackedSequence(self._table.slots(feed.cache), feed.size, feed.tree) for feed in feeds
+        ]
         tokens = [token for feed in feeds for token in (*feed.tokens, *feed.tree.tokens)]
-        return tokens, positions, members
+        return tokens, positions, sequences
 
     def _inputs(self, feeds: Sequence[Feed]) -> dict[str, Any]:
-        tokens, positions, members = self._place(feeds)
+        tokens, positions, sequences = self._place(feeds)
         return {
             "input_ids": self._tensor(tokens)[None],
             "position_ids": self._tensor(positions)[None],
             "use_cache": False,
-            "packed_batch": PackedBatch(self._pool, self._table.size, members, self._device),
+            "packed_batch": PackedBatch(self._pool, self._table.size, sequences, self._device),
         }
 
     def _tensor(self, numbers: list[int]) -> Tensor:

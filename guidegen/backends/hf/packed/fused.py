@@ -6,40 +6,41 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from guidegen.backends.hf.cpu.linear import Packing, is_hooked
+from guidegen.backends.hf.cpu.linear import LinearBuilder
+from guidegen.backends.hf.hooks import is_hooked
 from guidegen.backends.hf.packed.attention import PackedBatch
 
 # A family is listed only with a test against its stock model.
 _LAYERS = {f"{name}DecoderLayer" for name in ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3")}
-_MOST_PACKERS = 4  # threads, each of which has workers of its own
+_MOST_THREADS = 4  # threads, each of which has workers of its own
 
 
 class FusedLayer(nn.Module):
     """Queries, keys and values come from one product, and so do the gate and what it gates."""
 
-    def __init__(self, layer: Any, packing: Packing) -> None:
+    def __init__(self, layer: Any, builder: LinearBuilder) -> None:
         super().__init__()
         attention, mlp, config = layer.self_attn, layer.mlp, layer.self_attn.config
-        self.attention_in = packing.joined([attention.q_proj, attention.k_proj, attention.v_proj])
-        self.attention_out = packing.joined([attention.o_proj])
-        self.mlp_in = packing.joined([mlp.gate_proj, mlp.up_proj])
-        self.mlp_out = packing.joined([mlp.down_proj])
+        self.attention_in = builder.merged([attention.q_proj, attention.k_proj, attention.v_proj])
+        self.attention_out = builder.merged([attention.o_proj])
+        self.mlp_in = builder.merged([mlp.gate_proj, mlp.up_proj])
+        self.mlp_out = builder.merged([mlp.down_proj])
         # A module's call and its lookup take as long as a small operation.
-        self._products = tuple(
+        self._linears = tuple(
             module if is_hooked(module) else module.forward for module in self.children()
         )
-        self.attention_gain = layer.input_layernorm.weight
-        self.mlp_gain = layer.post_attention_layernorm.weight
+        self.attention_norm_weight = layer.input_layernorm.weight
+        self.mlp_norm_weight = layer.post_attention_layernorm.weight
         self._heads, self._key_heads = config.num_attention_heads, config.num_key_value_heads
-        self._width, self._epsilon = attention.head_dim, config.rms_norm_eps
+        self._head_dim, self._epsilon = attention.head_dim, config.rms_norm_eps
         self._index, self._scale = attention.layer_idx, attention.scaling
         self._rotates = getattr(attention, "use_rope", True)
         self._window = window_of(attention)
-        self._head_gains = None
+        self._qk_norm_weights = None
         if hasattr(attention, "q_norm"):
-            gains = [attention.q_norm.weight] * self._heads
-            gains += [attention.k_norm.weight] * self._key_heads
-            self._head_gains = torch.stack(gains).detach()
+            norm_weights = [attention.q_norm.weight] * self._heads
+            norm_weights += [attention.k_norm.weight] * self._key_heads
+            self._qk_norm_weights = torch.stack(norm_weights).detach()
 
     def forward(
         self,
@@ -50,39 +51,46 @@ class FusedLayer(nn.Module):
         **_: Any,
     ) -> Tensor:
         """Takes and returns [1, tokens, hidden]."""
-        attention_in, attention_out, mlp_in, mlp_out = self._products
-        count, heads, width = states.shape[1], self._heads, self._width
-        projected = attention_in(self._norm(states, self.attention_gain)).view(count, -1, width)
-        turned = projected[:, : heads + self._key_heads]  # the queries and the keys
-        if self._head_gains is not None:
-            torch.mul(self._norm(turned, None), self._head_gains, out=turned)
+        attention_in, attention_out, mlp_in, mlp_out = self._linears
+        count, heads, head_dim = states.shape[1], self._heads, self._head_dim
+        projected = attention_in(self._norm(states, self.attention_norm_weight)).view(
+            count, -1, head_dim
+        )
+        rotated = projected[:, : heads + self._key_heads]  # the queries and the keys
+        if self._qk_norm_weights is not None:
+            torch.mul(self._norm(rotated, None), self._qk_norm_weights, out=rotated)
         if self._rotates:
             cos, signed_sin = position_embeddings
-            swapped = turned.roll(width // 2, -1)
-            turned.mul_(cos).addcmul_(swapped, signed_sin)
-        queries, pairs = projected[:, :heads], projected[:, heads:].view(count, 2, -1, width)
-        attended = packed_batch.attend(self._index, queries, pairs, self._scale, self._window, None)
+            swapped = rotated.roll(head_dim // 2, -1)
+            rotated.mul_(cos).addcmul_(swapped, signed_sin)
+        queries, keys_and_values = (
+            projected[:, :heads],
+            projected[:, heads:].view(count, 2, -1, head_dim),
+        )
+        attended = packed_batch.attend(
+            self._index, queries, keys_and_values, self._scale, self._window, None
+        )
         states = attention_out(attended.reshape(1, count, -1)).add_(states)
 
-        gate, gated = mlp_in(self._norm(states, self.mlp_gain)).chunk(2, -1)
-        output: Tensor = mlp_out(nn.functional.silu(gate).mul_(gated))
+        gate, up = mlp_in(self._norm(states, self.mlp_norm_weight)).chunk(2, -1)
+        output: Tensor = mlp_out(nn.functional.silu(gate).mul_(up))
         return output.add_(states)
 
-    def _norm(self, states: Tensor, gain: Tensor | None) -> Tensor:
-        return torch.rms_norm(states, states.shape[-1:], gain, self._epsilon)
+    def _norm(self, states: Tensor, norm_weight: Tensor | None) -> Tensor:
+        return torch.rms_norm(states, states.shape[-1:], norm_weight, self._epsilon)
 
 
-def fuse_layers(model: Any, packing: Packing) -> None:
+def fuse_layers(model: Any, builder: LinearBuilder) -> None:
     """Replace all of a model's layers, if they are of this kind and nobody has altered them."""
     layers: Any = getattr(model.base_model, "layers", ())
     if not (layers and all(map(can_fuse, layers))):
         return
 
     def fuse(index: int) -> None:
-        layers[index] = FusedLayer(layers[index], packing)
+        layers[index] = FusedLayer(layers[index], builder)
 
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_PACKERS)) as packers:
-        list(packers.map(fuse, range(len(layers))))
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as threads:
+        list(threads.map(fuse, range(len(layers))))
     model.base_model.rotary_emb.register_forward_hook(_for_fused_layers)
 
 

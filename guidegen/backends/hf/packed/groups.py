@@ -11,11 +11,11 @@ from guidegen.backends.tree import NO_TREE, Tree
 
 _GATHER_COST = 2  # of reading one key, in units of one query meeting one key
 _SHORTEST_PREFIX = 32  # A shorter one saves less than its own call costs.
-_SHORTEST_RUN = 192  # A shorter one is gathered in less time than its own call takes.
+_SHORTEST_CONTIGUOUS = 192  # A shorter one is gathered in less time than its own call takes.
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class PackedSequence:
     """One sequence of a pass."""
 
     slots: Slots
@@ -24,17 +24,17 @@ class Member:
     """How many of the last slots are this pass's queries. That may be only a part of the tree."""
     tree: Tree = NO_TREE
 
-    def after(self, start: int) -> "Member":
+    def after(self, start: int) -> "PackedSequence":
         return replace(self, slots=self.slots[start:])
 
-    def without_long_run(self) -> tuple["Member", slice | None]:
+    def split_off_contiguous(self) -> tuple["PackedSequence", slice | None]:
         """Take out the longest run of adjacent slots that every query sees, to read it in place."""
         past = self.slots[: len(self.slots) - max(self.new, len(self.tree))]
-        if len(past) < _SHORTEST_RUN or np.ptp(self.slots) < len(self.slots):
+        if len(past) < _SHORTEST_CONTIGUOUS or np.ptp(self.slots) < len(self.slots):
             return self, None
         edges = np.r_[0, np.flatnonzero(np.diff(past) != 1) + 1, len(past)]
         start, end = edges[(longest := np.diff(edges).argmax()) : longest + 2].tolist()
-        if end - start < _SHORTEST_RUN:
+        if end - start < _SHORTEST_CONTIGUOUS:
             return self, None
         rest = np.concatenate([self.slots[:start], self.slots[end:]])
         return replace(self, slots=rest), slice(int(past[start]), int(past[end - 1]) + 1)
@@ -52,46 +52,48 @@ class Member:
 
 
 @dataclass
-class Group:
+class AttentionGroup:
     """Neighbouring sequences that attend in one call."""
 
-    members: list[Member]
+    sequences: list[PackedSequence]
     slots: Slots  # of all of them, sorted
     queries: int
 
     def visible(self, window: int | None) -> NDArray[np.bool_]:
         """[queries, slots]"""
         visible, row = np.zeros((self.queries, len(self.slots)), dtype=bool), 0
-        for member in self.members:
-            columns = np.searchsorted(self.slots, member.slots)
-            visible[row : (row := row + member.new), columns] = member.visible(window)
+        for sequence in self.sequences:
+            columns = np.searchsorted(self.slots, sequence.slots)
+            visible[row : (row := row + sequence.new), columns] = sequence.visible(window)
         return visible
 
 
-def common_prefix(members: Sequence[Member]) -> int:
+def common_prefix(sequences: Sequence[PackedSequence]) -> int:
     """How many first slots all the sequences share, if that is worth a call of its own."""
-    length = min(len(member.slots) - member.new for member in members)
-    if len(members) == 1 or length < _SHORTEST_PREFIX:
+    length = min(len(sequence.slots) - sequence.new for sequence in sequences)
+    if len(sequences) == 1 or length < _SHORTEST_PREFIX:
         return 0
-    starts = np.stack([member.slots[:length] for member in members])
+    starts = np.stack([sequence.slots[:length] for sequence in sequences])
     differs = (starts != starts[0]).any(axis=0)
     length = int(differs.argmax()) if differs.any() else length
     return length if length >= _SHORTEST_PREFIX else 0
 
 
-def group(members: Sequence[Member], call_cost: int) -> list[Group]:
+def group(sequences: Sequence[PackedSequence], call_cost: int) -> list[AttentionGroup]:
     """Let a sequence join the group before it where one call is cheaper than two."""
 
-    def cost(group: Group) -> int:
+    def cost(group: AttentionGroup) -> int:
         return call_cost + (group.queries + _GATHER_COST) * len(group.slots)
 
-    groups: list[Group] = []
-    for member in members:
-        alone = Group([member], np.sort(member.slots), member.new)
+    groups: list[AttentionGroup] = []
+    for sequence in sequences:
+        alone = AttentionGroup([sequence], np.sort(sequence.slots), sequence.new)
         if groups:
             last = groups[-1]
             slots = np.union1d(last.slots, alone.slots)
-            joined = Group([*last.members, member], slots, last.queries + alone.queries)
+            joined = AttentionGroup(
+                [*last.sequences, sequence], slots, last.queries + alone.queries
+            )
             if cost(joined) < cost(last) + cost(alone):
                 groups[-1] = joined
                 continue

@@ -8,7 +8,7 @@ _FIRST_SLOTS = 8192  # Main memory that is never written costs nothing, and grow
 _SPARE_SLOTS = 256
 
 
-class Pool:
+class KVPool:
     """For each layer, [slots, 2, heads, width]: keys, then values. It grows with its use."""
 
     def __init__(self, budget: int) -> None:

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from guidegen.backends.backend import Cache
-from guidegen.backends.hf.families import steady_length
-from guidegen.backends.hf.packed.pool import Pool
+from guidegen.backends.hf.families import static_rope_length
+from guidegen.backends.hf.packed.pool import KVPool
 from guidegen.backends.slots import Slots, SlotTable
 
 
 @dataclass(frozen=True, slots=True)
-class Drift:
+class ShiftState:
     """What a cache remembers of its shifts."""
 
     offset: int = 0
@@ -26,54 +26,56 @@ class Drift:
     first_keys: tuple[Tensor, ...] = ()
     """For each layer, the first tokens' keys at no offset: [tokens, heads, width] in float32."""
 
-    def cut(self, length: int) -> "Drift":
+    def cut(self, length: int) -> "ShiftState":
         if not self.first_keys or len(self.first_keys[0]) <= length:
             return self
-        return Drift(self.offset, tuple(keys[:length] for keys in self.first_keys))
+        return ShiftState(self.offset, tuple(keys[:length] for keys in self.first_keys))
 
 
-class Shifter:
-    def __init__(self, model: Any, table: SlotTable, pool: Pool, context: int) -> None:
+class ContextShifter:
+    def __init__(self, model: Any, table: SlotTable, pool: KVPool, context: int) -> None:
         self._table = table
         self._pool = pool
         self._device = model.device
         self._frequencies = _frequencies(model)
         # Large positions lose precision, so past this offset every key is turned back.
-        self._most_offset = min(context, (steady_length(model.config) or 2 * context) - context)
+        self._most_offset = min(
+            context, (static_rope_length(model.config) or 2 * context) - context
+        )
 
     def shift(
-        self, cache: Cache, drift: Drift, keep: int, drop: int, length: int
-    ) -> tuple[Cache, Drift] | None:
+        self, cache: Cache, shift_state: ShiftState, keep: int, drop: int, length: int
+    ) -> tuple[Cache, ShiftState] | None:
         """Slots are written once, so the new cache shares those whose keys stay as they are."""
         if not self._frequencies:
             return None
         slots = self._table.slots(cache)[:length]
         first, later = slots[:keep], slots[keep + drop :]
-        offset = drift.offset + drop
+        offset = shift_state.offset + drop
         back = offset if offset > self._most_offset else 0
         moved, shared = (later, later[:0]) if back else (later[:0], later)
-        first_keys = self._first_keys(first, drift.cut(keep))
+        first_keys = self._first_keys(first, shift_state.cut(keep))
         shifted = self._table.join(len(first) + len(moved), shared)
-        fresh = self._table.slots(shifted)[: len(first) + len(moved)]
+        new_slots = self._table.slots(shifted)[: len(first) + len(moved)]
         try:
             for layer, frequencies in enumerate(self._frequencies):
                 head, tail = self._read(layer, first), self._read(layer, moved)
-                head[:, 0] = _turn(first_keys[layer], frequencies, offset - back)
-                tail[:, 0] = _turn(tail[:, 0], frequencies, -back)
+                head[:, 0] = _rotate(first_keys[layer], frequencies, offset - back)
+                tail[:, 0] = _rotate(tail[:, 0], frequencies, -back)
                 states = torch.cat([head, tail])
-                self._pool.write(layer, self._index(fresh), states, self._table.size)
+                self._pool.write(layer, self._index(new_slots), states, self._table.size)
         except BaseException:
             self._table.free(shifted)
             raise
-        return shifted, Drift(offset - back, first_keys)
+        return shifted, ShiftState(offset - back, first_keys)
 
-    def _first_keys(self, first: Slots, drift: Drift) -> tuple[Tensor, ...]:
+    def _first_keys(self, first: Slots, shift_state: ShiftState) -> tuple[Tensor, ...]:
         """Those that an earlier shift saved, and the rest from the pool."""
         layers = []
         for layer, frequencies in enumerate(self._frequencies):
-            keys = _turn(self._read(layer, first)[:, 0], frequencies, -drift.offset)
-            if drift.first_keys:
-                keys[: len(drift.first_keys[layer])] = drift.first_keys[layer]
+            keys = _rotate(self._read(layer, first)[:, 0], frequencies, -shift_state.offset)
+            if shift_state.first_keys:
+                keys[: len(shift_state.first_keys[layer])] = shift_state.first_keys[layer]
             layers.append(keys)
         return tuple(layers)
 
@@ -99,7 +101,7 @@ def _frequencies(model: Any) -> list[Tensor]:
     ]
 
 
-def _turn(keys: Tensor, frequencies: Tensor, distance: int) -> Tensor:
+def _rotate(keys: Tensor, frequencies: Tensor, distance: int) -> Tensor:
     """Keys as they would be `distance` positions later, in float32. Some widths turn in part."""
     pairs, angles = len(frequencies), frequencies * distance
     cos, sin = (part.float().to(keys.device) for part in (angles.cos(), angles.sin()))

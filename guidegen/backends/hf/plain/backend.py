@@ -8,8 +8,8 @@ from itertools import count
 import torch
 
 from guidegen.backends.backend import Cache, Feed, Limits, Logits
-from guidegen.backends.hf.memory import or_undo
-from guidegen.backends.hf.plain.stepper import State, Stepper
+from guidegen.backends.hf.memory import undo_if_out_of_memory
+from guidegen.backends.hf.plain.stepper import CacheState, Stepper
 from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.logits import Floats
 from guidegen.text.chat import ChatTemplate
@@ -17,9 +17,9 @@ from guidegen.text.vocabulary import Vocabulary
 
 
 @dataclass(slots=True)
-class _Held:
+class _PlainSequence:
     tokens: list[int] = field(default_factory=list)
-    state: State = field(default_factory=State)
+    state: CacheState = field(default_factory=CacheState)
     """It lags behind `tokens` where a cache could not be trimmed, and catches up when it is fed."""
     stride: int | None = None
     """After a lack of memory, the most tokens by which it catches up at once."""
@@ -39,36 +39,38 @@ class PlainBackend:
         """`overhead` is the size of a cache's recurrent state, in tokens' worth of memory."""
         self._stepper = stepper
         self._overhead = overhead
-        self._caches: dict[Cache, _Held] = {}
-        self._names = count()
+        self._caches: dict[Cache, _PlainSequence] = {}
+        self._handles = count()
         self.vocabulary = vocabulary
         self.chat = chat
         self.limits = limits
 
     @property
     def used_tokens(self) -> int:
-        return sum(len(held.tokens) + self._overhead for held in self._caches.values())
+        return sum(len(sequence.tokens) + self._overhead for sequence in self._caches.values())
 
     @torch.inference_mode()
     def fork(self, cache: Cache | None, length: int) -> Cache:
-        source = _Held() if cache is None else self._caches[cache]
+        source = _PlainSequence() if cache is None else self._caches[cache]
         state = self._stepper.prefix(source.state, length, is_shared=True)
-        name = next(self._names)
-        self._caches[name] = _Held(source.tokens[:length], state)
-        return name
+        handle = next(self._handles)
+        self._caches[handle] = _PlainSequence(source.tokens[:length], state)
+        return handle
 
     def free(self, cache: Cache) -> None:
         del self._caches[cache]
 
     @torch.inference_mode()
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        return or_undo(lambda: [self._feed(feed) for feed in feeds], partial(self._withdraw, feeds))
+        return undo_if_out_of_memory(
+            lambda: [self._feed(feed) for feed in feeds], partial(self._roll_back, feeds)
+        )
 
     @torch.inference_mode()
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
-        held, length = self._caches[feed.cache], feed.start + len(feed.tokens) + len(path)
-        held.state = self._stepper.prefix(held.state, length, is_shared=False)
-        del held.tokens[length:]
+        sequence, length = self._caches[feed.cache], feed.start + len(feed.tokens) + len(path)
+        sequence.state = self._stepper.prefix(sequence.state, length, is_shared=False)
+        del sequence.tokens[length:]
 
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> None:
         """How this model encodes positions is unknown, so its tokens cannot be moved."""
@@ -82,23 +84,27 @@ class PlainBackend:
         self._caches.clear()
         del self._stepper
 
-    def _withdraw(self, feeds: Sequence[Feed]) -> None:
+    def _roll_back(self, feeds: Sequence[Feed]) -> None:
         """A model's own cache may be half written by now, so it is computed again."""
         for feed in feeds:
-            held = self._caches[feed.cache]
+            sequence = self._caches[feed.cache]
             stride = max(
-                (held.stride or min(feed.start + feed.size, self.limits.pass_tokens)) // 2, 1
+                (sequence.stride or min(feed.start + feed.size, self.limits.pass_tokens)) // 2, 1
             )
-            self._caches[feed.cache] = _Held(held.tokens[: feed.start], State(), stride)
+            self._caches[feed.cache] = _PlainSequence(
+                sequence.tokens[: feed.start], CacheState(), stride
+            )
 
     def _feed(self, feed: Feed) -> list[Logits]:
-        held = self._caches[feed.cache]
-        held.state = self._stepper.prefix(held.state, feed.start, is_shared=False)
-        if stride := held.stride:
-            for end in range(held.state.length, feed.start, stride):
-                self._stepper.advance(held.state, held.tokens[: min(end + stride, feed.start)], 0)
-        held.tokens[feed.start :] = [*feed.tokens, *feed.tree.tokens]  # A tree here is a chain.
+        sequence = self._caches[feed.cache]
+        sequence.state = self._stepper.prefix(sequence.state, feed.start, is_shared=False)
+        if stride := sequence.stride:
+            for end in range(sequence.state.length, feed.start, stride):
+                self._stepper.advance(
+                    sequence.state, sequence.tokens[: min(end + stride, feed.start)], 0
+                )
+        sequence.tokens[feed.start :] = [*feed.tokens, *feed.tree.tokens]  # A tree here is a chain.
         first = len(feed.tokens) - feed.rows
-        parts = self._stepper.advance(held.state, held.tokens, feed.size - first)
+        parts = self._stepper.advance(sequence.state, sequence.tokens, feed.size - first)
         rows = [row for part in parts for row in host_rows(part, self.vocabulary)]
         return [rows[row - first] for row in feed.all_rows]

@@ -12,14 +12,14 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from guidegen.backends.hf.cpu.threads import limit_threads
-from guidegen.backends.hf.families import not_a_decoder, steady_length
+from guidegen.backends.hf.families import not_a_decoder, static_rope_length
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
-_TRIAL = [11, 23, 5, 42, 17, 8, 31]
+_PROBE_TOKENS = [11, 23, 5, 42, 17, 8, 31]
 
 
 @dataclass(slots=True)
-class State:
+class CacheState:
     """The model's cache, and how many tokens it has seen."""
 
     cache: Any = None
@@ -36,48 +36,54 @@ class Stepper:
     def __init__(self, model: Any, chunk: int) -> None:
         self._model = model
         self._device = _input_device(model)
-        self._takes_rows = "logits_to_keep" in inspect.signature(model.forward).parameters
-        self._steady = steady_length(model.config.get_text_config())
+        self._takes_logits_to_keep = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._static_rope_length = static_rope_length(model.config.get_text_config())
         self._chunk = self._step = chunk
         """The most tokens in a sequence's first call, and in each later one. 0 means no cache."""
         self._tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
-        self._name, self._can_trim = "", False
+        self._cache_argument, self._can_trim = "", False
 
-        expected = self._call(_TRIAL, len(_TRIAL), use_cache=False).logits[0]
+        expected = self._call(_PROBE_TOKENS, len(_PROBE_TOKENS), use_cache=False).logits[0]
         self._check_is_causal(expected)
         # Some caches go on by one token at a time only, and some keep state in the model.
         if not any(self._try_cache(step, expected) for step in (chunk, 1)):
             self._step, self._can_trim = 0, False
 
     @property
-    def can_go_back(self) -> bool:
+    def can_roll_back(self) -> bool:
         """Whether several tokens can be tried in one call, and cheaply taken back."""
-        return self._can_trim and self._step > 1 and self._steady is None
+        return self._can_trim and self._step > 1 and self._static_rope_length is None
 
-    def prefix(self, state: State, length: int, *, is_shared: bool) -> State:
+    def prefix(self, state: CacheState, length: int, *, is_shared: bool) -> CacheState:
         """The state after `length` tokens, or an empty one where the cache cannot go back."""
         goes_back = length < state.length
-        was_turned_otherwise = self._steady is not None and length <= self._steady < state.length
-        if goes_back and (not length or not self._can_trim or was_turned_otherwise):
-            return State()
+        rope_changes = (
+            self._static_rope_length is not None
+            and length <= self._static_rope_length < state.length
+        )
+        if goes_back and (not length or not self._can_trim or rope_changes):
+            return CacheState()
         state = copy.deepcopy(state) if is_shared else state
         if goes_back:
             state.cache.crop(length - state.length)
             state.length = length
         return state
 
-    def advance(self, state: State, tokens: list[int], rows: int) -> list[Tensor]:
+    def advance(self, state: CacheState, tokens: list[int], rows: int) -> list[Tensor]:
         """Bring `state` up to the end of `tokens`. Returns the last `rows` logits, in parts."""
         parts, first_row = [], len(tokens) - rows
         while (done := state.length) < len(tokens) and (self._step or rows):
             end = self._next_end(state, len(tokens), first_row)
             wanted = end - max(done, first_row)
             cache = DynamicCache() if self._can_trim and not state.length else state.cache
-            arguments = {self._name: cache} if self._step else {}
+            arguments = {self._cache_argument: cache} if self._step else {}
             output = self._call(
                 tokens[state.length : end], wanted, use_cache=bool(self._step), **arguments
             )
-            state.cache, state.length = output.get(self._name) if self._step else None, end
+            state.cache, state.length = (
+                output.get(self._cache_argument) if self._step else None,
+                end,
+            )
             if wanted > 0:
                 parts.append(output.logits[0, -wanted:])
         if not self._step:
@@ -93,56 +99,58 @@ class Stepper:
     @torch.inference_mode()
     def cache_sizes(self) -> tuple[int, int]:
         """The bytes that a state takes whatever its length, and those that each token adds."""
-        state, sizes = State(), []
+        state, sizes = CacheState(), []
         for length in (4, 5):
-            self.advance(state, _TRIAL[:length], 0)
+            self.advance(state, _PROBE_TOKENS[:length], 0)
             sizes.append(_bytes(state.cache))
         each = max(sizes[1] - sizes[0], 0)
         return max(sizes[0] - 4 * each, 0), each
 
-    def _next_end(self, state: State, length: int, first_row: int) -> int:
+    def _next_end(self, state: CacheState, length: int, first_row: int) -> int:
         """Where the next call ends. Clears `state` if that call must start from the first token."""
         if not self._step:
             state.clear()
         most = (self._step if state.length else self._chunk) if self._step else length
         end = min(length, state.length + most)
-        if self._steady is None or not state.length <= self._steady < end:
+        if self._static_rope_length is None or not state.length <= self._static_rope_length < end:
             return end
         # One token more changes every earlier token's rotation, so those are computed again.
-        if max(state.length, first_row) < self._steady and self._step:
-            return self._steady
+        if max(state.length, first_row) < self._static_rope_length and self._step:
+            return self._static_rope_length
         state.clear()
         return end
 
     def _call(self, tokens: list[int], rows: int, **arguments: Any) -> Any:
         limit_threads()
-        if self._takes_rows:
+        if self._takes_logits_to_keep:
             arguments["logits_to_keep"] = max(rows, 1)
         input_ids = torch.tensor([tokens], device=self._device)
         with _without_dropout(self._model):
             return self._model(input_ids=input_ids, return_dict=True, **arguments)
 
     def _check_is_causal(self, logits: Tensor) -> None:
-        other = self._call([*_TRIAL[:3], *reversed(_TRIAL[:4])], len(_TRIAL), use_cache=False)
+        other = self._call(
+            [*_PROBE_TOKENS[:3], *reversed(_PROBE_TOKENS[:4])], len(_PROBE_TOKENS), use_cache=False
+        )
         if self._differ(other.logits[0, :3], logits[:3]):
             raise not_a_decoder(self._model.config, "bidirectional")
 
     def _try_cache(self, step: int, expected: Tensor) -> bool:
         """Set up to use the model's cache with this step, and say whether that is exact."""
         try:
-            output = self._call(_TRIAL, 1, use_cache=True)
-            self._name = next(name for name in _CACHE_NAMES if name in output)
-            self._step, self._can_trim = step, _holds_only_attention(output[self._name])
-            return not self._differ(self._interleaved_trial(), expected)
+            output = self._call(_PROBE_TOKENS, 1, use_cache=True)
+            self._cache_argument = next(name for name in _CACHE_NAMES if name in output)
+            self._step, self._can_trim = step, _holds_only_attention(output[self._cache_argument])
+            return not self._differ(self._interleaved_probe(), expected)
         except Exception:  # Models refuse what they cannot do in many ways.
             return False
 
-    def _interleaved_trial(self) -> Tensor:
-        state = State()
-        parts = self.advance(state, _TRIAL[:3], 3)
-        self.advance(State(), _TRIAL[::-1], 0)
+    def _interleaved_probe(self) -> Tensor:
+        state = CacheState()
+        parts = self.advance(state, _PROBE_TOKENS[:3], 3)
+        self.advance(CacheState(), _PROBE_TOKENS[::-1], 0)
         state = self.prefix(state, 3, is_shared=True)
-        parts += self.advance(state, _TRIAL[:6], 3) + self.advance(state, _TRIAL, 1)
+        parts += self.advance(state, _PROBE_TOKENS[:6], 3) + self.advance(state, _PROBE_TOKENS, 1)
         return torch.cat(parts)
 
     def _differ(self, logits: Tensor, expected: Tensor) -> bool:

@@ -59,7 +59,8 @@ def logprobs(backend, tokens):
 @needs_x86
 @pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3", "smollm3", "gpt2"])
 @pytest.mark.parametrize(
-    ("precision", "kernel"), [(torch.float32, "OneDnnLinear"), (torch.bfloat16, "NarrowLinear")]
+    ("precision", "kernel"),
+    [(torch.float32, "OneDnnLinear"), (torch.bfloat16, "Float16WeightLinear")],
 )
 def test_float32_is_exact_and_weights_are_narrowed_only_where_nothing_is_lost(
     load, family, precision, kernel
@@ -74,9 +75,9 @@ def test_float32_is_exact_and_weights_are_narrowed_only_where_nothing_is_lost(
 
 def test_weights_too_small_or_large_for_float16_are_not_narrowed():
     weight = torch.randn(4, 64).bfloat16().float()
-    assert kernels.is_narrow(weight)
+    assert kernels.fits_float16(weight)
     for factor in (2.0**-20, 2.0**17):
-        assert not kernels.is_narrow(torch.cat([weight, weight[:1] * factor]))
+        assert not kernels.fits_float16(torch.cat([weight, weight[:1] * factor]))
 
 
 @needs_x86
@@ -99,7 +100,7 @@ def test_the_weights_that_were_loaded_are_let_go(load, options):
     tensors = [t for t in gc.get_objects() if type(t) in (torch.Tensor, torch.nn.Parameter)]
     shapes = {tuple(t.shape) for t in tensors if t.dtype == torch.float32}
     assert not shapes & {(200, 128), (400, 128), (128, 200)}
-    assert isinstance(backend.model.get_input_embeddings(), linear.NarrowEmbedding)
+    assert isinstance(backend.model.get_input_embeddings(), linear.SixteenBitEmbedding)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +161,7 @@ def test_auto_gives_float32_results_from_a_16_bit_checkpoint(load):
     model, tokens = varied(tiny("qwen3", **WIDE), torch.bfloat16), random_tokens(21)
     expected = stock_rows(model, tokens)
     backend = load(model.bfloat16())
-    assert "NarrowLinear" in kinds(backend.model)
+    assert "Float16WeightLinear" in kinds(backend.model)
     assert_close(logprobs(backend, tokens), expected)
 
 

@@ -13,33 +13,33 @@ import triton
 from transformers import AutoConfig, AutoModelForCausalLM
 from triton.backends.compiler import GPUTarget
 
-from guidegen.backends.hf.cuda.attention import Heads, PagedBatch
+from guidegen.backends.hf.cuda.attention import HeadLayout, PagedBatch
 from guidegen.backends.hf.cuda.networks import network_for
-from guidegen.backends.hf.cuda.runner import tuning_for
-from guidegen.backends.hf.packed.pool import Pool
+from guidegen.backends.hf.cuda.runner import launch_config_for
+from guidegen.backends.hf.packed.pool import KVPool
 
 MODELS = {  # family, dtype, hidden size, heads, the sizes of passes
-    "llama-8b": ("llama", torch.bfloat16, 4096, Heads(32, 8, 128), (1, 16, 64, 2048)),
-    "qwen3": ("qwen3", torch.float16, 2560, Heads(28, 4, 128), (1, 2048)),
-    "gemma2": ("gemma2", torch.bfloat16, 2304, Heads(8, 4, 256), (1, 2048)),
-    "smol": ("llama", torch.float32, 960, Heads(15, 5, 64), (1, 2048)),
+    "llama-8b": ("llama", torch.bfloat16, 4096, HeadLayout(32, 8, 128), (1, 16, 64, 2048)),
+    "qwen3": ("qwen3", torch.float16, 2560, HeadLayout(28, 4, 128), (1, 2048)),
+    "gemma2": ("gemma2", torch.bfloat16, 2304, HeadLayout(8, 4, 256), (1, 2048)),
+    "smol": ("llama", torch.float32, 960, HeadLayout(15, 5, 64), (1, 2048)),
 }
 
 
 def launch_all(family, dtype, hidden, heads, sizes):
-    shape = {"num_attention_heads": heads.queries, "num_key_value_heads": heads.keys}
+    shape = {"num_attention_heads": heads.query_heads, "num_key_value_heads": heads.kv_heads}
     config = AutoConfig.for_model(
-        family, hidden_size=hidden, head_dim=heads.width, num_hidden_layers=1, **shape
+        family, hidden_size=hidden, head_dim=heads.head_dim, num_hidden_layers=1, **shape
     )
     with torch.device("meta"):
-        model, pool = AutoModelForCausalLM.from_config(config, dtype=dtype), Pool(0)
-        pool.layers[0] = torch.empty(8, 2, heads.keys, heads.width, dtype=dtype)
+        model, pool = AutoModelForCausalLM.from_config(config, dtype=dtype), KVPool(0)
+        pool.layers[0] = torch.empty(8, 2, heads.kv_heads, heads.head_dim, dtype=dtype)
         integers = torch.empty(2**16, dtype=torch.int32)
     model.config._attn_implementation = "guidegen"
-    network = network_for(model, is_ours=True)
-    tuning = tuning_for(torch.device("cuda"), dtype)
+    network = network_for(model, owns_weights=True)
+    launch_config = launch_config_for(torch.device("cuda"), dtype)
     for size in sizes:
-        network(PagedBatch(pool, heads, tuning.shape(size, heads), integers))
+        network(PagedBatch(pool, heads, launch_config.shape(size, heads), integers))
 
 
 def compile_for(capability, names):

@@ -51,7 +51,7 @@ def on_device(model):
     return copy.deepcopy(model).to(DEVICE)
 
 
-def unchecked(model, *, is_ours=True, cache_tokens=64):
+def unchecked(model, *, owns_weights=True, cache_tokens=64):
     """A fast back end with no warm-up, and graphs of 2 and 4 tokens."""
     from guidegen.backends.hf.cuda import networks, runner
     from guidegen.backends.hf.cuda.backend import CudaBackend
@@ -59,8 +59,8 @@ def unchecked(model, *, is_ours=True, cache_tokens=64):
     usual, model = backend_for(model), on_device(model).requires_grad_(False)
     return CudaBackend(
         *(model, usual.vocabulary, usual.chat, replace(usual.limits, cache_tokens=cache_tokens)),
-        network=networks.network_for(model, is_ours=is_ours),
-        tuning=runner.Tuning((2, 4) if networks.can_capture(model) else (), [(2, 2)]),
+        network=networks.network_for(model, owns_weights=owns_weights),
+        launch_config=runner.LaunchConfig((2, 4) if networks.can_capture(model) else (), [(2, 2)]),
         new_capture=partial(graphs.capture_for, DEVICE),
     )
 
@@ -73,10 +73,10 @@ def test_a_replay_on_other_tokens_gives_the_stock_models_logprobs(captures, name
     for parameter in model.parameters():  # Gains start as ones and biases as zeros.
         if parameter.dim() == 1:
             parameter.data += 0.2 * torch.randn_like(parameter)
-    backend, tokens = unchecked(model, is_ours=name != "mistral"), random_tokens(5)
+    backend, tokens = unchecked(model, owns_weights=name != "mistral"), random_tokens(5)
     assert isinstance(backend._runner._network, FusedNetwork) == (name.split(",")[0] in FUSED)
     cache = backend.fork(None, 0)
-    backend._runner._tuning = replace(backend._runner._tuning, splits=())
+    backend._runner._launch_config = replace(backend._runner._launch_config, splits=())
     rows = [run_pass(backend, (cache, at, tokens[at:end]))[0] for at, end in [(0, 3), (2, 5)]]
     assert_close(np.concatenate(rows), stock_rows(model, tokens)[[0, 1, 2, 2, 3, 4]])
     assert captures == ([] if name in UNCAPTURED else [4])
@@ -130,7 +130,7 @@ def test_a_watcher_gets_the_hidden_states_without_the_padding(captures):
 
     model, tokens = tiny("llama", **SMALL), random_tokens(3)
     backend = unchecked(model)
-    backend.watch(store := FeatureStore(backend.table, 64))
+    backend.observe(store := FeatureStore(backend.table, 64))
     cache = backend.fork(None, 0)
     run_pass(backend, (cache, 0, tokens))
     expected = model.base_model(torch.tensor([tokens])).last_hidden_state[0].detach()

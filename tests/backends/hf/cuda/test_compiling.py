@@ -19,6 +19,12 @@ def test_the_kernels_of_llama_8b_compile_for_an_h100_in_few_variants():
     )
     assert not done.returncode, done.stderr
     names, shared = zip(*map(str.split, done.stdout.splitlines()), strict=True)
-    assert set(names) == {"add_and_norm", "gate", "turn_and_store", "attend", "join"}
+    assert set(names) == {
+        "add_and_norm",
+        "silu_and_mul",
+        "rotate_and_store",
+        "attend",
+        "merge_splits",
+    }
     assert len(names) <= 8
     assert max(map(int, shared)) <= LEAST_SHARED_MEMORY

@@ -62,14 +62,14 @@ def save_head(folder, tensors=None, config=CONFIG, pickled=False):
     return folder
 
 
-def described_logprobs(model, tensors, config, known, guessed):
-    """The head's prediction after `guessed`, when the model itself has computed `known`."""
+def reference_logprobs(model, tensors, config, known, drafted):
+    """The head's prediction after `drafted`, when the model itself has computed `known`."""
     weights = {name.removeprefix("layers.0."): t.double().numpy() for name, t in tensors.items()}
     embeddings = model.get_input_embeddings().weight.detach().numpy()
     embeddings = weights.get("embed_tokens.weight", embeddings)
     with torch.no_grad():
         features = list(model.base_model(torch.tensor([known])).last_hidden_state[0].numpy())
-    tokens = [*known, *guessed]
+    tokens = [*known, *drafted]
     while len(features) < len(tokens):
         joined = np.hstack([embeddings[tokens[1 : len(features) + 1]], features])
         features.append(_last_output(weights, config, joined))
@@ -90,10 +90,10 @@ def _last_output(weights, config, joined):
         linear(f"self_attn.{n}_proj", entries).reshape(len(entries), -1, size) for n in "qkv"
     )
     positions = np.arange(len(entries)) / (config["rope_scaling"] or {"factor": 1})["factor"]
-    turns = np.exp(
+    rotations = np.exp(
         1j * np.outer(positions, config["rope_theta"] ** -(np.arange(0, size, 2) / size))
     )
-    q, k = ((x[..., : size // 2] + 1j * x[..., size // 2 :]) * turns[:, None] for x in (q, k))
+    q, k = ((x[..., : size // 2] + 1j * x[..., size // 2 :]) * rotations[:, None] for x in (q, k))
     attended = []
     for head in range(heads):
         scores = np.exp((k[:, head // sharing] @ q[-1, head].conj()).real / size**0.5)

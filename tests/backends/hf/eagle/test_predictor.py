@@ -9,7 +9,7 @@ import guidegen as gg
 from guidegen.backends.backend import Feed
 from guidegen.backends.hf.eagle.loading import attach_head
 from guidegen.backends.tree import ROOT, Tree
-from tests.backends.hf.eagle.heads import CONFIG, described_logprobs, random_tensors, save_head
+from tests.backends.hf.eagle.heads import CONFIG, random_tensors, reference_logprobs, save_head
 from tests.backends.hf.tiny import assert_close, backend_for, random_tokens, tiny, tokenizer
 
 LEVELS = [
@@ -32,8 +32,8 @@ class Subject:
         self.backend.forward([Feed(cache, 0, tokens, 1)])
         return cache
 
-    def expected(self, known, guessed):
-        return described_logprobs(self.model, self.tensors, self.config, known, guessed)
+    def expected(self, known, drafted):
+        return reference_logprobs(self.model, self.tensors, self.config, known, drafted)
 
     def check_draft(self, *sequences):
         """Each is a cache, its tokens, and those that the model has not computed."""
@@ -113,7 +113,7 @@ def test_a_node_is_computed_once_and_only_if_it_is_needed(tmp_path):
 
 
 def test_listed_tokens_are_scored_alone_unless_a_constraint_allows_few(tmp_path, monkeypatch):
-    monkeypatch.setattr("guidegen.backends.hf.eagle.scoring._FEW", 5)
+    monkeypatch.setattr("guidegen.backends.hf.eagle.scoring._MOST_SCORED_EXACTLY", 5)
     subject, tokens = Subject(tmp_path, guidegen={"tokens": [*range(0, 300, 3)]}), random_tokens(6)
     [[row]] = subject.head.forward([Feed(subject.prefill(tokens), 6, [7], 1)])
     expected, ids = subject.expected(tokens, [7]), np.arange(len(tokenizer()))

@@ -3,7 +3,7 @@ import pytest
 
 from guidegen.backends.backend import Feed
 from guidegen.backends.hf.packed import attention
-from guidegen.backends.hf.packed.groups import Member
+from guidegen.backends.hf.packed.groups import PackedSequence
 from guidegen.backends.tree import ROOT, Tree
 from tests.backends.hf.tiny import (
     assert_close,
@@ -17,16 +17,16 @@ from tests.backends.hf.tiny import (
 
 
 def test_only_a_long_run_of_past_slots_is_taken_out():
-    rest, run = Member(np.r_[0:9, 50:350, 400:403], new=2).without_long_run()
+    rest, run = PackedSequence(np.r_[0:9, 50:350, 400:403], new=2).split_off_contiguous()
     assert (rest.slots.tolist(), run) == ([*range(9), 400, 401, 402], slice(50, 350))
     for slots, new in [(np.r_[:400], 2), (np.r_[:150, 200:350], 2), (np.r_[:9, 50:350], 200)]:
-        assert Member(slots, new).without_long_run()[1] is None
+        assert PackedSequence(slots, new).split_off_contiguous()[1] is None
 
 
 @pytest.mark.parametrize("has_operator", [True, False])
 def test_long_runs_beside_a_shared_prefix_give_the_stock_logprobs(monkeypatch, has_operator):
     if not has_operator:
-        monkeypatch.setattr(attention, "_attend_with_totals", None)
+        monkeypatch.setattr(attention, "_attend_with_lse", None)
     model = tiny("llama")
     backend = backend_for(model)
     shared, first, second = random_tokens(40), random_tokens(200, 1), random_tokens(210, 2)
