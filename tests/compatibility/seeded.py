@@ -117,7 +117,7 @@ def mapped(program, rows, **settings):
 
 repetitive = partial(byte_model, window=1)
 thinker = partial(byte_model, chat_template=THINKING_CHAT)
-DRAFTED = {"prompt": "ab ab ab", "max_tokens": 40, "min_tokens": 40, "temperature": 0.3, "seed": 1}
+DRAFTED = {"prompt": "ab ab ab", "max_tokens": 90, "min_tokens": 90, "temperature": 0.05, "seed": 1}
 
 # Each case is a function that makes a model, and a function that calls it.
 CASES = {
