@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from guidegen.constraints.grammar.language import compile_grammar, compile_regex
 from guidegen.constraints.matcher import Language
-from guidegen.constraints.quotes.language import Quotes
+from guidegen.constraints.quotes.language import QuoteLanguage
 from guidegen.files import read_text
 from guidegen.records.calls import Constraint
 
@@ -40,7 +40,7 @@ def _slot_for(key: Hashable) -> _Slot:
 def prepare(constraint: Constraint) -> Language:
     """Check and compile a constraint without a model, or raise ConstraintError. Thread-safe."""
     if constraint.kind == "quote":
-        return Quotes(constraint.source)
+        return QuoteLanguage(constraint.source)
     language = _shared(constraint)
     if constraint.quoted is None:
         return language

@@ -7,14 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from guidegen.constraints import Validating, layout_for
+from guidegen.constraints import JsonRespacer, Validating
 from guidegen.engine.local.output import Output
 from guidegen.engine.partials import with_partials
 from guidegen.errors import BudgetError, BudgetWarning, ConstraintError, ServerError
 from guidegen.records.json_text import partial_value
 from guidegen.records.outputs import Choice, FinishReason, Token, Usage
 from guidegen.remote.request import NO_ID, ChoiceRequest, HttpPost, StreamDelta
-from guidegen.remote.spacing import Spacer
 from guidegen.remote.tracker import Follower
 from guidegen.text.stops import compile_stops
 
@@ -33,11 +32,11 @@ class ChoiceReader:
         self._emit = with_partials(emit, language) if emit and language else emit
         self._output = Output(compile_stops(call.stop, call.stop_regex))
         self._lead = request.healing_prefix
-        self._spacer: Spacer | None = None
+        self._respacer: JsonRespacer | None = None
         self._follower: Follower | None = None
         if language and post.enforced_by != "guidegen":
             if call.constraint and call.constraint.kind == "schema":
-                self._spacer = Spacer(layout_for(call.constraint.whitespace))
+                self._respacer = JsonRespacer(call.constraint.whitespace)
                 self._follower = Follower(language, (), is_free=False)
             else:
                 self._follower = Follower(
@@ -58,7 +57,7 @@ class ChoiceReader:
     @property
     def has_enough(self) -> bool:
         """Whether more text could change nothing. A schema allows more than its matcher does."""
-        is_lost = self._follower is not None and self._follower.is_lost and not self._spacer
+        is_lost = self._follower is not None and self._follower.is_lost and not self._respacer
         return is_lost or self._has_missed_lead or self._output.stop_text is not None
 
     def read(self, delta: StreamDelta) -> None:
@@ -117,7 +116,7 @@ class ChoiceReader:
             return
         text = token.text.removeprefix(self._lead)
         self._lead = "" if token.text else self._lead
-        text = self._spacer.extend(text) if self._spacer else text
+        text = self._respacer.extend(text) if self._respacer else text
         if self._follower:
             self._follower.extend(text)
         if text or not token.text:
@@ -165,7 +164,7 @@ class ChoiceReader:
         """Cut what came after the value, or close one that the budget cut short."""
         call, is_cut = self._request.call, self._reason == "length"
         ended: FinishReason = "complete" if call.options or follower.is_complete() else "endoftext"
-        if follower.is_lost and self._spacer:
+        if follower.is_lost and self._respacer:
             if is_cut and not _is_json(self._output.text):
                 raise self._over_budget(" No way to close it validly was found.")
             return "complete"

@@ -9,35 +9,22 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from guidegen.constraints import (
-    EMPTY,
-    START,
-    Grammar,
     Language,
-    Reference,
-    Rules,
-    characters,
-    either,
-    literal,
+    language_to_gbnf,
     prepare,
-    repeat,
-    series,
-    source_of,
-    to_pattern,
+    regex_to_schema_pattern,
+    schema_document,
 )
-from guidegen.errors import ConstraintError
 from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call, Constraint
 from guidegen.records.outputs import FinishReason, Token, Usage
 from guidegen.remote.prompts import ServerPrompt
 
-MOST_QUOTED_WORDS = 5000
 NO_ID = -1
 """For a piece of text whose tokens the server does not name."""
 
 Enforcer = Literal["guidegen", "server", "string", "nobody"]
 """What holds the model to the constraint: an engine that also ends, spaces and closes values as
 ours does; a grammar or schema; the schema of a JSON string that has the text in it; or nothing."""
-
-_ANY_TEXT = repeat(characters([], negated=True), 0, None)
 
 
 def language_of(call: Call) -> Language | None:
@@ -81,29 +68,12 @@ class ChoiceRequest:
         constraint = self.call.constraint
         if constraint is None or constraint.kind != "schema":
             return None
-        from guidegen.constraints import schema_document
-
         document = schema_document(constraint.source)
         return document if isinstance(document, dict) else {}
 
     @cached_property
-    def rules(self) -> Rules | None:
-        """What the server is to write, unless that is JSON or free."""
-        constraint = self.call.constraint
-        if isinstance(self.language, Grammar):
-            rules = self.language.rules
-        elif constraint and constraint.kind == "quote":
-            rules = _quotes(constraint.source)
-        else:
-            is_needed = self.healing_prefix and not constraint
-            return {START: series([literal(self.healing_prefix), _ANY_TEXT])} if is_needed else None
-        return self.with_tail(rules | {START: series([literal(self.healing_prefix), rules[START]])})
-
-    def with_tail(self, rules: Rules) -> Rules:
-        """Let a follower come next. Otherwise a model could end a value only by ending its text."""
-        starts = characters((ord(text[0]),) * 2 for text in self.followed_by if text)
-        tail = repeat(series([starts, _ANY_TEXT]), 0, 1)
-        return rules | {START: series([rules[START], tail])}
+    def gbnf(self) -> str | None:
+        return language_to_gbnf(self.language, self.healing_prefix, self.followed_by)
 
     @cached_property
     def string_schema(self) -> dict[str, Any] | None:
@@ -113,8 +83,8 @@ class ChoiceRequest:
             return {"type": "string", "enum": list(call.options)}
         if not (call.constraint and call.constraint.kind == "regex"):
             return None
-        assert isinstance(self.language, Grammar)
-        pattern = to_pattern(self.language.rules[START])
+        assert self.language is not None
+        pattern = regex_to_schema_pattern(self.language)
         return {"type": "string", "pattern": pattern} if pattern else None
 
 
@@ -139,19 +109,3 @@ class StreamDelta:
     usage: Usage | None = None
     progress: tuple[int, int] | None = None
     probabilities: dict[str, float] | None = None
-
-
-def _quotes(text: str) -> Rules:
-    """A rule for each word: that word, and perhaps the rule of the next."""
-    source = source_of(text)
-    starts, ends = source.starts.tolist(), source.ends.tolist()
-    if len(starts) > MOST_QUOTED_WORDS:
-        raise ConstraintError(
-            f"The source has {len(starts):,} words and marks, and a server is sent a grammar for "
-            f"at most {MOST_QUOTED_WORDS:,}. Quote from a part of it."
-        )
-    rules: Rules = {START: either(Reference(str(start)) for start in starts)}
-    for start, end, after in zip(starts, ends, [*starts[1:], None], strict=True):
-        more = series([literal(text[end:after]), Reference(str(after))]) if after else EMPTY
-        rules[str(start)] = series([literal(text[start:end]), repeat(more, 0, 1)])
-    return rules

@@ -10,8 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 import guidegen as gg
+from guidegen.constraints import export
 from guidegen.constraints.grammar.expressions import Reference
-from guidegen.remote.dialects import llama
 from tests.remote.servers import CONTEXT, KEY, llama_server, ollama
 from tests.serving import serving
 
@@ -73,7 +73,7 @@ def test_words_are_written_in_their_usual_tokens(lm):
 
 @pytest.mark.parametrize("kind", ["llama-server"])
 def test_a_server_that_drops_a_grammar_of_tokens_is_asked_again_with_text(lm, monkeypatch):
-    monkeypatch.setattr(llama, "Reference", lambda name: Reference(f"<[no {name}"))
+    monkeypatch.setattr(export, "Reference", lambda name: Reference(f"<[no {name}"))
     assert lm.select("The capital of France is ", ["zebra", "yak"]).value in ("zebra", "yak")
 
 

@@ -4,6 +4,7 @@ import asyncio
 import html
 import json
 import logging
+import re
 import traceback
 from urllib.parse import quote
 
@@ -12,8 +13,11 @@ from typer.testing import CliRunner
 
 import guidegen as gg
 from guidegen.cli.main import app
+from guidegen.records.options.declaration import declarations
+from guidegen.records.options.loading import ServerOptions
 from guidegen.remote.address import address_of
 from guidegen.remote.connection import Connection
+from guidegen.remote.loading import DIALECTS
 from tests.remote.standin import Sends, says
 
 KEY = "sk-secret/0123456789"
@@ -196,3 +200,9 @@ def test_a_secret_in_a_bad_url_or_a_bad_key_is_not_repeated(start, url, key):
     with pytest.raises(gg.InputError) as caught:
         gg.load(url.format(f"127.0.0.1:{start().server_port}"), api_key=key)
     assert "SECRET" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_the_server_option_takes_exactly_the_names_of_the_dialects():
+    check = declarations(ServerOptions)["server"].check
+    assert set(re.findall('"(.+?)"', check.wording)) == DIALECTS.keys()
+    assert all(map(check.accepts, DIALECTS))

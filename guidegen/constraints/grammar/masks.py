@@ -63,7 +63,7 @@ def _tokenizer_for(vocabulary: Vocabulary) -> tuple[_Alphabet, LLTokenizer]:
 
 
 @lru_cache(maxsize=1)
-def _bytes() -> Vocabulary:
+def shared_byte_vocabulary() -> Vocabulary:
     return byte_vocabulary()
 
 
@@ -73,7 +73,7 @@ class GrammarMatcher:
     def __init__(self, lark: str, vocabulary: Vocabulary | None = None) -> None:
         """Compile `lark`, or raise ConstraintError. With no vocabulary, tokens are bytes."""
         self._lark = lark
-        self._alphabet, self._tokenizer = _tokenizer_for(vocabulary or _bytes())
+        self._alphabet, self._tokenizer = _tokenizer_for(vocabulary or shared_byte_vocabulary())
         self._matcher = self._compile({"lark_grammar": lark})
         self.text = bytearray()
         """All that is consumed."""

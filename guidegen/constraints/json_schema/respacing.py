@@ -1,13 +1,13 @@
 """A server spaces JSON as it likes. This gives it the call's layout, while it streams."""
 
-from guidegen.constraints import JsonLayout
+from guidegen.constraints.json_schema.cursors.layout import layout_for
 
 _MARKS = '{}[]:,"'
 
 
-class Spacer:
-    def __init__(self, layout: JsonLayout) -> None:
-        self._layout = layout
+class JsonRespacer:
+    def __init__(self, whitespace: str | int | None) -> None:
+        self._layout = layout_for(whitespace)
         self._depth = 0
         self._last = ""  # the last character outside of strings, other than white space
         self._has_gap = False

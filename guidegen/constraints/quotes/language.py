@@ -8,19 +8,19 @@ from guidegen.errors import ConstraintError
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 
-class Quotes:
+class QuoteLanguage:
     """Every quote of one text."""
 
     def __init__(self, text: str) -> None:
         if not text.strip():
             raise ConstraintError("The source is blank, so it has nothing to quote. Give it text.")
-        self._source = source_of(text)
+        self.source = source_of(text)
 
     def matcher(self, vocabulary: Vocabulary) -> Matcher:
-        return QuoteMatcher(index_of(self._source, trie_for(vocabulary), False).start())
+        return QuoteMatcher(index_of(self.source, trie_for(vocabulary), False).start())
 
     def value(self, text: str) -> str:
-        if self._source.find(text) is None:
+        if self.source.find(text) is None:
             raise ConstraintError(f"The output {text!r:.60} is not a quote of the source.")
         return text
 

@@ -11,6 +11,7 @@ from guidegen.errors import InputError
 from guidegen.records.calls import Call
 from guidegen.remote.connection import Connection, Json
 from guidegen.remote.dialects.replies import Card, Event
+from guidegen.remote.dialects.sampling import SamplingTable, options_set
 from guidegen.remote.prompts import ServerPrompt, looks_like_control
 from guidegen.remote.request import ChoiceRequest, HttpPost
 
@@ -25,8 +26,11 @@ _TEMPLATE_TOKENS = 64
 
 class Dialect(ABC):
     name: ClassVar[str]
-    lacks: ClassVar[frozenset[str]]
-    """Those of `_asked_of` that it cannot do."""
+    """What error messages call this kind of server."""
+    sampling_table: ClassVar[SamplingTable]
+    """The sampling options that the server supports, and their names in its requests."""
+    unsupported: ClassVar[frozenset[str]]
+    """The other things that the server cannot do, as keys of `_features_used`."""
     event: ClassVar[type[Event]]
     is_guidegen: ClassVar[bool] = False
     """Whether the server heals a prompt, and fits the output to the context, as ours would."""
@@ -46,12 +50,19 @@ class Dialect(ABC):
 
     def check(self, call: Call) -> None:
         """Refuse by name what would otherwise be dropped."""
-        for what, is_asked in _asked_of(call).items():
-            if is_asked and what in self.lacks:
-                raise InputError(
-                    f"{self.name} cannot do {what}. Leave that out, or use a local model or "
-                    "`guidegen serve`."
-                )
+        refused = [
+            *(
+                name
+                for name, used in _features_used(call).items()
+                if used and name in self.unsupported
+            ),
+            *(name for name in options_set(call.sampling) if name not in self.sampling_table),
+        ]
+        if refused:
+            raise InputError(
+                f"{self.name} cannot do {refused[0]}. Leave that out, or use a local model or "
+                "`guidegen serve`."
+            )
 
     def reads_control_tokens(self, call: Call) -> bool:
         """Whether the server looks for control tokens in this call's text, whoever wrote it."""
@@ -91,15 +102,12 @@ def estimate_tokens(prompt: ServerPrompt) -> int:
     return len(_PIECE.findall(text.encode(errors="replace"))) + _TEMPLATE_TOKENS
 
 
-def _asked_of(call: Call) -> dict[str, bool]:
-    sampling, last = call.sampling, call.turns[-1]
+def _features_used(call: Call) -> dict[str, bool]:
+    last = call.turns[-1]
     return {
         "probabilities": call.probabilities,
         "min_tokens": call.min_tokens > 0,
         "think": bool(call.think),
-        "top_k": sampling["top_k"] > 0,
-        "min_p": sampling["min_p"] > 0,
-        "repetition_penalty": sampling["repetition_penalty"] != 1,
         "chat_arguments": bool(call.chat_arguments),
         IN_OTHER_TURNS: last.role not in (None, "assistant"),
         EMPTY_PROMPT: last.role is None and not last.text,

@@ -2,20 +2,26 @@
 
 import re
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import BaseModel
 
-from guidegen.constraints import to_gbnf
 from guidegen.errors import InputError
 from guidegen.files import read_text
 from guidegen.records.calls import Call, Constraint
+from guidegen.records.options.calls import SamplingOptions
+from guidegen.records.options.declaration import declarations
 from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import IN_OTHER_TURNS
 from guidegen.remote.dialects.openai import OpenAI, response_format
+from guidegen.remote.dialects.sampling import SamplingTable, WireOption
 from guidegen.remote.prompts import MARKER, ServerPrompt, looks_like_control
 from guidegen.remote.request import ChoiceRequest, HttpPost
 
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
+_FIRST_SAMPLING_OPTIONS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+"""Those that every version of `guidegen serve` takes. A later one is sent only when it is set, so
+that older servers keep working."""
 
 
 class _Tokenized(BaseModel):
@@ -24,6 +30,12 @@ class _Tokenized(BaseModel):
 
 class _Extended(OpenAI):
     concurrency = 32
+    sampling_table: ClassVar[SamplingTable] = {
+        **OpenAI.sampling_table,
+        "top_k": WireOption("top_k", lambda k: k or -1),  # -1 turns it off.
+        "min_p": WireOption("min_p"),
+        "repetition_penalty": WireOption("repetition_penalty"),
+    }
 
     async def is_control(self, marker: str) -> bool:
         """Only a token added to the vocabulary spells a whole marker. A space may come first."""
@@ -47,9 +59,6 @@ class _Extended(OpenAI):
         return super().basics(request) | {
             # So that a stream which is left at a stop has told its usage.
             "stream_options": {"include_usage": True, "continuous_usage_stats": True},
-            "top_k": call.sampling["top_k"] or -1,
-            "min_p": call.sampling["min_p"],
-            "repetition_penalty": call.sampling["repetition_penalty"],
             "min_tokens": min(call.min_tokens, request.max_tokens),
             **_for_template(request.prompt, arguments),
         }
@@ -57,7 +66,7 @@ class _Extended(OpenAI):
 
 class Vllm(_Extended):
     name = "vLLM"
-    lacks = frozenset(["probabilities"])
+    unsupported = frozenset(["probabilities"])
 
     def post(self, request: ChoiceRequest) -> HttpPost:
         body = self.basics(request)
@@ -67,21 +76,21 @@ class Vllm(_Extended):
             body["thinking_token_budget"] = request.call.think
         if request.schema is not None:
             body["structured_outputs"] = {"json": request.schema}
-        elif request.rules:
-            body["structured_outputs"] = {"grammar": to_gbnf(request.rules)}
+        elif request.gbnf:
+            body["structured_outputs"] = {"grammar": request.gbnf}
         return self.to_route(request, body)
 
 
 class Sglang(_Extended):
     name = "SGLang"
-    lacks = frozenset(["probabilities", "think", IN_OTHER_TURNS])
+    unsupported = frozenset(["probabilities", "think", IN_OTHER_TURNS])
 
     def post(self, request: ChoiceRequest) -> HttpPost:
         body = self.basics(request)
         if request.schema is not None:
             body |= response_format(request.schema)
-        elif request.rules:
-            body["ebnf"] = to_gbnf(request.rules)
+        elif request.gbnf:
+            body["ebnf"] = request.gbnf
         return self.to_route(request, body)
 
 
@@ -89,8 +98,12 @@ class Guidegen(_Extended):
     """It takes `gen`'s own arguments, and treats all text as data unless a plain prompt is raw."""
 
     name = "guidegen serve"
-    lacks = frozenset()
+    unsupported = frozenset()
     is_guidegen = True
+    sampling_table: ClassVar[SamplingTable] = {
+        **{name: WireOption(name, only_when_set=True) for name in declarations(SamplingOptions)},
+        **{name: _Extended.sampling_table[name] for name in _FIRST_SAMPLING_OPTIONS},
+    }
 
     def check(self, call: Call) -> None:
         if call.turns[-1].role and (marker := _own_marker(call, "|")):

@@ -2,23 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import ClassVar
 from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
-from guidegen.constraints import (
-    START,
-    Characters,
-    Expression,
-    Grammar,
-    Language,
-    Reference,
-    either,
-    is_left_recursive,
-    parts_of,
-    series,
-    to_gbnf,
-)
+from guidegen.constraints import is_left_recursive, is_one_word, tokens_to_gbnf
 from guidegen.errors import ConstraintError
 from guidegen.records.outputs import Usage
 from guidegen.remote.connection import Json
@@ -32,9 +21,9 @@ from guidegen.remote.dialects.replies import (
     finish_of,
     tokens_of,
 )
+from guidegen.remote.dialects.sampling import SamplingTable, WireOption, wire_fields
 from guidegen.remote.prompts import MARKER, ServerPrompt
 from guidegen.remote.request import ChoiceRequest, HttpPost, StreamDelta
-from guidegen.remote.tracker import BYTES
 from guidegen.text.chat import ChatTemplate, Message
 
 _APART = -1  # Among texts to tokenise, a number is passed on as it is.
@@ -90,7 +79,15 @@ class _Completion(Event):
 class Llama(Dialect):
     name = "llama-server"
     event = _Completion
-    lacks = frozenset(["probabilities", "min_tokens", EMPTY_PROMPT])
+    unsupported = frozenset(["probabilities", "min_tokens", EMPTY_PROMPT])
+    # These are always sent, since llama.cpp's own defaults filter and penalise.
+    sampling_table: ClassVar[SamplingTable] = {
+        "temperature": WireOption("temperature"),
+        "top_k": WireOption("top_k"),
+        "top_p": WireOption("top_p"),
+        "min_p": WireOption("min_p"),
+        "repetition_penalty": WireOption("repeat_penalty"),
+    }
 
     async def discover(self, context: int | None) -> None:
         url = f"{self.root}/props?{urlencode({'model': self.model})}"
@@ -130,10 +127,10 @@ class Llama(Dialect):
             return post
         content = [part for text in texts for part in (text[self._adds_space :], _APART)]
         runs = groupby(await self._tokens(content, parse_special=False), _APART.__eq__)
-        paths = [[Reference(f"<[{t}]>") for t in run] for is_apart, run in runs if not is_apart]
+        paths = [list(run) for is_apart, run in runs if not is_apart]
         if len(paths) != len(texts):  # One is empty.
             return post
-        grammar = to_gbnf(request.with_tail({START: either(map(series, paths))}))
+        grammar = tokens_to_gbnf(paths, request.followed_by)
         return HttpPost(post.url, post.body | {"grammar": grammar}, fallback=post)
 
     def post(self, request: ChoiceRequest) -> HttpPost:
@@ -147,48 +144,25 @@ class Llama(Dialect):
             "return_progress": True,
             "timings_per_token": True,
             "preserved_tokens": MARKER.findall("".join(self.thinking_markers or ())),
-            **sampling_of(request),
+            "seed": request.seed,
+            **wire_fields(self.sampling_table, call.sampling),
         }
         if request.schema is not None:
             body["json_schema"] = request.schema
-        elif request.rules:
-            if is_left_recursive(request.rules):  # It would drop the grammar without a word.
+        elif request.gbnf:
+            if is_left_recursive(request.language):  # It would drop the grammar without a word.
                 raise ConstraintError(
                     "llama-server cannot follow rules that start with one another in a cycle. "
                     "Write that part of the grammar with a repeat."
                 )
-            body["grammar"] = to_gbnf(request.rules)
-        if (
-            request.healing_prefix
-            and request.call.options is None
-            and _is_one_word(request.language)
-        ):
-            # A model picks a bare space for a digit. Given letters then, it writes half a word.
-            body["logit_bias"] = [[token, False] for token in self._bare_space]
+            body["grammar"] = request.gbnf
+        if request.healing_prefix and call.options is None and is_one_word(request.language):
+            # A model picks a bare space when it wants a digit next. If only letters may follow, it
+            # then writes half a word, so that token is banned.
+            bans = [[token, False] for token in self._bare_space]
+            body["logit_bias"] = [*body.get("logit_bias", ()), *bans]
         return HttpPost(f"{self.root}/completion", body)
 
     async def _tokens(self, content: str | Sequence[object], **options: bool) -> list[int]:
         body = {"model": self.model, "content": content, **options}
         return (await self.connection.fetch(_Tokenized, f"{self.root}/tokenize", body)).tokens
-
-
-def _is_one_word(language: Language | None) -> bool:
-    """Whether every text starts with a letter, and has no space."""
-
-    def has_space(part: Expression) -> bool:
-        return (
-            any(low <= ord(" ") <= high for low, high in part.ranges)
-            if isinstance(part, Characters)
-            else any(map(has_space, parts_of(part)))
-        )
-
-    if not isinstance(language, Grammar) or any(map(has_space, language.rules.values())):
-        return False
-    matcher = language.matcher(BYTES)
-    return bytes(matcher.allowed().nonzero()[0].tolist()).isalpha() and not matcher.can_end()
-
-
-def sampling_of(request: ChoiceRequest) -> Json:
-    """All of it is stated, since llama.cpp's defaults filter and penalise."""
-    sampling = dict(request.call.sampling)
-    return {"repeat_penalty": sampling.pop("repetition_penalty"), "seed": request.seed, **sampling}

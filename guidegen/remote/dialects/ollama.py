@@ -1,6 +1,6 @@
 """Ollama's own API. Its OpenAI routes cut a long prompt without a word, and take no raw one."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, Field
 
@@ -8,7 +8,6 @@ from guidegen.errors import InputError
 from guidegen.records.outputs import Usage
 from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import EMPTY_PROMPT, MID_TURN, Dialect
-from guidegen.remote.dialects.llama import sampling_of
 from guidegen.remote.dialects.replies import (
     Count,
     Event,
@@ -18,6 +17,7 @@ from guidegen.remote.dialects.replies import (
     finish_of,
     tokens_of,
 )
+from guidegen.remote.dialects.sampling import SamplingTable, WireOption, wire_fields
 from guidegen.remote.prompts import ServerPrompt, looks_like_control
 from guidegen.remote.request import ChoiceRequest, HttpPost, StreamDelta
 from guidegen.text.chat import Message
@@ -82,8 +82,18 @@ class _Embeddings(BaseModel):
 class Ollama(Dialect):
     name = "Ollama"
     event = _Completion
-    lacks = frozenset(["probabilities", "min_tokens", "think", "chat_arguments", EMPTY_PROMPT])
+    unsupported = frozenset(
+        ["probabilities", "min_tokens", "think", "chat_arguments", EMPTY_PROMPT]
+    )
     concurrency = 4
+    # These are always sent, since Ollama's own defaults filter and penalise.
+    sampling_table: ClassVar[SamplingTable] = {
+        "temperature": WireOption("temperature"),
+        "top_k": WireOption("top_k"),
+        "top_p": WireOption("top_p"),
+        "min_p": WireOption("min_p"),
+        "repetition_penalty": WireOption("repeat_penalty"),
+    }
 
     async def discover(self, context: int | None) -> None:
         """Only a loaded model tells its context, which is mostly far less than it could hold."""
@@ -122,7 +132,8 @@ class Ollama(Dialect):
 
     def post(self, request: ChoiceRequest) -> HttpPost:
         call, prompt = request.call, request.prompt
-        body = self._body({"num_predict": request.max_tokens, **sampling_of(request)}, stream=True)
+        options = {"num_predict": request.max_tokens, "seed": request.seed}
+        body = self._body(options | wire_fields(self.sampling_table, call.sampling), stream=True)
         if call.logprobs is not None:
             body |= {"logprobs": True, "top_logprobs": call.logprobs}
         if prompt.role is None:

@@ -1,6 +1,7 @@
 """OpenAI's API, which any server that is not known better is taken to speak."""
 
 from itertools import zip_longest
+from typing import ClassVar
 
 from pydantic import AliasChoices, BaseModel, Field
 
@@ -19,6 +20,7 @@ from guidegen.remote.dialects.replies import (
     finish_of,
     tokens_of,
 )
+from guidegen.remote.dialects.sampling import SamplingTable, WireOption, wire_fields
 from guidegen.remote.request import ChoiceRequest, Enforcer, HttpPost, StreamDelta
 
 _WRAPPER_TOKENS = 4  # for `{"value": "`
@@ -100,9 +102,13 @@ class OpenAI(Dialect):
     name = "A plain OpenAI-compatible server"
     event = Completion
     concurrency = 8
-    lacks = frozenset(
-        ["probabilities", "min_tokens", "think", "top_k", "min_p", "repetition_penalty"]
-    ) | {"chat_arguments", IN_OTHER_TURNS, MID_TURN}
+    unsupported = frozenset(
+        ["probabilities", "min_tokens", "think", "chat_arguments", IN_OTHER_TURNS, MID_TURN]
+    )
+    sampling_table: ClassVar[SamplingTable] = {
+        "temperature": WireOption("temperature"),
+        "top_p": WireOption("top_p", lambda p: p or 1e-6),  # Zero is refused, and means the same.
+    }
 
     def post(self, request: ChoiceRequest) -> HttpPost:
         body, is_chat = self.basics(request), request.prompt.role is not None
@@ -128,8 +134,7 @@ class OpenAI(Dialect):
             "stream": True,
             "stream_options": {"include_usage": True},
             "max_tokens": request.max_tokens,
-            "temperature": call.sampling["temperature"],
-            "top_p": call.sampling["top_p"] or 1e-6,  # Zero is refused, and means the same.
+            **wire_fields(self.sampling_table, call.sampling),
         }
         body |= {"seed": request.seed} if call.sampling["temperature"] else {}
         if prompt.role is None:
