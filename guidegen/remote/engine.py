@@ -198,7 +198,7 @@ class _Answer:
             await dialect.connection.retrying(attempt, lambda: not tries[-1].has_emitted)
         except ServerError as error:
             if error.status in (404, 405, 501):
-                error.args = (f"{error.args[0]} {post.if_missing}".rstrip(),)
+                error.args = (f"{error.args[0]} {post.missing_route_advice}".rstrip(),)
             raise error.at(post.url) from None
         return await asyncio.to_thread(tries[-1].finish)
 
