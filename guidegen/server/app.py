@@ -9,7 +9,7 @@ from guidegen.model import Model
 from guidegen.server import playground, status
 from guidegen.server.api import chat, completions, counting, embeddings
 from guidegen.server.errors import as_api_error
-from guidegen.server.gate import Gate
+from guidegen.server.middleware import RequestMiddleware
 from guidegen.server.programs import routes as programs
 from guidegen.server.service import Service
 from guidegen.server.settings import Settings
@@ -25,7 +25,7 @@ def create_app(model: Model, settings: Settings | None = None) -> FastAPI:
         app.include_router(routes.router)
     for kind in (RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
-    app.add_middleware(Gate, service=service)
+    app.add_middleware(RequestMiddleware, service=service)
     if origins := service.settings.allowed_origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]

@@ -17,7 +17,7 @@ from guidegen.server.service import Service, cancel
 _CLIENT_LEFT = 499
 
 
-class Gate:
+class RequestMiddleware:
     """A POST holds a place in the queue until it is answered.
 
     Its route is cancelled if the client leaves, or if the server stops and its grace has run out.
@@ -31,24 +31,26 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, started = Request(scope, receive), time.perf_counter()
-        reply = _Reply(send, self._service.settings.patience_seconds)
+        sender = _ResponseSender(send, self._service.settings.patience_seconds)
         try:
             check_access(request, self._service.settings)
             if request.method == "POST":
-                async with self._service.place() as place:
-                    await self._work(request, reply, place)
+                async with self._service.queue_slot() as slot:
+                    await self._handle_post(request, sender, slot)
             else:
-                await self._app(scope, receive, reply.send)
+                await self._app(scope, receive, sender.send)
         except Exception as error:
-            if reply.is_abandoned or isinstance(error, ClientDisconnect):
-                reply.status = _CLIENT_LEFT
+            if sender.is_abandoned or isinstance(error, ClientDisconnect):
+                sender.status = _CLIENT_LEFT
             else:
-                await reply.fail(as_api_error(error), request)
+                await sender.fail(as_api_error(error), request)
         route = getattr(scope.get("route"), "path", "none")
-        self._service.metrics.count_request(route, reply.status, time.perf_counter() - started)
+        self._service.metrics.count_request(route, sender.status, time.perf_counter() - started)
         return None
 
-    async def _work(self, request: Request, reply: "_Reply", place: asyncio.Timeout) -> None:
+    async def _handle_post(
+        self, request: Request, sender: "_ResponseSender", slot: asyncio.Timeout
+    ) -> None:
         body = await read_body(request, self._service.settings)
         inbox: asyncio.Queue[Message] = asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": body})
@@ -57,18 +59,18 @@ class Gate:
 
         async def watch() -> None:
             await request.receive()  # With the body read, only the connection's end is left.
-            if not reply.is_complete:
-                reply.is_abandoned = True
-                cancel(place)
+            if not sender.is_complete:
+                sender.is_abandoned = True
+                cancel(slot)
 
         watcher = asyncio.create_task(watch())
         try:
-            await self._app(request.scope, inbox.get, reply.send)
+            await self._app(request.scope, inbox.get, sender.send)
         finally:
             watcher.cancel()
 
 
-class _Reply:
+class _ResponseSender:
     """How far an answer has got."""
 
     def __init__(self, send: Send, patience: float) -> None:

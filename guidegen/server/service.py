@@ -11,13 +11,13 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from guidegen.model import Model
 from guidegen.server.errors import ApiError
 from guidegen.server.metrics import Metrics
-from guidegen.server.programs.host import Host
+from guidegen.server.programs.host import TemplateHost
 from guidegen.server.settings import Settings
 
 _ANY_MODEL = ("default", "guidegen")
 
 
-class Body(BaseModel):
+class RequestObject(BaseModel):
     """A request's JSON. An unknown field, or a value of another type, is refused."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
@@ -43,36 +43,36 @@ class Service:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
         self.settings = settings
-        self.templates = Host()
-        self._places: set[asyncio.Timeout] = set()
+        self.templates = TemplateHost()
+        self._slots: set[asyncio.Timeout] = set()
         self._is_closed = False
-        self.metrics = Metrics(lambda: len(self._places))
+        self.metrics = Metrics(lambda: len(self._slots))
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator[asyncio.Timeout]:
+    async def queue_slot(self) -> AsyncIterator[asyncio.Timeout]:
         """A place in the queue. Its work is cancelled when the timeout is brought forward."""
         if self._is_closed:
             raise _shutting_down()
-        if len(self._places) >= (most := self.settings.max_queue):
+        if len(self._slots) >= (most := self.settings.max_queue):
             message = f"The server has {most} requests already, which is its limit. Try again."
             raise ApiError(message, 429, code="queue_full")
-        place = asyncio.timeout(None)
+        slot = asyncio.timeout(None)
         try:
-            async with place:
-                self._places.add(place)
-                yield place
+            async with slot:
+                self._slots.add(slot)
+                yield slot
         except TimeoutError:
-            if place.expired():
+            if slot.expired():
                 raise _shutting_down() from None
             raise
         finally:
-            self._places.discard(place)
+            self._slots.discard(slot)
 
     def close(self) -> None:
         """Cancel every request, and take no more."""
         self._is_closed = True
-        for place in self._places:
-            cancel(place)
+        for slot in self._slots:
+            cancel(slot)
 
     def check_model(self, name: str | None) -> None:
         if name and name not in (self.settings.name, *_ANY_MODEL):
@@ -84,9 +84,9 @@ def _shutting_down() -> ApiError:
     return ApiError("The server is shutting down.", 503, code="shutdown")
 
 
-def cancel(place: asyncio.Timeout) -> None:
-    if not place.expired():
-        place.reschedule(0)
+def cancel(slot: asyncio.Timeout) -> None:
+    if not slot.expired():
+        slot.reschedule(0)
 
 
 async def _service(request: Request) -> Service:
@@ -94,5 +94,5 @@ async def _service(request: Request) -> Service:
     return service
 
 
-Serving = Annotated[Service, Depends(_service)]
+ServiceDependency = Annotated[Service, Depends(_service)]
 """The annotation by which a route gets the Service."""

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from guidegen.server.service import Service, Serving
+from guidegen.server.service import Service, ServiceDependency
 
 router = APIRouter()
 
@@ -19,17 +19,17 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/metrics")
-async def metrics(service: Serving) -> Response:
+async def metrics(service: ServiceDependency) -> Response:
     return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/v1/models")
-async def models(service: Serving) -> dict[str, Any]:
+async def models(service: ServiceDependency) -> dict[str, Any]:
     return {"object": "list", "data": [_describe(service)]}
 
 
 @router.get("/v1/models/{name:path}")
-async def model(name: str, service: Serving) -> dict[str, Any]:
+async def model(name: str, service: ServiceDependency) -> dict[str, Any]:
     service.check_model(name)
     return _describe(service)
 

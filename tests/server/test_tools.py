@@ -7,7 +7,7 @@ import pydantic
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from guidegen.server.tools.syntax import OWN, learn
+from guidegen.programs.tools.syntax import FALLBACK_SYNTAX, learn_syntax
 from guidegen.text.chat import ChatTemplate
 from tests.byte_models import CHAT, piece_model, piece_tokenizer
 from tests.server.support import answering, client_of
@@ -153,7 +153,7 @@ def test_a_template_that_knows_tools_sets_the_prompt_and_the_syntax(chat, source
     ids=["no tools", "not JSON", "the name twice", "no list"],
 )
 def test_a_template_whose_calls_cannot_be_followed_gets_our_own_syntax(source):
-    assert learn(ChatTemplate(source)) is OWN
+    assert learn_syntax(ChatTemplate(source)) is FALLBACK_SYNTAX
 
 
 def test_a_call_may_start_with_a_control_token(chat):

@@ -12,14 +12,14 @@ from typing import Any
 
 from guidegen.errors import BudgetError, ContextError
 from guidegen.programs.arguments import ARGUMENTS
+from guidegen.programs.tools.offers import ToolOffer
+from guidegen.programs.tools.syntax import CallSyntax, start_pattern
 from guidegen.programs.transcript import Raw, Transcript
 from guidegen.records.calls import DEFAULT_MAX_TOKENS
 from guidegen.records.options.declaration import declarations
 from guidegen.records.outputs import Choice, Chunk, Generation
-from guidegen.server.api.jobs import Delta, ToolCallPart
-from guidegen.server.api.parameters import Write
-from guidegen.server.tools.offers import Offer
-from guidegen.server.tools.syntax import Syntax, sign_of
+from guidegen.server.api.parameters import AnswerWriter
+from guidegen.server.api.runs import AnswerDelta, ToolCallDelta
 
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "token_healing")
 _PEEK_TOKENS = 64
@@ -29,7 +29,11 @@ class Calling:
     """For one choice. `constrained` writes its text, if that has a constraint."""
 
     def __init__(
-        self, offer: Offer, syntax: Syntax, arguments: dict[str, Any], constrained: Write | None
+        self,
+        offer: ToolOffer,
+        syntax: CallSyntax,
+        arguments: dict[str, Any],
+        constrained: AnswerWriter | None,
     ) -> None:
         self._offer = offer
         self._syntax = syntax
@@ -47,7 +51,7 @@ class Calling:
                 if not (self._syntax.again and count < self._offer.most_calls) or self._is_cut:
                     return
                 p.write(Raw(self._syntax.closer))
-                if not await self._starts(p, sign_of(opener := self._syntax.again)):
+                if not await self._starts(p, start_pattern(opener := self._syntax.again)):
                     return
             except (BudgetError, ContextError):
                 is_owed = self._offer.must_call and count == 1
@@ -56,7 +60,7 @@ class Calling:
                 self._ending = Choice(finish_reason="length")
                 return
 
-    async def read(self, chunks: AsyncIterator[Chunk]) -> AsyncIterator[Delta]:
+    async def read(self, chunks: AsyncIterator[Chunk]) -> AsyncIterator[AnswerDelta]:
         """A call is announced with its first arguments, which shows that a valid call fits."""
         count, name = 0, None
         async for chunk in chunks:
@@ -64,16 +68,18 @@ class Calling:
             if chunk.name is None or choice.thinking:
                 new = Choice(text=choice.text, tokens=choice.tokens, thinking=choice.thinking)
                 if new != Choice():
-                    yield Delta(new)
+                    yield AnswerDelta(new)
             elif chunk.name == "tool":
                 name = choice.text
             elif chunk.name == "arguments" and name:
-                call = ToolCallPart(count, choice.text, f"call_{secrets.token_hex(12)}", name)
+                call = ToolCallDelta(count, choice.text, f"call_{secrets.token_hex(12)}", name)
                 count, name = count + 1, None
-                yield Delta(Choice(), call)
+                yield AnswerDelta(Choice(), call)
             elif chunk.name == "arguments" and choice.text:
-                yield Delta(Choice(), ToolCallPart(count - 1, choice.text))
-        yield Delta(replace(self._ending, text="", tokens=[], thinking=None), has_called=count > 0)
+                yield AnswerDelta(Choice(), ToolCallDelta(count - 1, choice.text))
+        yield AnswerDelta(
+            replace(self._ending, text="", tokens=[], thinking=None), has_tool_calls=count > 0
+        )
 
     async def _write_text(self, p: Transcript) -> str | None:
         """The opener of the call that follows the text, if one does."""

@@ -11,19 +11,19 @@ from guidegen.errors import ConstraintError, suggest
 from guidegen.records.calls import Constraint
 from guidegen.server import limits
 from guidegen.server.errors import ApiError, as_api_error
-from guidegen.server.service import Body
+from guidegen.server.service import RequestObject
 
 _SILENT_ON_KEYS = {"type", "title", "description", "$schema"}
 
 
-class Function(Body):
+class Function(RequestObject):
     name: str = Field(pattern=r"^[\w.:/-]{1,128}$")
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool | None = None
 
 
-class Tool(Body):
+class Tool(RequestObject):
     type: Literal["function"]
     function: Function
 
@@ -35,7 +35,7 @@ class Tool(Body):
         return {"type": "function", "function": {"name": function.name, **keys}}
 
 
-class ToolChoice(Body):
+class ToolChoice(RequestObject):
     """All of OpenAI's forms as one. Without `names`, any tool may be called."""
 
     mode: Literal["none", "auto", "required", "named"]
@@ -67,7 +67,7 @@ def _name_of(tool: Any) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class ToolOffer:
     listings: list[dict[str, Any]]
     """Of the tools that may be called."""
     schemas: dict[str, Any]
@@ -76,7 +76,7 @@ class Offer:
     most_calls: int
 
 
-def offer_of(tools: Sequence[Tool], choice: ToolChoice, in_parallel: bool) -> Offer | None:
+def offer_of(tools: Sequence[Tool], choice: ToolChoice, in_parallel: bool) -> ToolOffer | None:
     """None if no tool may be called."""
     numbers: dict[str, int] = {}
     for number, tool in enumerate(tools):
@@ -93,7 +93,7 @@ def offer_of(tools: Sequence[Tool], choice: ToolChoice, in_parallel: bool) -> Of
     if choice.mode == "none" or not tools:
         return None
     allowed = {name: numbers[name] for name in choice.names or numbers}
-    return Offer(
+    return ToolOffer(
         [tools[number].listing() for number in allowed.values()],
         {name: _schema(tools[number].function, number) for name, number in allowed.items()},
         must_call,

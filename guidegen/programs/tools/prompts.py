@@ -9,9 +9,9 @@ from typing import Any
 
 import pydantic_core
 
-from guidegen.server.api.messages import Message, ToolCall
-from guidegen.server.tools.offers import Offer
-from guidegen.server.tools.syntax import Syntax, call_id
+from guidegen.programs.tools.offers import ToolOffer
+from guidegen.programs.tools.syntax import CallSyntax, call_id
+from guidegen.server.api.messages import MessageToolCall, RequestMessage
 
 Plain = dict[str, Any]
 
@@ -26,8 +26,8 @@ _TOOLS_SHOWN = 4
 _FIRST_SENTENCE = re.compile(r"\s*(\S[^\n]{0,199}?)(?:[.!?](?:\s|$)|\n|$)")
 
 
-def tell_of_tools(
-    messages: Sequence[Message], offer: Offer | None, syntax: Syntax
+def add_tools_to_chat(
+    messages: Sequence[RequestMessage], offer: ToolOffer | None, syntax: CallSyntax
 ) -> tuple[list[Plain], dict[str, Any]]:
     """The messages and the variables for the chat template."""
     if syntax.is_native:
@@ -47,7 +47,7 @@ def tell_of_tools(
     return [_turn("system", f"{system}\n\n{instructions}".lstrip()), *examples, *told], {}
 
 
-def _for_template(messages: Sequence[Message], syntax: Syntax) -> list[Plain]:
+def _for_template(messages: Sequence[RequestMessage], syntax: CallSyntax) -> list[Plain]:
     told, calls, numbers = [], dict[str | None, Plain](), itertools.count()
     for message in messages:
         plain = message.plain()
@@ -66,14 +66,14 @@ def _for_template(messages: Sequence[Message], syntax: Syntax) -> list[Plain]:
     return told
 
 
-def _parsed(call: ToolCall) -> Any:
+def _parsed(call: MessageToolCall) -> Any:
     """Chat templates take a dict. The parser refuses deep nesting and lone surrogates."""
     with suppress(ValueError):
         return pydantic_core.from_json(call.function.arguments or "{}")
     return call.function.arguments
 
 
-def _with_results_as_text(messages: Sequence[Message]) -> list[Plain]:
+def _with_results_as_text(messages: Sequence[RequestMessage]) -> list[Plain]:
     """Each call is told with its result, in the user's turn: a small model repeats what it said."""
     told: list[Plain] = []
     calls: dict[str | None, str] = {}
@@ -96,7 +96,7 @@ def _with_results_as_text(messages: Sequence[Message]) -> list[Plain]:
     return told
 
 
-def _examples(functions: list[Plain], syntax: Syntax) -> Iterator[Plain]:
+def _examples(functions: list[Plain], syntax: CallSyntax) -> Iterator[Plain]:
     yield _turn("user", "Who painted the Mona Lisa?")
     yield _turn("assistant", "Da Vinci painted it.")
     for function in functions:
@@ -121,7 +121,7 @@ def _is_string(schema: Any) -> bool:
     return isinstance(schema, dict) and schema.get("type") == "string"
 
 
-def _call(name: str, arguments: str, syntax: Syntax) -> str:
+def _call(name: str, arguments: str, syntax: CallSyntax) -> str:
     return syntax.opener + name + syntax.middle + arguments + syntax.closer
 
 

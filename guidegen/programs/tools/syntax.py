@@ -29,7 +29,7 @@ _RESULT = {
 
 
 @dataclass(frozen=True, slots=True)
-class Syntax:
+class CallSyntax:
     """Calls read `opener NAME middle ARGUMENTS closer again NAME middle ARGUMENTS ...`."""
 
     opener: str
@@ -49,11 +49,11 @@ class Syntax:
         Models such as Llama 3 put a marker there that their template does not write.
         """
         if MARKER.match(self.opener.lstrip()):
-            return sign_of(self.opener)
+            return start_pattern(self.opener)
         return rf"\A(?:{_GAP}<[^<>\s]{{2,40}}>)?{sign_of(self.opener)}"
 
 
-def sign_of(text: str) -> str:
+def start_pattern(text: str) -> str:
     """A regex for `text` in any spacing, as far as its first marker."""
     pattern = ""
     for piece in _PIECE.findall(text):
@@ -63,7 +63,7 @@ def sign_of(text: str) -> str:
     return pattern
 
 
-OWN = Syntax(
+FALLBACK_SYNTAX = CallSyntax(
     '<tool_call>{"name": "',
     '", "arguments": ',
     "}</tool_call>",
@@ -72,17 +72,21 @@ OWN = Syntax(
 )
 """For a model whose template knows no tools, or writes their arguments as something but JSON."""
 
-_learnt: WeakKeyDictionary[Model, Syntax] = WeakKeyDictionary()
+_learnt: WeakKeyDictionary[Model, CallSyntax] = WeakKeyDictionary()
 
 
-def syntax_of(model: Model) -> Syntax:
+def syntax_of(model: Model) -> CallSyntax:
     if model not in _learnt:
         engine = model._engine
-        _learnt[model] = learn(engine.prompts.chat) if isinstance(engine, LocalEngine) else OWN
+        _learnt[model] = (
+            learn_syntax(engine.prompts.chat)
+            if isinstance(engine, LocalEngine)
+            else FALLBACK_SYNTAX
+        )
     return _learnt[model]
 
 
-def learn(chat: ChatTemplate) -> Syntax:
+def learn_syntax(chat: ChatTemplate) -> CallSyntax:
     takes_text = not _render(chat, _calling(False, "probe_one"))
     plain = _render(chat, {"role": "assistant", "content": "probe_text"})
     one = _render(chat, _calling(takes_text, "probe_one"))
@@ -94,12 +98,14 @@ def learn(chat: ChatTemplate) -> Syntax:
     written = _ARGUMENTS_WRITTEN.search(after)
     is_whole = "probe_listed" in before and "probe_result" in answered
     if not (is_whole and written and opener.strip()) or "probe_one" in opener:
-        return OWN
+        return FALLBACK_SYNTAX
     middle, end = after[: written.start()], after[written.end() :]
     between = _ARGUMENTS_WRITTEN.split(two.rpartition("probe_two")[0])[-1]
     closer = _shared_start(end, between).rstrip()
     again = between.removeprefix(closer)
-    return Syntax(opener, middle, closer, again if again.strip() else None, takes_text=takes_text)
+    return CallSyntax(
+        opener, middle, closer, again if again.strip() else None, takes_text=takes_text
+    )
 
 
 def call_id(number: int) -> str:

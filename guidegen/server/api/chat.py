@@ -6,24 +6,30 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from guidegen.programs.tools.calling import Calling
+from guidegen.programs.tools.syntax import syntax_of
 from guidegen.server import limits
-from guidegen.server.api.conversation import Conversation
-from guidegen.server.api.delivery import ending_of, logprob_entries, respond
-from guidegen.server.api.jobs import Delta, Job, ToolCallPart, joined, reader
+from guidegen.server.api.conversation import ConversationRequest
+from guidegen.server.api.delivery import finish_fields, logprob_entries, respond
 from guidegen.server.api.parameters import GenerationRequest
+from guidegen.server.api.runs import (
+    AnswerDelta,
+    PlannedRun,
+    ToolCallDelta,
+    merge_deltas,
+    single_call_reader,
+)
 from guidegen.server.errors import ApiError
 from guidegen.server.events import Json
-from guidegen.server.service import Service, Serving
-from guidegen.server.tools.calling import Calling
-from guidegen.server.tools.syntax import syntax_of
+from guidegen.server.service import Service, ServiceDependency
 
 router = APIRouter()
 
-_THINKING = {"none": 0, "minimal": 128, "low": 512, "medium": 2048, "high": 8192}
-_THINKING |= {"xhigh": 16_384, "max": 32_768}
+_THINKING_TOKENS = {"none": 0, "minimal": 128, "low": 512, "medium": 2048, "high": 8192}
+_THINKING_TOKENS |= {"xhigh": 16_384, "max": 32_768}
 
 
-class ChatRequest(Conversation, GenerationRequest):
+class ChatRequest(ConversationRequest, GenerationRequest):
     max_completion_tokens: int | None = Field(None, ge=1)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=limits.TOP_LOGPROBS)
@@ -45,22 +51,24 @@ class ChatRequest(Conversation, GenerationRequest):
 
 
 @router.post("/v1/chat/completions")
-async def chat(body: ChatRequest, service: Serving) -> Response:
+async def chat(body: ChatRequest, service: ServiceDependency) -> Response:
     prompt = await body.chat_prompt(service)
     offer = prompt.offer
     arguments = _arguments(body, service, is_structured=bool(offer or body.constraint_field))
     settings = {"draft": body.draft, "chat_arguments": prompt.variables}
 
-    def job(index: int, own: dict[str, Any]) -> Job:
-        write, read = body.writer(own), reader(own.get("max_tokens"))
+    def planned(index: int, own: dict[str, Any]) -> PlannedRun:
+        write, read = body.writer(own), single_call_reader(own.get("max_tokens"))
         if offer:
             constrained = write if body.constraint_field else None
             calling = Calling(offer, syntax_of(service.model), own, constrained)
             write, read = calling.write, calling.read
-        return Job(prompt.program(write), read, settings, index, repeats_prompt=index > 0)
+        return PlannedRun(prompt.program(write), read, settings, index, repeats_prompt=index > 0)
 
-    each = body.for_each_run(arguments, apart=offer is not None)
-    return await respond(service, body, [job(*run) for run in enumerate(each)], _Form(body))
+    each = body.arguments_per_run(arguments, separately=offer is not None)
+    return await respond(
+        service, body, [planned(*run) for run in enumerate(each)], _ChatSerializer(body)
+    )
 
 
 def _arguments(body: ChatRequest, service: Service, is_structured: bool) -> dict[str, Any]:
@@ -70,7 +78,7 @@ def _arguments(body: ChatRequest, service: Service, is_structured: bool) -> dict
         raise limits.LimitError("max_completion_tokens", asked, service.settings.max_tokens)
     think = body.think
     if think is None and body.reasoning_effort:
-        think = min(_THINKING[body.reasoning_effort], service.settings.max_tokens)
+        think = min(_THINKING_TOKENS[body.reasoning_effort], service.settings.max_tokens)
     return body.arguments(
         service,
         is_structured=is_structured,
@@ -80,7 +88,7 @@ def _arguments(body: ChatRequest, service: Service, is_structured: bool) -> dict
     )
 
 
-class _Form:
+class _ChatSerializer:
     id_prefix = "chatcmpl"
     object = "chat.completion"
     chunk_object = "chat.completion.chunk"
@@ -89,7 +97,7 @@ class _Form:
         self._body = body
         self._begun = 0
 
-    def parts(self, delta: Delta) -> list[Json]:
+    def parts(self, delta: AnswerDelta) -> list[Json]:
         """As in OpenAI's streams, the role and the finish reason have events of their own.
 
         Choices begin in order, since OpenAI's client files them in the order that it meets them.
@@ -100,20 +108,22 @@ class _Form:
             opening = {"role": "assistant", "content": None if delta.tool_call else ""}
             parts.append(empty | {"index": self._begun, "delta": opening})
             self._begun += 1
-        calls = delta.tool_call and [{"index": delta.tool_call.index} | _call(delta.tool_call)]
+        calls = delta.tool_call and [
+            {"index": delta.tool_call.index} | _tool_call_fields(delta.tool_call)
+        ]
         new = {"content": choice.text, "reasoning_content": choice.thinking, "tool_calls": calls}
         if choice.tokens or any(new.values()):
             shown = {name: value for name, value in new.items() if value}
             parts.append(empty | {"delta": shown, "logprobs": self._logprobs(delta)})
-        return [*parts, empty | ending_of(delta)] if choice.finish_reason else parts
+        return [*parts, empty | finish_fields(delta)] if choice.finish_reason else parts
 
-    def whole(self, deltas: Sequence[Delta]) -> Json:
-        delta, calls = joined(deltas), dict[int, Json]()
+    def whole(self, deltas: Sequence[AnswerDelta]) -> Json:
+        delta, calls = merge_deltas(deltas), dict[int, Json]()
         for part in (each.tool_call for each in deltas if each.tool_call):
             if part.index in calls:
                 calls[part.index]["function"]["arguments"] += part.arguments
             else:
-                calls[part.index] = _call(part)
+                calls[part.index] = _tool_call_fields(part)
         choice = delta.choice
         content = choice.text or (None if calls else "")
         further = {"reasoning_content": choice.thinking, "tool_calls": [*calls.values()]}
@@ -122,16 +132,16 @@ class _Form:
             "index": choice.index,
             "message": message | {name: value for name, value in further.items() if value},
             "logprobs": self._logprobs(delta),
-            **ending_of(delta),
+            **finish_fields(delta),
         }
 
-    def _logprobs(self, delta: Delta) -> Json | None:
+    def _logprobs(self, delta: AnswerDelta) -> Json | None:
         if not self._body.logprobs:
             return None
         return {"content": logprob_entries(delta.choice.tokens), "refusal": None}
 
 
-def _call(part: ToolCallPart) -> Json:
+def _tool_call_fields(part: ToolCallDelta) -> Json:
     if part.id is None:
         return {"function": {"arguments": part.arguments}}
     function = {"name": part.name, "arguments": part.arguments}

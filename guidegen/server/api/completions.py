@@ -11,12 +11,12 @@ from pydantic import Field
 from guidegen.programs.shortcuts import one_call
 from guidegen.programs.transcript import Raw
 from guidegen.server import limits
-from guidegen.server.api.delivery import ending_of, logprob_entries, respond
-from guidegen.server.api.jobs import Delta, Job, joined, reader
+from guidegen.server.api.delivery import finish_fields, logprob_entries, respond
 from guidegen.server.api.parameters import GenerationRequest, Prompts
+from guidegen.server.api.runs import AnswerDelta, PlannedRun, merge_deltas, single_call_reader
 from guidegen.server.errors import ApiError
 from guidegen.server.events import Json
-from guidegen.server.service import Serving
+from guidegen.server.service import ServiceDependency
 
 router = APIRouter()
 
@@ -32,7 +32,7 @@ class CompletionRequest(GenerationRequest):
     raw: bool = False
     """Whether the spellings of control tokens in the prompt count as those."""
 
-    def bytes_in_a_run(self) -> int:
+    def bytes_per_run(self) -> int:
         """On average, since a run has only one of the prompts."""
         prompts = sum(len(prompt.encode()) for prompt in self.prompt)
         shared = self.model_dump_json(exclude={"prompt"}, exclude_defaults=True)
@@ -40,7 +40,7 @@ class CompletionRequest(GenerationRequest):
 
 
 @router.post("/v1/completions")
-async def complete(body: CompletionRequest, service: Serving) -> Response:
+async def complete(body: CompletionRequest, service: ServiceDependency) -> Response:
     _check_support(body)
     if (count := len(body.prompt) * body.n) > service.settings.max_n:
         param = "n" if body.n > service.settings.max_n else "prompt"
@@ -50,18 +50,18 @@ async def complete(body: CompletionRequest, service: Serving) -> Response:
     if not (is_structured or body.max_tokens):
         most = min(_MAX_TOKENS, service.settings.max_tokens)
         arguments["max_tokens"] = max(most, body.min_tokens)
-    jobs = [
-        Job(
+    runs = [
+        PlannedRun(
             one_call(Raw(prompt) if body.raw else prompt, body.writer(own)),
-            reader(arguments.get("max_tokens")),
+            single_call_reader(arguments.get("max_tokens")),
             {"draft": body.draft},
-            first=number * body.n + index,
+            first_index=number * body.n + index,
             repeats_prompt=index > 0,
         )
         for number, prompt in enumerate(body.prompt)
-        for index, own in enumerate(body.for_each_run(arguments))
+        for index, own in enumerate(body.arguments_per_run(arguments))
     ]
-    return await respond(service, body, jobs, _Form(body))
+    return await respond(service, body, runs, _CompletionSerializer(body))
 
 
 def _check_support(body: CompletionRequest) -> None:
@@ -75,7 +75,7 @@ def _check_support(body: CompletionRequest) -> None:
             raise ApiError(f"{name}: This server cannot {what}. Leave it out.", param=name)
 
 
-class _Form:
+class _CompletionSerializer:
     id_prefix = "cmpl"
     object = chunk_object = "text_completion"
 
@@ -84,7 +84,7 @@ class _Form:
         self._begun: set[int] = set()
         self._characters: Counter[int] = Counter()  # in the tokens that each answer has had
 
-    def parts(self, delta: Delta) -> list[Json]:
+    def parts(self, delta: AnswerDelta) -> list[Json]:
         choice, body = delta.choice, self._body
         prompt = body.prompt[choice.index // body.n]
         echo = prompt if body.echo and choice.index not in self._begun else ""
@@ -92,12 +92,12 @@ class _Form:
         logprobs = None if body.logprobs is None else self._logprobs(delta, len(prompt))
         part = {"index": choice.index, "text": echo + choice.text, "logprobs": logprobs}
         thinking = {"reasoning_content": choice.thinking} if choice.thinking else {}
-        return [part | thinking | ending_of(delta)]
+        return [part | thinking | finish_fields(delta)]
 
-    def whole(self, deltas: Sequence[Delta]) -> Json:
-        return self.parts(joined(deltas))[0]
+    def whole(self, deltas: Sequence[AnswerDelta]) -> Json:
+        return self.parts(merge_deltas(deltas))[0]
 
-    def _logprobs(self, delta: Delta, start: int) -> dict[str, list[Any]]:
+    def _logprobs(self, delta: AnswerDelta, start: int) -> dict[str, list[Any]]:
         index, entries = delta.choice.index, logprob_entries(delta.choice.tokens)
         lengths = [len(entry["token"]) for entry in entries]
         *offsets, _ = accumulate(lengths, initial=start + self._characters[index])

@@ -8,15 +8,15 @@ from typing import Any
 from pydantic import Field
 
 from guidegen.programs.program import Program
+from guidegen.programs.tools.offers import Tool, ToolChoice, ToolOffer, offer_of
+from guidegen.programs.tools.prompts import add_tools_to_chat
+from guidegen.programs.tools.syntax import syntax_of
 from guidegen.programs.transcript import Transcript
 from guidegen.server import limits
-from guidegen.server.api.messages import Message
-from guidegen.server.api.parameters import ModelRequest, Write
+from guidegen.server.api.messages import RequestMessage
+from guidegen.server.api.parameters import AnswerWriter, ModelRequest
 from guidegen.server.errors import ApiError
 from guidegen.server.service import Service
-from guidegen.server.tools.offers import Offer, Tool, ToolChoice, offer_of
-from guidegen.server.tools.prompts import tell_of_tools
-from guidegen.server.tools.syntax import syntax_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,9 +25,9 @@ class ChatPrompt:
     """The model goes on with the last, whatever its role."""
     variables: dict[str, Any]
     """For the chat template."""
-    offer: Offer | None
+    offer: ToolOffer | None
 
-    def program(self, write: Write) -> Program:
+    def program(self, write: AnswerWriter) -> Program:
         further = dict(self.messages[-1])
         role, content = further.pop("role"), further.pop("content")
 
@@ -40,8 +40,8 @@ class ChatPrompt:
         return Program(answer)
 
 
-class Conversation(ModelRequest):
-    messages: list[Message] = Field(min_length=1, max_length=limits.MESSAGES)
+class ConversationRequest(ModelRequest):
+    messages: list[RequestMessage] = Field(min_length=1, max_length=limits.MESSAGES)
     tools: list[Tool] = Field(default_factory=list, max_length=limits.TOOLS)
     tool_choice: ToolChoice = ToolChoice.model_validate("auto")
     parallel_tool_calls: bool = True
@@ -59,7 +59,7 @@ class Conversation(ModelRequest):
         check = partial(offer_of, self.tools, self.tool_choice, self.parallel_tool_calls)
         # Compiling the tools' schemas takes too long for the server's own thread.
         offer = await asyncio.to_thread(check) if self.tools else check()
-        messages, variables = tell_of_tools(self.messages, offer, syntax_of(service.model))
+        messages, variables = add_tools_to_chat(self.messages, offer, syntax_of(service.model))
         if not self.continue_final_message:
             messages.append({"role": "assistant", "content": ""})
         return ChatPrompt(messages, self.chat_template_kwargs | variables, offer)

@@ -5,26 +5,26 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import Field
 
-from guidegen.programs.apart import prompt_tokens
+from guidegen.programs.separately import prompt_tokens
 from guidegen.programs.shortcuts import one_call
 from guidegen.programs.transcript import Raw, Transcript
 from guidegen.server import limits
-from guidegen.server.api.conversation import Conversation
-from guidegen.server.api.messages import Message
+from guidegen.server.api.conversation import ConversationRequest
+from guidegen.server.api.messages import RequestMessage
 from guidegen.server.errors import ApiError
-from guidegen.server.service import Serving
+from guidegen.server.service import ServiceDependency
 
 router = APIRouter()
 
 
-class CountRequest(Conversation):
-    messages: list[Message] = Field(default_factory=list, max_length=limits.MESSAGES)
+class CountRequest(ConversationRequest):
+    messages: list[RequestMessage] = Field(default_factory=list, max_length=limits.MESSAGES)
     prompt: str | None = None
     raw: bool = False
 
 
 @router.post("/tokenize")
-async def tokenize(body: CountRequest, service: Serving) -> dict[str, Any]:
+async def tokenize(body: CountRequest, service: ServiceDependency) -> dict[str, Any]:
     service.check_model(body.model)
     if (body.prompt is None) == (not body.messages):
         raise ApiError("Give either prompt or messages.", param="prompt")

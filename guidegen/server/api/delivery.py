@@ -11,50 +11,53 @@ from fastapi import Response
 
 from guidegen.errors import ConstraintError
 from guidegen.records.outputs import Token, TopLogprob, Usage, finite
-from guidegen.server.api.jobs import Delta, Job, Work
 from guidegen.server.api.parameters import GenerationRequest
+from guidegen.server.api.runs import AnswerDelta, PlannedRun, RunGroup
 from guidegen.server.errors import ApiError, as_api_error
 from guidegen.server.events import EventStream, Json, json_response
 from guidegen.server.service import Service
 
 
-class Form(Protocol):
+class ChoiceSerializer(Protocol):
     """How a route spells its answers."""
 
     id_prefix: str
     object: str
     chunk_object: str
 
-    def parts(self, delta: Delta) -> list[Json]:
+    def parts(self, delta: AnswerDelta) -> list[Json]:
         """The choice of each event that a delta makes."""
 
-    def whole(self, deltas: Sequence[Delta]) -> Json:
+    def whole(self, deltas: Sequence[AnswerDelta]) -> Json:
         """The choice that all of an answer's deltas make."""
 
 
 async def respond(
-    service: Service, body: GenerationRequest, jobs: Sequence[Job], form: Form
+    service: Service,
+    body: GenerationRequest,
+    runs: Sequence[PlannedRun],
+    serializer: ChoiceSerializer,
 ) -> Response:
-    _check_repeats(body, len(jobs), service.settings.max_body_bytes)
-    work = Work(service, jobs)
+    _check_repeats(body, len(runs), service.settings.max_body_bytes)
+    group = RunGroup(service, runs)
     head = {
         "id": f"{form.id_prefix}-{secrets.token_hex(12)}",
-        "object": form.chunk_object if body.stream else form.object,
+        "object": serializer.chunk_object if body.stream else serializer.object,
         "created": int(time.time()),
         "model": service.settings.name,
     }
     if body.stream:
-        return EventStream(_events(body, work, head, form))
-    answers: dict[int, list[Delta]] = defaultdict(list)
-    async for delta in _deltas(body, work):
+        return EventStream(_events(body, group, head, serializer))
+    answers: dict[int, list[AnswerDelta]] = defaultdict(list)
+    async for delta in _deltas(body, group):
         answers[delta.choice.index].append(delta)
-    choices = [form.whole(answers[index]) for index in sorted(answers)]
-    return json_response(head | {"choices": choices, "usage": usage_of(work.usage)})
+    choices = [serializer.whole(answers[index]) for index in sorted(answers)]
+    return json_response(head | {"choices": choices, "usage": usage_fields(group.usage)})
 
 
 def _check_repeats(body: GenerationRequest, runs: int, most: int) -> None:
     """Each run reads the request afresh, so many runs of a large one cost as much as a huge one."""
-    if runs > 1 and (size := runs * body.bytes_in_a_run()) > most:
+    if runs > 1 and (size := runs * body.bytes_per_run()) > most:
         raise ApiError(
             f"Each of these {runs} answers repeats the request, which makes {size} bytes, and this "
             f"server's limit is {most}. Ask for fewer at once.",
@@ -63,21 +66,21 @@ def _check_repeats(body: GenerationRequest, runs: int, most: int) -> None:
 
 
 async def _events(
-    body: GenerationRequest, work: Work, head: Json, form: Form
+    body: GenerationRequest, group: RunGroup, head: Json, serializer: ChoiceSerializer
 ) -> AsyncGenerator[Json, None]:
     options = body.stream_options
-    async with aclosing(_deltas(body, work)) as deltas:
+    async with aclosing(_deltas(body, group)) as deltas:
         async for delta in deltas:
-            usage = usage_of(work.usage) if options.continuous_usage_stats else None
-            for part in form.parts(delta):
+            usage = usage_fields(group.usage) if options.continuous_usage_stats else None
+            for part in serializer.parts(delta):
                 yield head | {"choices": [part], "usage": usage}
     if options.include_usage:
-        yield head | {"choices": [], "usage": usage_of(work.usage)}
+        yield head | {"choices": [], "usage": usage_fields(group.usage)}
 
 
-async def _deltas(body: GenerationRequest, work: Work) -> AsyncGenerator[Delta, None]:
+async def _deltas(body: GenerationRequest, group: RunGroup) -> AsyncGenerator[AnswerDelta, None]:
     try:
-        async with aclosing(work.deltas()) as deltas:
+        async with aclosing(group.deltas()) as deltas:
             async for delta in deltas:
                 yield delta
     except ConstraintError as error:
@@ -86,7 +89,7 @@ async def _deltas(body: GenerationRequest, work: Work) -> AsyncGenerator[Delta, 
         raise as_api_error(error, param) from error
 
 
-def usage_of(usage: Usage) -> Json:
+def usage_fields(usage: Usage) -> Json:
     return {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.generated_tokens,
@@ -97,11 +100,11 @@ def usage_of(usage: Usage) -> Json:
     }
 
 
-def ending_of(delta: Delta) -> Json:
+def finish_fields(delta: AnswerDelta) -> Json:
     choice = delta.choice
     if choice.finish_reason is None:
         return {"finish_reason": None}
-    reason = "tool_calls" if delta.has_called else "stop"
+    reason = "tool_calls" if delta.has_tool_calls else "stop"
     return {
         "finish_reason": "length" if choice.finish_reason == "length" else reason,
         "native_finish_reason": choice.finish_reason,

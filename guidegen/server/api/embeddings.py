@@ -15,7 +15,7 @@ from guidegen.server import limits
 from guidegen.server.api.parameters import ModelRequest, Prompts
 from guidegen.server.errors import ApiError
 from guidegen.server.events import json_response
-from guidegen.server.service import Serving
+from guidegen.server.service import ServiceDependency
 
 router = APIRouter()
 
@@ -28,7 +28,7 @@ class EmbeddingRequest(ModelRequest):
 
 
 @router.post("/v1/embeddings")
-async def embeddings(body: EmbeddingRequest, service: Serving) -> Response:
+async def embeddings(body: EmbeddingRequest, service: ServiceDependency) -> Response:
     service.check_model(body.model)
 
     async def embed(p: Transcript) -> tuple[NDArray[np.float32], int]:

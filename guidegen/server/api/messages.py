@@ -4,24 +4,24 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from guidegen.server.service import Body
+from guidegen.server.service import RequestObject
 
 # What an answer has that a client may send back, and that is no part of the chat.
-_NOT_SHOWN = {"annotations", "parsed", "refusal"}
+_RESPONSE_ONLY_KEYS = {"annotations", "parsed", "refusal"}
 
 
-class _Open(Body):
+class _OpenObject(RequestObject):
     """Clients send back what they were given, and add keys of their own."""
 
     model_config = ConfigDict(extra="allow")
 
 
-class CalledFunction(_Open):
+class CalledFunction(_OpenObject):
     name: str
     arguments: str
 
 
-class ToolCall(_Open):
+class MessageToolCall(_OpenObject):
     id: str
     type: Literal["function"] = "function"
     function: CalledFunction
@@ -36,10 +36,10 @@ def _text(content: Any) -> Any:
     return "".join(part["text"] for part in content)
 
 
-class Message(_Open):
+class RequestMessage(_OpenObject):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[str | None, BeforeValidator(_text)] = None
-    tool_calls: list[ToolCall] | None = Field(None, fail_fast=True)
+    tool_calls: list[MessageToolCall] | None = Field(None, fail_fast=True)
     tool_call_id: str | None = None
     audio: None = None
     function_call: None = None
@@ -56,7 +56,11 @@ class Message(_Open):
         """The message for a chat template, but for what concerns tools."""
         further = (self.model_extra or {}).items()
         return {
-            **{key: value for key, value in further if value is not None and key not in _NOT_SHOWN},
+            **{
+                key: value
+                for key, value in further
+                if value is not None and key not in _RESPONSE_ONLY_KEYS
+            },
             "role": "system" if self.role == "developer" else self.role,
             "content": self.content or "",
         }

@@ -11,9 +11,9 @@ from guidegen.programs.transcript import Transcript
 from guidegen.records.options.declaration import declarations
 from guidegen.server import limits
 from guidegen.server.errors import ApiError
-from guidegen.server.service import Body, Service
+from guidegen.server.service import RequestObject, Service
 
-Write = Callable[[Transcript], Awaitable[Any]]
+AnswerWriter = Callable[[Transcript], Awaitable[Any]]
 
 # Of the fields that have the names of a call's arguments, `logprobs` means another thing in a chat.
 _PASSED_ON = {*declarations(ARGUMENTS["gen"]), "probabilities"} - {"logprobs"}
@@ -34,7 +34,7 @@ Texts = Annotated[list[str], FailFast(), BeforeValidator(_listed)]
 Prompts = Annotated[list[str], FailFast(), BeforeValidator(_prompts)]
 
 
-class ModelRequest(Body):
+class ModelRequest(RequestObject):
     """A field that is null counts as left out."""
 
     model: str | None = None
@@ -53,20 +53,20 @@ class ModelRequest(Body):
         return given
 
 
-class StreamOptions(Body):
+class StreamOptions(RequestObject):
     include_usage: bool | None = None
     continuous_usage_stats: bool | None = None
     include_obfuscation: bool | None = None
 
 
-class NamedSchema(Body):
+class NamedSchema(RequestObject):
     name: str | None = None
     description: str | None = None
     strict: bool | None = None
     schema_: dict[str, Any] = Field(alias="schema")
 
 
-class ResponseFormat(Body):
+class ResponseFormat(RequestObject):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
 
@@ -164,9 +164,11 @@ class GenerationRequest(ModelRequest):
             raise ApiError(f"{name} {fault}. Leave it out.", param=name)
         return given
 
-    def for_each_run(self, arguments: dict[str, Any], apart: bool = False) -> list[dict[str, Any]]:
+    def arguments_per_run(
+        self, arguments: dict[str, Any], separately: bool = False
+    ) -> list[dict[str, Any]]:
         """One `gen` makes all the choices. Any other answer takes a run, with a seed of its own."""
-        if self.function == "gen" and not apart:
+        if self.function == "gen" and not separately:
             return [arguments | {"n": self.n}]
         seed = self.seed
         return [
@@ -174,10 +176,10 @@ class GenerationRequest(ModelRequest):
             for index in range(self.n)
         ]
 
-    def bytes_in_a_run(self) -> int:
+    def bytes_per_run(self) -> int:
         return len(self.model_dump_json(exclude_defaults=True).encode())
 
-    def writer(self, arguments: dict[str, Any]) -> Write:
+    def writer(self, arguments: dict[str, Any]) -> AnswerWriter:
         if (options := self.choices) is not None:
             given = {name: value for name, value in arguments.items() if name != "max_tokens"}
             return lambda p: p.select(None, options, **given)

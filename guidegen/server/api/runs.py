@@ -14,7 +14,7 @@ from guidegen.server.service import Service
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCallPart:
+class ToolCallDelta:
     """More of the arguments of an answer's `index`-th call. Its first part has an id and a name."""
 
     index: int
@@ -24,15 +24,15 @@ class ToolCallPart:
 
 
 @dataclass(frozen=True, slots=True)
-class Delta:
+class AnswerDelta:
     """What is new in one answer. Its last delta has a finish reason."""
 
     choice: Choice
-    tool_call: ToolCallPart | None = None
-    has_called: bool = False
+    tool_call: ToolCallDelta | None = None
+    has_tool_calls: bool = False
 
 
-def joined(deltas: Sequence[Delta]) -> Delta:
+def merge_deltas(deltas: Sequence[AnswerDelta]) -> AnswerDelta:
     """All of one answer's deltas as one, without its tool calls."""
     choices = [delta.choice for delta in deltas]
     whole = replace(
@@ -44,26 +44,26 @@ def joined(deltas: Sequence[Delta]) -> Delta:
     return replace(deltas[-1], choice=whole)
 
 
-Read = Callable[[AsyncIterator[Chunk]], AsyncIterator[Delta]]
+ChunkReader = Callable[[AsyncIterator[Chunk]], AsyncIterator[AnswerDelta]]
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class PlannedRun:
     """One run. `read` makes deltas of its generated chunks."""
 
     program: Program
-    read: Read
+    read: ChunkReader
     settings: Mapping[str, Any]
-    first: int = 0
+    first_index: int = 0
     """The index of its first choice in the response."""
     repeats_prompt: bool = False
     """Whether an earlier job has the same prompt, which usage counts once."""
 
 
-def reader(max_tokens: int | None) -> Read:
+def single_call_reader(max_tokens: int | None) -> ChunkReader:
     """For a program of one call."""
 
-    async def read(chunks: AsyncIterator[Chunk]) -> AsyncIterator[Delta]:
+    async def read(chunks: AsyncIterator[Chunk]) -> AsyncIterator[AnswerDelta]:
         async for chunk in chunks:
             for choice in chunk.choices:
                 if max_tokens and len(choice.tokens) > max_tokens:  # `select` has no budget.
@@ -71,17 +71,19 @@ def reader(max_tokens: int | None) -> Read:
                         f"The chosen option takes {len(choice.tokens)} tokens, but only "
                         f"{max_tokens} are allowed. Raise max_tokens."
                     )
-                yield Delta(replace(choice, partial=None))  # Each holds all that came before.
+                yield AnswerDelta(replace(choice, partial=None))  # Each holds all that came before.
 
     return read
 
 
-class Work:
-    def __init__(self, service: Service, jobs: Sequence[Job]) -> None:
+class RunGroup:
+    def __init__(self, service: Service, runs: Sequence[PlannedRun]) -> None:
         self._service = service
-        self._jobs = jobs
-        self._usages: dict[int, Usage] = {}  # by each job's `first`
-        self._inbox: asyncio.Queue[tuple[Job, Delta, Usage] | Exception | None] = asyncio.Queue()
+        self._runs = runs
+        self._usages: dict[int, Usage] = {}  # by each job's `first_index`
+        self._inbox: asyncio.Queue[tuple[PlannedRun, AnswerDelta, Usage] | Exception | None] = (
+            asyncio.Queue()
+        )
 
     @property
     def usage(self) -> Usage:
@@ -90,28 +92,28 @@ class Work:
             lambda a, b: a.plus(b, max(a.seconds, b.seconds)), self._usages.values(), Usage()
         )
 
-    async def deltas(self) -> AsyncGenerator[Delta, None]:
+    async def deltas(self) -> AsyncGenerator[AnswerDelta, None]:
         """The first failure is raised. Closing the generator cancels what is left of every run."""
-        tasks = [asyncio.create_task(self._run(job)) for job in self._jobs]
+        tasks = [asyncio.create_task(self._run(planned)) for planned in self._runs]
         try:
             for _ in tasks:
                 while (item := await self._inbox.get()) is not None:
                     if isinstance(item, Exception):
                         raise item
-                    job, delta, self._usages[job.first] = item
-                    yield _numbered(delta, job.first)
+                    planned, delta, self._usages[planned.first_index] = item
+                    yield _numbered(delta, planned.first_index)
         finally:
             for task in tasks:
                 task.cancel()
             self._service.metrics.count_usage(self.usage)
 
-    async def _run(self, job: Job) -> None:
+    async def _run(self, planned: PlannedRun) -> None:
         usage = Usage()
 
         async def generated(stream: Stream) -> AsyncIterator[Chunk]:
             """The prompt is that of the first call. Those of later calls only repeat it."""
             nonlocal usage
-            first = Usage() if job.repeats_prompt else None
+            first = Usage() if planned.repeats_prompt else None
             async for chunk in stream:
                 if chunk.generated:
                     first = first or chunk.usage
@@ -120,14 +122,14 @@ class Work:
                     yield chunk
 
         try:
-            with self._service.model.stream(job.program, **job.settings) as stream:
-                async for delta in job.read(generated(stream)):
-                    self._inbox.put_nowait((job, delta, usage))
+            with self._service.model.stream(planned.program, **planned.settings) as stream:
+                async for delta in planned.read(generated(stream)):
+                    self._inbox.put_nowait((planned, delta, usage))
             self._inbox.put_nowait(None)
         except Exception as error:
             self._inbox.put_nowait(error)
 
 
-def _numbered(delta: Delta, first: int) -> Delta:
+def _numbered(delta: AnswerDelta, first: int) -> AnswerDelta:
     choice = delta.choice
     return replace(delta, choice=replace(choice, index=first + choice.index)) if first else delta

@@ -7,15 +7,15 @@ from pydantic import ConfigDict, Field, model_validator
 from guidegen.programs.arguments import checked
 from guidegen.server.limits import check_limits, default_limits
 from guidegen.server.programs import limits
-from guidegen.server.service import Body
+from guidegen.server.service import RequestObject
 from guidegen.server.settings import Settings
 
 
-class CheckBody(Body):
+class CheckRequest(RequestObject):
     template: str
 
 
-class RunnableBody(Body):
+class RunOptionsRequest(RequestObject):
     """Its further keys are the run's settings, as `lm.run` takes them."""
 
     model_config = ConfigDict(extra="allow")
@@ -28,21 +28,21 @@ class RunnableBody(Body):
         return default_limits(server) | checked("run", given)
 
 
-class RunBody(RunnableBody):
+class RunRequest(RunOptionsRequest):
     template: str
     inputs: dict[str, Any] = Field(default_factory=dict)
 
 
-class Example(Body):
+class ExtractExample(RequestObject):
     text: str
     value: Any
 
 
-class ExtractBody(RunnableBody):
+class ExtractRequest(RunOptionsRequest):
     text: str
     schema_: dict[str, Any] = Field(alias="schema")
     instructions: str | None = None
-    examples: list[Example] | None = Field(None, max_length=limits.EXAMPLES)
+    examples: list[ExtractExample] | None = Field(None, max_length=limits.EXAMPLES)
     chunk_tokens: int | None = Field(None, ge=1)
 
     @model_validator(mode="after")

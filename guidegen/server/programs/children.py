@@ -23,17 +23,17 @@ _NEEDED_VARIABLES = ("LD_LIBRARY_PATH", "PATH", "PYTHONHOME", "SYSTEMROOT", "TEM
 _SECONDS_TO_END = 5
 
 
-class Child:
+class ChildConnection:
     """The server's end of the line. Each message is `[site, pieces of text, step]`."""
 
     def __init__(self, streams: Streams, clock: asyncio.Timeout) -> None:
         self._reader, self._writer = streams
         self._clock = clock
-        self.tally = limits.Tally()
+        self.totals = limits.TotalsCounter()
 
     async def send(self, message: Any) -> None:
         body = wire.encode(message)
-        self.tally.add("bytes of arguments and captures", len(body))
+        self.totals.add("bytes of arguments and captures", len(body))
         self._writer.write(wire.framed(body))
         await self._writer.drain()
 
@@ -41,12 +41,12 @@ class Child:
         await asyncio.sleep(0)  # Reading what has arrived already gives nobody else a turn.
         [size] = wire.HEADER.unpack(await self._reader.readexactly(wire.HEADER.size))
         limits.check(size, limits.MESSAGE_BYTES, "bytes for one call")
-        self.tally.add("bytes of arguments and captures", size)
+        self.totals.add("bytes of arguments and captures", size)
         with suppress(ValueError, RecursionError):
             match json.loads(await self._reader.readexactly(size)):
                 case [str() | None as site, list(pieces), list(step)]:
                     return site, pieces, step
-        raise wire.garbled()
+        raise wire.protocol_error()
 
     @asynccontextmanager
     async def waiting_for_model(self) -> AsyncIterator[None]:
@@ -58,23 +58,25 @@ class Child:
         self._clock.reschedule(now() + left)
 
 
-class Children:
+class ChildProcesses:
     """Serves any thread's event loop. Nothing is started before the first template comes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._fork_server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._is_closed = False
 
     @asynccontextmanager
-    async def start(self, template: str, inputs: Mapping[str, Any] | None) -> AsyncIterator[Child]:
+    async def start(
+        self, template: str, inputs: Mapping[str, Any] | None
+    ) -> AsyncIterator[ChildConnection]:
         """A child that has been given its job. It is killed on leaving, whatever it is doing."""
         job = {"seconds": limits.CPU_SECONDS, "bytes": limits.MEMORY_BYTES}
         connected = self._forked() if CAN_FORK else _spawned()
         clock = asyncio.timeout(limits.WALL_SECONDS)
         try:
             async with connected as streams, clock:
-                child = Child(streams, clock)
+                child = ChildConnection(streams, clock)
                 await child.send(job | {"template": template, "inputs": inputs})
                 yield child
         except TimeoutError:
@@ -91,15 +93,17 @@ class Children:
         """Returns when every child has ended."""
         with self._lock:
             self._is_closed = True
-            self._end_nursery()
+            self._stop_fork_server()
 
     @asynccontextmanager
     async def _forked(self) -> AsyncIterator[Streams]:
         with ExitStack() as stack:
             line, far_line = map(stack.enter_context, socket.socketpair())
-            _leash, far_leash = map(stack.enter_context, socket.socketpair())
-            with self._lock, far_line, far_leash:
-                socket.send_fds(self._control(), [b"."], [far_line.fileno(), far_leash.fileno()])
+            _lifeline, child_lifeline = map(stack.enter_context, socket.socketpair())
+            with self._lock, far_line, child_lifeline:
+                socket.send_fds(
+                    self._control(), [b"."], [far_line.fileno(), child_lifeline.fileno()]
+                )
             reader, writer = await asyncio.open_connection(sock=line.dup())
             stack.callback(writer.transport.abort)
             yield reader, writer
@@ -107,23 +111,23 @@ class Children:
     def _control(self) -> socket.socket:
         if self._is_closed:
             raise TemplateError("The server is shutting down.")
-        if self._nursery is None or self._nursery[0].poll() is not None:
-            self._end_nursery()
+        if self._fork_server is None or self._fork_server[0].poll() is not None:
+            self._stop_fork_server()
             control, far = socket.socketpair()
             control.setblocking(False)
             with far:
                 process = subprocess.Popen(
-                    _command("nursery"),
+                    _command("fork_server"),
                     stdin=far.fileno(),
                     env=_environment(),
                     start_new_session=True,
                 )
-            self._nursery = process, control
-        return self._nursery[1]
+            self._fork_server = process, control
+        return self._fork_server[1]
 
-    def _end_nursery(self) -> None:
-        if self._nursery:
-            (process, control), self._nursery = self._nursery, None
+    def _stop_fork_server(self) -> None:
+        if self._fork_server:
+            (process, control), self._fork_server = self._fork_server, None
             control.close()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_SECONDS_TO_END)

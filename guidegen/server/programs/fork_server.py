@@ -26,12 +26,14 @@ def serve(control: socket.socket) -> None:
             if ready in children:
                 _end(children.pop(ready), ready)
             elif descriptors := socket.recv_fds(control, 1, 2)[1]:
-                line, leash = descriptors
-                children[leash] = os.fork() or _live(line, [control.fileno(), leash, *children])
+                line, lifeline = descriptors
+                children[lifeline] = os.fork() or _live(
+                    line, [control.fileno(), lifeline, *children]
+                )
                 os.close(line)
             else:
-                for leash, child in children.items():
-                    _end(child, leash)
+                for lifeline, child in children.items():
+                    _end(child, lifeline)
                 return
 
 
@@ -45,10 +47,10 @@ def _live(line: int, others: list[int]) -> NoReturn:
         os._exit(0)
 
 
-def _end(child: int, leash: int) -> None:
+def _end(child: int, lifeline: int) -> None:
     os.kill(child, signal.SIGKILL)  # Its id is still its own: nobody else waits for it.
     os.waitpid(child, 0)
-    os.close(leash)
+    os.close(lifeline)
 
 
 if __name__ == "__main__":

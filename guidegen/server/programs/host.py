@@ -7,14 +7,14 @@ from typing import Any
 from guidegen.programs.program import Program
 from guidegen.programs.transcript import Transcript
 from guidegen.server.programs import limits
-from guidegen.server.programs.children import Children
+from guidegen.server.programs.children import ChildProcesses
 from guidegen.server.programs.replay import Replay, names_from
 from guidegen.server.settings import Settings
 
 
-class Host:
+class TemplateHost:
     def __init__(self) -> None:
-        self._children = Children()
+        self._children = ChildProcesses()
         self._checking = asyncio.Semaphore(limits.CHECKING)  # on the server's event loop
         self._running = asyncio.Semaphore(limits.RUNNING)  # on the model's
 

@@ -37,7 +37,7 @@ TOTALS = {
 }
 
 
-class Tally:
+class TotalsCounter:
     """What one run has used of the totals."""
 
     def __init__(self) -> None:

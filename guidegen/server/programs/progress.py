@@ -11,7 +11,7 @@ _STRUCTURE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{},]')
 _CLOSERS = {"[": "]", "{": "}"}
 
 
-class Progress:
+class ExtractionProgress:
     def __init__(self, source: str) -> None:
         self._constraint = Constraint("schema", True, quoted=source)
         self._text = ""

@@ -12,11 +12,11 @@ from guidegen.programs.lists import ListLoop
 from guidegen.programs.transcript import Raw, Transcript
 from guidegen.server.limits import check_limits
 from guidegen.server.programs import limits, wire
-from guidegen.server.programs.children import Child
+from guidegen.server.programs.children import ChildConnection
 from guidegen.server.settings import Settings
 
 
-async def names_from(child: Child) -> dict[str, list[str]]:
+async def names_from(child: ChildConnection) -> dict[str, list[str]]:
     """The answer of a child that was given no inputs."""
     site, _, step = await child.receive()
     match step:
@@ -25,13 +25,13 @@ async def names_from(child: Child) -> dict[str, list[str]]:
             return {key: list(map(str, values)) for key, values in names.items()}
         case ["failed", error]:
             raise wire.error_from(error).inside(site)
-    raise wire.garbled()
+    raise wire.protocol_error()
 
 
 class Replay:
-    def __init__(self, p: Transcript, child: Child, settings: Settings) -> None:
+    def __init__(self, p: Transcript, child: ChildConnection, settings: Settings) -> None:
         self._p, self._child, self._settings = p, child, settings
-        self._tally = child.tally
+        self._totals = child.totals
         self._blocks: list[tuple[ExitStack, str | None]] = []  # each with what its end captures
         self._lists: list[tuple[ListLoop, AsyncIterator[ListLoop]]] = []
 
@@ -54,14 +54,14 @@ class Replay:
                 raise error.inside(site) from error.__cause__
 
     def _write(self, pieces: list[Any]) -> None:
-        self._tally.add("pieces of text", len(pieces))
+        self._totals.add("pieces of text", len(pieces))
         for piece in pieces:
             match piece:
                 case [bool(is_raw), str(text)]:
-                    self._tally.add("characters of text", len(text))
+                    self._totals.add("characters of text", len(text))
                     self._p.write(Raw(text) if is_raw else text)
                 case _:
-                    raise wire.garbled()
+                    raise wire.protocol_error()
 
     async def _take(self, step: list[Any]) -> tuple[Any, str | None]:
         """The step's answer, and the name that it captured."""
@@ -82,7 +82,7 @@ class Replay:
                 loop = self._lists[number][0]
                 self._open(self._p.list_item(loop), loop.name)
             case ["role", role, dict(extras)]:
-                self._tally.add("characters of a role block's other keys", len(str(extras)))
+                self._totals.add("characters of a role block's other keys", len(str(extras)))
                 self._open(self._p.role(role, **extras))
             case ["hidden"]:
                 self._open(self._p.hidden())
@@ -91,7 +91,7 @@ class Replay:
                 block.close()
                 return None, captured
             case _:
-                raise wire.garbled()
+                raise wire.protocol_error()
         return None, None
 
     async def _call(self, function: str, arguments: dict[str, Any]) -> tuple[Any, str | None]:
@@ -102,7 +102,7 @@ class Replay:
             return await getattr(self._p, function)(name, **arguments), name
 
     def _begin_list(self, loop: ListLoop) -> int:
-        self._tally.add("blocks")
+        self._totals.add("blocks")
         limits.check(loop.sign(1).length, limits.LOOK_AHEAD, "characters between a list's items")
         self._lists.append((loop, self._p.list_turns(loop)))
         return len(self._lists) - 1
@@ -111,18 +111,18 @@ class Replay:
         self, loop: ListLoop, turns: AsyncIterator[ListLoop]
     ) -> tuple[bool, str | None]:
         self._count_call()
-        self._tally.add("characters of text", len(loop.join))
+        self._totals.add("characters of text", len(loop.join))
         async with self._child.waiting_for_model():
             goes_on = await anext(turns, None) is not None
         return goes_on, None if loop.items else loop.name
 
     def _open(self, block: AbstractContextManager[None], captures: str | None = None) -> None:
-        self._tally.add("blocks")
+        self._totals.add("blocks")
         limits.check(len(self._blocks) + 1, limits.OPEN_BLOCKS, "blocks inside blocks")
         stack = ExitStack()
         stack.enter_context(block)
         self._blocks.append((stack, captures))
 
     def _count_call(self) -> None:
-        self._tally.add("calls and turns of geneach")
+        self._totals.add("calls and turns of geneach")
         limits.check(self._p._run.usage().generated_tokens, limits.TOKENS, "generated tokens")

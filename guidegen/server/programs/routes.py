@@ -17,9 +17,9 @@ from guidegen.records.outputs import Chunk, Usage, jsonable
 from guidegen.records.result import Result
 from guidegen.server.errors import ApiError, as_api_error
 from guidegen.server.events import EventStream, Json, json_response
-from guidegen.server.programs.bodies import CheckBody, ExtractBody, RunBody
-from guidegen.server.programs.progress import Progress
-from guidegen.server.service import Service, Serving
+from guidegen.server.programs.bodies import CheckRequest, ExtractRequest, RunRequest
+from guidegen.server.programs.progress import ExtractionProgress
+from guidegen.server.service import Service, ServiceDependency
 
 router = APIRouter()
 
@@ -32,13 +32,13 @@ def templates() -> Json:
 
 
 @router.post("/v1/programs/check")
-async def check(body: CheckBody, service: Serving) -> dict[str, list[str]]:
+async def check(body: CheckRequest, service: ServiceDependency) -> dict[str, list[str]]:
     with _errors_with_lines():
         return await service.templates.names(body.template)
 
 
 @router.post("/v1/programs/run")
-async def run(body: RunBody, service: Serving) -> Response:
+async def run(body: RunRequest, service: ServiceDependency) -> Response:
     settings = body.settings(service.settings)
     program = service.templates.program(body.template, body.inputs, service.settings)
     records = _records(service, program, {}, settings)
@@ -48,7 +48,7 @@ async def run(body: RunBody, service: Serving) -> Response:
 
 
 @router.post("/v1/extract")
-async def extract(body: ExtractBody, service: Serving) -> Response:
+async def extract(body: ExtractRequest, service: ServiceDependency) -> Response:
     settings = body.settings(service.settings)
     if settings.get("n", 1) > 1:
         raise ApiError("An extraction has one answer. Leave n out.", param="n")
@@ -61,7 +61,9 @@ async def extract(body: ExtractBody, service: Serving) -> Response:
     )
     records = _records(service, program, {"text": body.text}, settings)
     if body.stream:
-        return EventStream(_events(records, "partial", Progress(body.text).event, _extraction))
+        return EventStream(
+            _events(records, "partial", ExtractionProgress(body.text).event, _extraction)
+        )
     return await _last(records, _extraction)
 
 

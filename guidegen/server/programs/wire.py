@@ -48,10 +48,10 @@ def error_from(data: Any) -> GuidegenError:
     match data:
         case [str(kind), str(message), str() | None as place] if kind in _ERRORS:
             return _ERRORS[kind](message[:_LONGEST_ERROR]).at(place and place[:_LONGEST_ERROR])
-    return garbled()
+    return protocol_error()
 
 
-def garbled() -> TemplateError:
+def protocol_error() -> TemplateError:
     return TemplateError("The template's process sent something that makes no sense.")
 
 

@@ -43,8 +43,8 @@ def started_by(pid):
 
 
 @pytest.fixture
-def nurseries():
-    """`nurseries()` gives the processes that this one has started during the test."""
+def fork_servers():
+    """`fork_servers()` gives the processes that this one has started during the test."""
     before = set(started_by(os.getpid()))
     return lambda: sorted(set(started_by(os.getpid())) - before)
 
@@ -56,12 +56,12 @@ def test_a_slow_loop_ends_at_its_line(client, monkeypatch):
     assert error["line"] == 2
 
 
-def test_one_endless_call_is_killed_and_holds_up_nobody(serve, nurseries, lm, monkeypatch):
+def test_one_endless_call_is_killed_and_holds_up_nobody(serve, fork_servers, lm, monkeypatch):
     monkeypatch.setattr(limits, "CPU_SECONDS", 0.5)
     client = Client(serve(lm))
     with ThreadPoolExecutor() as pool:
         slow = pool.submit(client.refusal, SLOW_CALL)
-        wait_until(lambda: any(map(started_by, nurseries())))
+        wait_until(lambda: any(map(started_by, fork_servers())))
         assert client.run("{{ 1 + 1 }}")["text"] == "2"
         assert not slow.done()
         assert "0.5 seconds of processor time" in slow.result()["message"]
@@ -175,13 +175,13 @@ def test_the_server_takes_only_the_steps_that_it_knows(lm, message):
     async def replaying(p):
         reader = asyncio.StreamReader()
         reader.feed_data(wire.framed(message))
-        await Replay(p, children.Child((reader, SimpleNamespace()), None), None).run()
+        await Replay(p, children.ChildConnection((reader, SimpleNamespace()), None), None).run()
 
     with pytest.raises(gg.TemplateError, match="makes no sense"):
         lm.run(replaying)
 
 
-def test_a_client_that_leaves_frees_its_child_and_the_model(serve, nurseries, monkeypatch):
+def test_a_client_that_leaves_frees_its_child_and_the_model(serve, fork_servers, monkeypatch):
     monkeypatch.setenv("GUIDEGEN_API_KEY", "secret")
     seen = []
     lm = scripted(lambda _: threading.Event().wait(0.01) or "a", seen)
@@ -190,11 +190,11 @@ def test_a_client_that_leaves_frees_its_child_and_the_model(serve, nurseries, mo
     with client.http.stream("POST", "/v1/programs/run", json=body) as response:
         lines = response.iter_lines()
         next(line for line in lines if '"generated":true' in line)
-        [nursery] = nurseries()
-        [child] = started_by(nursery)
+        [fork_server] = fork_servers()
+        [child] = started_by(fork_server)
         assert b"secret" not in Path(f"/proc/{child}/environ").read_bytes()
         assert "torch" not in Path(f"/proc/{child}/maps").read_text()
-    wait_until(lambda: not started_by(nursery))
+    wait_until(lambda: not started_by(fork_server))
     client.run("b{{ gen(max_tokens=20) }}", draft=False)
     assert all(text.startswith("b") for text in seen[-10:])
 
@@ -215,18 +215,18 @@ def test_the_calls_of_templates_share_passes(serve):
     ] * 4
 
 
-def test_a_nursery_that_died_is_replaced_and_none_outlives_the_server(lm, nurseries):
+def test_a_fork_server_that_died_is_replaced_and_none_outlives_the_server(lm, fork_servers):
     with serving(lm) as url:
         client = Client(url)
         client.run("")
-        [first] = nurseries()
+        [first] = fork_servers()
         os.kill(first, signal.SIGKILL)
         os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
         assert client.run("{{ 6 * 7 }}")["text"] == "42"
-    assert nurseries() == []
+    assert fork_servers() == []
 
 
-def test_a_system_without_fork_starts_an_interpreter(serve, nurseries, monkeypatch):
+def test_a_system_without_fork_starts_an_interpreter(serve, fork_servers, monkeypatch):
     monkeypatch.setattr(children, "CAN_FORK", False)
     assert Client(serve(wanting("b", "a"))).run("a{{ gen() }}")["text"] == "ab"
-    assert nurseries() == []
+    assert fork_servers() == []
