@@ -7,10 +7,31 @@ from typing import Any
 
 import pydantic_core
 from fastapi import Request
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from guidegen.server.errors import ApiError
 from guidegen.server.limits import VALUES
 from guidegen.server.settings import Settings
+
+
+class RequestObject(BaseModel):
+    """A request's JSON. An unknown field, or a value of another type, is refused."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @classmethod
+    def field_names(cls) -> set[str]:
+        return {field.alias or name for name, field in cls.model_fields.items()}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_faults(cls, body: Any) -> Any:
+        """Only the first unknown field is reported, and an error for each would take seconds."""
+        if cls.model_config["extra"] != "forbid" or not isinstance(body, dict):
+            return body
+        known = cls.field_names()
+        first = next((name for name in body if name not in known), None)
+        return {name: value for name, value in body.items() if name in known or name == first}
 
 
 async def read_body(request: Request, settings: Settings) -> bytes:

@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, Request
-from pydantic import BaseModel, ConfigDict, model_validator
 
 from guidegen.model import Model
 from guidegen.server.errors import ApiError
@@ -15,26 +14,6 @@ from guidegen.server.programs.host import TemplateHost
 from guidegen.server.settings import Settings
 
 _ANY_MODEL = ("default", "guidegen")
-
-
-class RequestObject(BaseModel):
-    """A request's JSON. An unknown field, or a value of another type, is refused."""
-
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-    @classmethod
-    def field_names(cls) -> set[str]:
-        return {field.alias or name for name, field in cls.model_fields.items()}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_few_faults(cls, body: Any) -> Any:
-        """Only the first unknown field is reported, and an error for each would take seconds."""
-        if cls.model_config["extra"] != "forbid" or not isinstance(body, dict):
-            return body
-        known = cls.field_names()
-        first = next((name for name in body if name not in known), None)
-        return {name: value for name, value in body.items() if name in known or name == first}
 
 
 class Service:

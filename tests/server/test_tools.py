@@ -7,9 +7,8 @@ import pydantic
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from guidegen.programs.tools.syntax import FALLBACK_SYNTAX, learn_syntax
-from guidegen.text.chat import ChatTemplate
-from tests.byte_models import CHAT, piece_model, piece_tokenizer
+from tests.byte_models import piece_model, piece_tokenizer
+from tests.programs.tools.chat_templates import BARE, JOINED, LISTED, TAGGED
 from tests.server.support import answering, client_of
 
 QUESTION = [{"role": "user", "content": "What is the weather in Paris?"}]
@@ -26,24 +25,6 @@ def tool(name, description="", **properties):
 WEATHER = tool("get_weather", "Get the current weather in a city.", city={"type": "string"})
 ROLL = tool("roll", sides={"type": "integer", "maximum": 6})
 TOOLS = [WEATHER, ROLL]
-
-
-def template(call, before="", between="", after=""):
-    """A chat template that knows tools, and writes each call as `call`."""
-    return (
-        "{% if tools %}<tools>{{ tools | map(attribute='function.name') | join(',') }}</tools>{% endif %}"
-        "{% for m in messages %}<{{ m.role }}>{% if m.role == 'tool' %}{{ m.name }} {{ m.tool_call_id }} {% endif %}{{ m.content }}"
-        f"{{% if m.tool_calls %}}{before}{{% for c in m.tool_calls %}}{{% set f = c.function %}}{call}"
-        f"{{% if not loop.last %}}{between}{{% endif %}}{{% endfor %}}{after}{{% endif %}}"
-        "</{{ m.role }}>{% endfor %}{% if add_generation_prompt %}<assistant>{% endif %}"
-    )
-
-
-OBJECT = '{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}}'
-TAGGED = template(f"<call>{OBJECT}</call>", between=" ")
-LISTED = template(OBJECT, "[CALLS][", ", ", "]")
-BARE = template("{{ raise_exception('One only') if loop.index > 1 }}" + OBJECT)
-JOINED = template("[CALL]{{ f.name + '[ARGS]' + f.arguments }}")
 
 
 def own(name, arguments):
@@ -138,22 +119,6 @@ def test_a_template_that_knows_tools_sets_the_prompt_and_the_syntax(chat, source
     assert seen[-1].startswith(
         f"{start}{wanted}</assistant><tool>{calls[0][0]} call00000 ok</tool>"
     )
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        CHAT,
-        template(
-            "<f={{ f.name }}>{% for k, v in f.arguments.items() %}<p={{ k }}>{{ v }}{% endfor %}"
-        ),
-        template("<to>{{ f.name }}" + OBJECT),
-        TAGGED.replace("{% if tools %}", "{% if false %}"),
-    ],
-    ids=["no tools", "not JSON", "the name twice", "no list"],
-)
-def test_a_template_whose_calls_cannot_be_followed_gets_our_own_syntax(source):
-    assert learn_syntax(ChatTemplate(source)) is FALLBACK_SYNTAX
 
 
 def test_a_call_may_start_with_a_control_token(chat):

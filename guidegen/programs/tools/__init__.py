@@ -1,1 +1,11 @@
-"""Tool calls: what is on offer, how the model is told of it, and how it makes its calls."""
+"""Tool calling: a model's answer that may call functions, with arguments that meet their schemas.
+
+The modules, in the order that they are used:
+
+- `offers`: the tools that the model may call, each with the schema of its arguments.
+- `syntax`: how this model writes a call, learnt from its chat template.
+- `prompts`: the chat messages that tell the model of its tools, earlier calls and their results.
+- `calling`: the program that writes the answer and its calls.
+
+Nothing here runs a tool.
+"""

@@ -1,4 +1,9 @@
-"""Telling the model of its tools, its earlier calls and their results."""
+"""Telling the model of its tools, of its earlier calls and of their results.
+
+Messages are dicts with a `role` and a text as `content`. An assistant's may have `tool_calls`, each
+`{"id": ..., "function": {"name": ..., "arguments": JSON text}}`. A result has the role `tool`, and
+may have the `tool_call_id` of its call.
+"""
 
 import itertools
 import json
@@ -9,11 +14,9 @@ from typing import Any
 
 import pydantic_core
 
-from guidegen.programs.tools.offers import ToolOffer
+from guidegen.programs.tools.offers import Tool, ToolOffer
 from guidegen.programs.tools.syntax import CallSyntax, call_id
-from guidegen.server.api.messages import MessageToolCall, RequestMessage
-
-Plain = dict[str, Any]
+from guidegen.text.chat import Message
 
 _INSTRUCTIONS = """\
 You can call these tools:
@@ -22,97 +25,119 @@ You can call these tools:
 To call a tool, answer only with {example}
 Call a tool only if it fits the request. Otherwise, answer in plain words."""
 
-_TOOLS_SHOWN = 4
+_TOOLS_WITH_EXAMPLES = 4
 _FIRST_SENTENCE = re.compile(r"\s*(\S[^\n]{0,199}?)(?:[.!?](?:\s|$)|\n|$)")
 
 
 def add_tools_to_chat(
-    messages: Sequence[RequestMessage], offer: ToolOffer | None, syntax: CallSyntax
-) -> tuple[list[Plain], dict[str, Any]]:
-    """The messages and the variables for the chat template."""
+    messages: Sequence[Message], offer: ToolOffer | None, syntax: CallSyntax
+) -> tuple[list[Message], dict[str, Any]]:
+    """Return the messages and the variables to give to the chat template.
+
+    A template that knows tools gets them as its `tools` variable. For any other, they are listed in
+    the system message, and earlier calls and results become plain text. Call this without an offer
+    too, since the chat may hold earlier calls. `messages` must not be empty, and is not changed.
+    """
     if syntax.is_native:
-        return _for_template(messages, syntax), {"tools": offer.listings} if offer else {}
-    told = _with_results_as_text(messages)
+        variables = {"tools": [tool.listing() for tool in offer.tools]} if offer else {}
+        return _with_native_calls(messages, syntax), variables
+    chat = _with_results_as_text(messages)
     if not offer:
-        return told, {}
-    system = told.pop(0)["content"] if told and told[0]["role"] == "system" else ""
-    functions = [listing["function"] for listing in offer.listings]
+        return chat, {}
+    system = chat.pop(0)["content"] if chat and chat[0]["role"] == "system" else ""
+    functions = [tool.listing()["function"] for tool in offer.tools]
     instructions = _INSTRUCTIONS.format(
         tools="\n".join(json.dumps(function, ensure_ascii=False) for function in functions),
-        example=_call("...", "{...}", syntax),
+        example=_call_text("...", "{...}", syntax),
     )
     # A small model calls no tool unless it has seen that done. Once it has a result, the same
     # examples would make it call again.
-    examples = [] if messages[-1].role == "tool" else _examples(functions[:_TOOLS_SHOWN], syntax)
-    return [_turn("system", f"{system}\n\n{instructions}".lstrip()), *examples, *told], {}
+    has_result = messages[-1]["role"] == "tool"
+    examples = [] if has_result else _example_turns(offer.tools[:_TOOLS_WITH_EXAMPLES], syntax)
+    return [_turn("system", f"{system}\n\n{instructions}".lstrip()), *examples, *chat], {}
 
 
-def _for_template(messages: Sequence[RequestMessage], syntax: CallSyntax) -> list[Plain]:
-    told, calls, numbers = [], dict[str | None, Plain](), itertools.count()
+def _with_native_calls(messages: Sequence[Message], syntax: CallSyntax) -> list[Message]:
+    """Put calls and results in the form that templates take, with ids that all of them accept."""
+    chat, numbers = [], itertools.count()
+    calls: dict[str | None, dict[str, Any]] = {}  # by the id that each came with
     for message in messages:
-        plain = message.plain()
-        for call in message.tool_calls or ():
-            arguments = call.function.arguments if syntax.takes_text else _parsed(call)
-            function = {"name": call.function.name, "arguments": arguments}
-            calls[call.id] = {
+        turn = _without_tool_keys(message)
+        for call in message.get("tool_calls") or ():
+            name, text = call["function"]["name"], call["function"]["arguments"]
+            arguments = text if syntax.takes_json_text else _parsed(text)
+            calls[call["id"]] = {
                 "id": call_id(next(numbers)),
                 "type": "function",
-                "function": function,
+                "function": {"name": name, "arguments": arguments},
             }
-            plain.setdefault("tool_calls", []).append(calls[call.id])
-        if message.role == "tool" and (answered := calls.get(message.tool_call_id)):
-            plain |= {"tool_call_id": answered["id"], "name": answered["function"]["name"]}
-        told.append(plain)
-    return told
+            turn.setdefault("tool_calls", []).append(calls[call["id"]])
+        if message["role"] == "tool" and (answered := calls.get(message.get("tool_call_id"))):
+            turn |= {"tool_call_id": answered["id"], "name": answered["function"]["name"]}
+        chat.append(turn)
+    return chat
 
 
-def _parsed(call: MessageToolCall) -> Any:
-    """Chat templates take a dict. The parser refuses deep nesting and lone surrogates."""
+def _parsed(arguments: str) -> Any:
+    """Parse a call's arguments, or return the text itself if it is not valid JSON.
+
+    Unlike `json.loads`, this parser refuses deep nesting and lone surrogates.
+    """
     with suppress(ValueError):
-        return pydantic_core.from_json(call.function.arguments or "{}")
-    return call.function.arguments
+        return pydantic_core.from_json(arguments or "{}")
+    return arguments
 
 
-def _with_results_as_text(messages: Sequence[RequestMessage]) -> list[Plain]:
-    """Each call is told with its result, in the user's turn: a small model repeats what it said."""
-    told: list[Plain] = []
-    calls: dict[str | None, str] = {}
-    is_open = False  # whether the last turn may go on, since many templates want roles to alternate
+def _with_results_as_text(messages: Sequence[Message]) -> list[Message]:
+    """Write each call together with its result in a user's turn, for a template without tools.
+
+    The call is left out of the assistant's turn, because a small model repeats what it has said.
+    """
+    chat: list[Message] = []
+    calls: dict[str | None, str] = {}  # each call in words, by its id
+    follows_tools = False
     for message in messages:
-        plain = message.plain()
-        for call in message.tool_calls or ():
-            calls[call.id] = f"{call.function.name} for {call.function.arguments}"
-        if message.role == "tool":
-            source = calls.get(message.tool_call_id) or plain.get("name", "a tool")
-            plain = _turn("user", f"The result of {source}: {message.content}")
-        is_of_tools = message.role == "tool" or bool(message.tool_calls)
-        if (is_open or is_of_tools) and told and told[-1]["role"] == plain["role"]:
-            told[-1]["content"] += f"\n\n{plain['content']}"
-        elif plain["content"] or not message.tool_calls:
-            told.append(plain)
-        is_open = is_of_tools
-    if messages[-1].role == "tool":
-        told[-1]["content"] += "\n\nWhat is the answer?"
-    return told
+        turn = _without_tool_keys(message)
+        own_calls = message.get("tool_calls") or ()
+        for call in own_calls:
+            calls[call["id"]] = f"{call['function']['name']} for {call['function']['arguments']}"
+        if message["role"] == "tool":
+            source = calls.get(message.get("tool_call_id")) or turn.get("name", "a tool")
+            turn = _turn("user", f"The result of {source}: {message['content']}")
+        is_about_tools = message["role"] == "tool" or bool(own_calls)
+        # Many templates want roles to alternate, so turns that now share a role are joined.
+        if (follows_tools or is_about_tools) and chat and chat[-1]["role"] == turn["role"]:
+            chat[-1]["content"] += f"\n\n{turn['content']}"
+        elif turn["content"] or not own_calls:
+            chat.append(turn)
+        follows_tools = is_about_tools
+    if messages[-1]["role"] == "tool":
+        chat[-1]["content"] += "\n\nWhat is the answer?"
+    return chat
 
 
-def _examples(functions: list[Plain], syntax: CallSyntax) -> Iterator[Plain]:
+def _without_tool_keys(message: Message) -> Message:
+    return {key: message[key] for key in message if key not in ("tool_calls", "tool_call_id")}
+
+
+def _example_turns(tools: Sequence[Tool], syntax: CallSyntax) -> Iterator[Message]:
+    """Yield one exchange that needs no tool, and then two that call each of `tools`."""
     yield _turn("user", "Who painted the Mona Lisa?")
     yield _turn("assistant", "Da Vinci painted it.")
-    for function in functions:
-        sentence = _FIRST_SENTENCE.match(function["description"])
-        task = sentence[1] if sentence else function["name"].replace("_", " ")
-        call = _call(function["name"], _stand_in(function), syntax)
+    for tool in tools:
+        sentence = _FIRST_SENTENCE.match(tool.description)
+        task = sentence[1] if sentence else tool.name.replace("_", " ")
+        call = _call_text(tool.name, _placeholder_arguments(tool), syntax)
         for request in (f"Can you {task[0].lower()}{task[1:]}?", f"{task}."):
             yield _turn("user", request)
             yield _turn("assistant", call)
 
 
-def _stand_in(function: Plain) -> str:
-    """Arguments that show the keys, and have no value that a model could copy."""
+def _placeholder_arguments(tool: Tool) -> str:
+    """Return arguments that show the tool's keys, and have no value that a model could copy."""
     members = [
         json.dumps(key, ensure_ascii=False) + (': "..."' if _is_string(part) else ": ...")
-        for key, part in function["parameters"].get("properties", {}).items()
+        for key, part in tool.parameters.get("properties", {}).items()
     ]
     return f"{{{', '.join(members)}}}"
 
@@ -121,9 +146,9 @@ def _is_string(schema: Any) -> bool:
     return isinstance(schema, dict) and schema.get("type") == "string"
 
 
-def _call(name: str, arguments: str, syntax: CallSyntax) -> str:
+def _call_text(name: str, arguments: str, syntax: CallSyntax) -> str:
     return syntax.opener + name + syntax.middle + arguments + syntax.closer
 
 
-def _turn(role: str, content: str) -> Plain:
+def _turn(role: str, content: str) -> Message:
     return {"role": role, "content": content}

@@ -1,4 +1,4 @@
-"""How a model spells a tool call, learnt by having its chat template write some."""
+"""How a model writes a tool call, learnt by having its chat template render sample calls."""
 
 import json
 import re
@@ -7,14 +7,14 @@ from itertools import takewhile
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from guidegen.engine.local.engine import LocalEngine
 from guidegen.errors import TemplateError
-from guidegen.model import Model
 from guidegen.text.chat import MARKER, ChatTemplate
 
+# Texts are compared in pieces: a marker such as `<tool_call>`, a word, or one other character.
 _PIECE = re.compile(rf"(?s){MARKER.pattern}|\w+|.")
 _GAP = r"\s{0,16}"
 
+# The sample tool, call and result. Their words are easy to find in what a template renders.
 _ARGUMENTS = {"probe_key": "probe value"}
 _ARGUMENTS_WRITTEN = re.compile(r'\{\s*"probe_key":\s*"probe value"\s*\}')
 _KEY = {"type": "string", "description": "A key."}
@@ -30,31 +30,36 @@ _RESULT = {
 
 @dataclass(frozen=True, slots=True)
 class CallSyntax:
-    """Calls read `opener NAME middle ARGUMENTS closer again NAME middle ARGUMENTS ...`."""
+    """The fixed text around the names and arguments of a model's tool calls.
+
+    Calls read `opener NAME middle ARGUMENTS closer next_opener NAME middle ARGUMENTS ...`.
+    """
 
     opener: str
     middle: str
     closer: str
-    again: str | None
-    """None if a turn has one call at most."""
+    next_opener: str | None
+    """What starts each further call. It is None if a turn has one call at most."""
     is_native: bool = True
     """Whether the chat template lists the tools, and writes earlier calls and their results."""
-    takes_text: bool = False
-    """Whether it wants the arguments of those calls as JSON text, and not as a dict."""
+    takes_json_text: bool = False
+    """Whether the template wants the arguments of earlier calls as JSON text, and not a dict."""
 
     @property
     def trigger(self) -> str:
-        """A regex for the start of a call. One without a marker counts only at the answer's start.
+        """The regex that shows that the model has started its first call.
 
-        Models such as Llama 3 put a marker there that their template does not write.
+        An opener that does not begin with a marker could be ordinary text, so it counts only at the
+        start of the answer. A marker may come before it there: models such as Llama 3 write one
+        that their template does not.
         """
         if MARKER.match(self.opener.lstrip()):
             return start_pattern(self.opener)
-        return rf"\A(?:{_GAP}<[^<>\s]{{2,40}}>)?{sign_of(self.opener)}"
+        return rf"\A(?:{_GAP}<[^<>\s]{{2,40}}>)?{start_pattern(self.opener)}"
 
 
 def start_pattern(text: str) -> str:
-    """A regex for `text` in any spacing, as far as its first marker."""
+    """Return a regex that matches `text` in any spacing, up to and including its first marker."""
     pattern = ""
     for piece in _PIECE.findall(text):
         pattern += "" if piece.isspace() else _GAP + re.escape(piece)
@@ -70,50 +75,61 @@ FALLBACK_SYNTAX = CallSyntax(
     '\n<tool_call>{"name": "',
     is_native=False,
 )
-"""For a model whose template knows no tools, or writes their arguments as something but JSON."""
+"""The syntax for a model whose template knows no tools, or does not write arguments as JSON."""
 
-_learnt: WeakKeyDictionary[Model, CallSyntax] = WeakKeyDictionary()
+_learnt: WeakKeyDictionary[ChatTemplate, CallSyntax] = WeakKeyDictionary()
 
 
-def syntax_of(model: Model) -> CallSyntax:
-    if model not in _learnt:
-        engine = model._engine
-        _learnt[model] = (
-            learn_syntax(engine.prompts.chat)
-            if isinstance(engine, LocalEngine)
-            else FALLBACK_SYNTAX
-        )
-    return _learnt[model]
+def syntax_of(chat: ChatTemplate | None) -> CallSyntax:
+    """Return the call syntax of a model's chat template, which is learnt once for each template.
+
+    `chat` is None where the template is not at hand, as for a model on another server.
+    """
+    if chat is None:
+        return FALLBACK_SYNTAX
+    if chat not in _learnt:
+        _learnt[chat] = learn_syntax(chat)
+    return _learnt[chat]
 
 
 def learn_syntax(chat: ChatTemplate) -> CallSyntax:
-    takes_text = not _render(chat, _calling(False, "probe_one"))
-    plain = _render(chat, {"role": "assistant", "content": "probe_text"})
-    one = _render(chat, _calling(takes_text, "probe_one"))
-    two = _render(chat, _calling(takes_text, "probe_one", "probe_two"))
-    answered = _render(chat, _calling(takes_text, "probe_one"), _RESULT)
+    """Render sample calls with `chat`, and return the text that it puts around them.
 
-    before, _, after = one.rpartition("probe_one")
-    opener = before.removeprefix(_shared_start(plain.partition("probe_text")[0], before))
+    The result is `FALLBACK_SYNTAX` unless the template lists the tools, shows their results, and
+    writes a call as the tool's name, once, and then its arguments as JSON.
+    """
+    takes_json_text = not _render(chat, _sample_calls(False, "probe_one"))
+    plain = _render(chat, {"role": "assistant", "content": "probe_text"})
+    one_call = _render(chat, _sample_calls(takes_json_text, "probe_one"))
+    two_calls = _render(chat, _sample_calls(takes_json_text, "probe_one", "probe_two"))
+    answered = _render(chat, _sample_calls(takes_json_text, "probe_one"), _RESULT)
+
+    before, _, after = one_call.rpartition("probe_one")
+    opener = before.removeprefix(_common_prefix(plain.partition("probe_text")[0], before))
     written = _ARGUMENTS_WRITTEN.search(after)
-    is_whole = "probe_listed" in before and "probe_result" in answered
-    if not (is_whole and written and opener.strip()) or "probe_one" in opener:
+    knows_tools = "probe_listed" in before and "probe_result" in answered
+    if not (knows_tools and written and opener.strip()) or "probe_one" in opener:
         return FALLBACK_SYNTAX
     middle, end = after[: written.start()], after[written.end() :]
-    between = _ARGUMENTS_WRITTEN.split(two.rpartition("probe_two")[0])[-1]
-    closer = _shared_start(end, between).rstrip()
-    again = between.removeprefix(closer)
+    between = _ARGUMENTS_WRITTEN.split(two_calls.rpartition("probe_two")[0])[-1]
+    closer = _common_prefix(end, between).rstrip()
+    next_opener = between.removeprefix(closer)
     return CallSyntax(
-        opener, middle, closer, again if again.strip() else None, takes_text=takes_text
+        opener,
+        middle,
+        closer,
+        next_opener if next_opener.strip() else None,
+        takes_json_text=takes_json_text,
     )
 
 
 def call_id(number: int) -> str:
-    """Mistral's templates refuse an id that is not nine letters and digits."""
+    """Return the id of a chat's n-th call. Mistral's templates need nine letters and digits."""
     return f"call{number:05}"
 
 
-def _calling(as_text: bool, *names: str) -> dict[str, Any]:
+def _sample_calls(as_text: bool, *names: str) -> dict[str, Any]:
+    """Return an assistant's message that calls each of `names`."""
     arguments = json.dumps(_ARGUMENTS) if as_text else _ARGUMENTS
     calls = [
         {"id": call_id(n), "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -123,7 +139,7 @@ def _calling(as_text: bool, *names: str) -> dict[str, Any]:
 
 
 def _render(chat: ChatTemplate, *messages: dict[str, Any]) -> str:
-    """Nothing if the template refuses them."""
+    """Render `messages` after a user's turn. Return "" if the template refuses them."""
     turns = [{"role": "user", "content": "Hi."}, *messages]
     try:
         return chat.render(
@@ -133,7 +149,7 @@ def _render(chat: ChatTemplate, *messages: dict[str, Any]) -> str:
         return ""
 
 
-def _shared_start(first: str, second: str) -> str:
-    """It ends inside no marker or word."""
+def _common_prefix(first: str, second: str) -> str:
+    """Return the longest common prefix that does not end inside a marker or a word."""
     pairs = zip(_PIECE.findall(first), _PIECE.findall(second), strict=False)
     return "".join(piece for piece, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))

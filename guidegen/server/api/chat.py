@@ -1,12 +1,13 @@
 """`/v1/chat/completions`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from guidegen.programs.tools.calling import Calling
+from guidegen.programs.tools.calling import AnswerWithTools
 from guidegen.programs.tools.syntax import syntax_of
 from guidegen.server import limits
 from guidegen.server.api.conversation import ConversationRequest
@@ -19,6 +20,7 @@ from guidegen.server.api.runs import (
     merge_deltas,
     single_call_reader,
 )
+from guidegen.server.api.tools import read_tool_deltas
 from guidegen.server.errors import ApiError
 from guidegen.server.events import Json
 from guidegen.server.service import Service, ServiceDependency
@@ -61,8 +63,10 @@ async def chat(body: ChatRequest, service: ServiceDependency) -> Response:
         write, read = body.writer(own), single_call_reader(own.get("max_tokens"))
         if offer:
             constrained = write if body.constraint_field else None
-            calling = Calling(offer, syntax_of(service.model), own, constrained)
-            write, read = calling.write, calling.read
+            answer = AnswerWithTools(
+                offer, syntax_of(service.model.chat_template), own, constrained
+            )
+            write, read = answer.write, partial(read_tool_deltas, answer)
         return PlannedRun(prompt.program(write), read, settings, index, repeats_prompt=index > 0)
 
     each = body.arguments_per_run(arguments, separately=offer is not None)

@@ -8,13 +8,14 @@ from typing import Any
 from pydantic import Field
 
 from guidegen.programs.program import Program
-from guidegen.programs.tools.offers import Tool, ToolChoice, ToolOffer, offer_of
+from guidegen.programs.tools.offers import ToolOffer
 from guidegen.programs.tools.prompts import add_tools_to_chat
 from guidegen.programs.tools.syntax import syntax_of
 from guidegen.programs.transcript import Transcript
 from guidegen.server import limits
 from guidegen.server.api.messages import RequestMessage
 from guidegen.server.api.parameters import AnswerWriter, ModelRequest
+from guidegen.server.api.tools import ToolChoice, ToolDefinition, offer_of
 from guidegen.server.errors import ApiError
 from guidegen.server.service import Service
 
@@ -42,7 +43,7 @@ class ChatPrompt:
 
 class ConversationRequest(ModelRequest):
     messages: list[RequestMessage] = Field(min_length=1, max_length=limits.MESSAGES)
-    tools: list[Tool] = Field(default_factory=list, max_length=limits.TOOLS)
+    tools: list[ToolDefinition] = Field(default_factory=list, max_length=limits.TOOLS)
     tool_choice: ToolChoice = ToolChoice.model_validate("auto")
     parallel_tool_calls: bool = True
     continue_final_message: bool = False
@@ -59,7 +60,10 @@ class ConversationRequest(ModelRequest):
         check = partial(offer_of, self.tools, self.tool_choice, self.parallel_tool_calls)
         # Compiling the tools' schemas takes too long for the server's own thread.
         offer = await asyncio.to_thread(check) if self.tools else check()
-        messages, variables = add_tools_to_chat(self.messages, offer, syntax_of(service.model))
+        given = [message.as_dict() for message in self.messages]
+        messages, variables = add_tools_to_chat(
+            given, offer, syntax_of(service.model.chat_template)
+        )
         if not self.continue_final_message:
             messages.append({"role": "assistant", "content": ""})
         return ChatPrompt(messages, self.chat_template_kwargs | variables, offer)

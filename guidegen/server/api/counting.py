@@ -5,7 +5,6 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import Field
 
-from guidegen.programs.separately import prompt_tokens
 from guidegen.programs.shortcuts import one_call
 from guidegen.programs.transcript import Raw, Transcript
 from guidegen.server import limits
@@ -30,7 +29,7 @@ async def tokenize(body: CountRequest, service: ServiceDependency) -> dict[str, 
         raise ApiError("Give either prompt or messages.", param="prompt")
 
     async def count(p: Transcript) -> None:
-        p["count"] = await prompt_tokens(p)
+        p["count"] = await p.count_tokens()
 
     if body.prompt is None:
         prompt = await body.chat_prompt(service)

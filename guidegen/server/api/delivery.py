@@ -41,7 +41,7 @@ async def respond(
     _check_repeats(body, len(runs), service.settings.max_body_bytes)
     group = RunGroup(service, runs)
     head = {
-        "id": f"{form.id_prefix}-{secrets.token_hex(12)}",
+        "id": f"{serializer.id_prefix}-{secrets.token_hex(12)}",
         "object": serializer.chunk_object if body.stream else serializer.object,
         "created": int(time.time()),
         "model": service.settings.name,

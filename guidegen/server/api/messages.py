@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from guidegen.server.service import RequestObject
+from guidegen.server.bodies import RequestObject
 
 # What an answer has that a client may send back, and that is no part of the chat.
 _RESPONSE_ONLY_KEYS = {"annotations", "parsed", "refusal"}
@@ -52,9 +52,16 @@ class RequestMessage(_OpenObject):
             raise ValueError("Only the assistant's messages have tool_calls")
         return self
 
-    def plain(self) -> dict[str, Any]:
-        """The message for a chat template, but for what concerns tools."""
+    def as_dict(self) -> dict[str, Any]:
+        """Return the message as a plain dict, in the form that `add_tools_to_chat` takes."""
         further = (self.model_extra or {}).items()
+        calls = [
+            {
+                "id": call.id,
+                "function": {"name": call.function.name, "arguments": call.function.arguments},
+            }
+            for call in self.tool_calls or ()
+        ]
         return {
             **{
                 key: value
@@ -63,4 +70,6 @@ class RequestMessage(_OpenObject):
             },
             "role": "system" if self.role == "developer" else self.role,
             "content": self.content or "",
+            "tool_calls": calls,
+            "tool_call_id": self.tool_call_id,
         }

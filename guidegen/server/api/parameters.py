@@ -10,8 +10,9 @@ from guidegen.programs.arguments import ARGUMENTS
 from guidegen.programs.transcript import Transcript
 from guidegen.records.options.declaration import declarations
 from guidegen.server import limits
+from guidegen.server.bodies import RequestObject
 from guidegen.server.errors import ApiError
-from guidegen.server.service import RequestObject, Service
+from guidegen.server.service import Service
 
 AnswerWriter = Callable[[Transcript], Awaitable[Any]]
 

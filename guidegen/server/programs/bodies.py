@@ -5,9 +5,9 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from guidegen.programs.arguments import checked
+from guidegen.server.bodies import RequestObject
 from guidegen.server.limits import check_limits, default_limits
 from guidegen.server.programs import limits
-from guidegen.server.service import RequestObject
 from guidegen.server.settings import Settings
 
 

@@ -125,4 +125,4 @@ class Replay:
 
     def _count_call(self) -> None:
         self._totals.add("calls and turns of geneach")
-        limits.check(self._p._run.usage().generated_tokens, limits.TOKENS, "generated tokens")
+        limits.check(self._p.usage.generated_tokens, limits.TOKENS, "generated tokens")

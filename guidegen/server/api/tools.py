@@ -1,0 +1,128 @@
+"""Tool calling in OpenAI's form: a request's `tools` and `tool_choice`, and the calls' deltas."""
+
+import secrets
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from guidegen.errors import ConstraintError, InputError, suggest
+from guidegen.programs.tools.calling import ARGUMENTS_CAPTURE, NAME_CAPTURE, AnswerWithTools
+from guidegen.programs.tools.offers import Tool, ToolOffer, define_tool
+from guidegen.records.outputs import Choice, Chunk
+from guidegen.server import limits
+from guidegen.server.api.runs import AnswerDelta, ToolCallDelta
+from guidegen.server.bodies import RequestObject
+from guidegen.server.errors import ApiError, as_api_error
+
+
+class FunctionDefinition(RequestObject):
+    """The `function` of a tool. `strict` is ignored, since calls always meet their schema."""
+
+    name: str = Field(pattern=r"^[\w.:/-]{1,128}$")
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class ToolDefinition(RequestObject):
+    """An entry of a request's `tools`."""
+
+    type: Literal["function"]
+    function: FunctionDefinition
+
+
+class ToolChoice(RequestObject):
+    """A request's `tool_choice`, read from any of OpenAI's forms of it."""
+
+    mode: Literal["none", "auto", "required", "named"]
+    names: list[str] | None = None
+    """The tools that may be called. None allows all."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_form(cls, choice: Any) -> Any:
+        match choice:
+            case "none" | "auto" | "required":
+                return {"mode": choice}
+            case {"type": "function", "function": {"name": str(name)}}:
+                return {"mode": "named", "names": [name]}
+            case {
+                "allowed_tools": {"mode": "auto" | "required" as mode, "tools": [_, *_] as tools}
+            }:
+                return {"mode": mode, "names": [_name_of(tool) for tool in tools]}
+        raise ValueError(
+            'It must be "none", "auto", "required", {"type": "function", "function": '
+            '{"name": ...}} or of the type "allowed_tools"'
+        )
+
+
+def _name_of(tool: Any) -> str:
+    match tool:
+        case {"function": {"name": str(name)}}:
+            return name
+    raise ValueError('An allowed tool must be {"type": "function", "function": {"name": ...}}')
+
+
+def offer_of(
+    tools: Sequence[ToolDefinition], choice: ToolChoice, in_parallel: bool
+) -> ToolOffer | None:
+    """Check a request's tools, and return those that may be called, or None if there are none."""
+    indices: dict[str, int] = {}
+    for index, tool in enumerate(tools):
+        if indices.setdefault(name := tool.function.name, index) != index:
+            param = f"tools[{index}].function.name"
+            raise ApiError(f'Two tools are named "{name}". Rename one.', param=param)
+    must_call = choice.mode in ("required", "named")
+    if must_call and not tools:
+        raise ApiError("tool_choice asks for a call, but there are no tools.", param="tool_choice")
+    for name in choice.names or ():
+        if name not in indices:
+            message = f'tool_choice names "{name:.128}", which is not in tools.'
+            raise ApiError(message + suggest(name[:128], indices), param="tool_choice")
+    if choice.mode == "none" or not tools:
+        return None
+    allowed = dict.fromkeys(indices[name] for name in choice.names or indices)
+    return ToolOffer(
+        tuple(_define(tools[index].function, index) for index in allowed),
+        must_call,
+        limits.TOOL_CALLS if in_parallel and choice.mode != "named" else 1,
+    )
+
+
+def _define(function: FunctionDefinition, index: int) -> Tool:
+    """Return the Tool for `tools[index]`, or raise an ApiError that points at its schema."""
+    param = f"tools[{index}].function.parameters"
+    try:
+        return define_tool(function.name, function.description, function.parameters)
+    except InputError as error:
+        raise ApiError(f"{param}: {error}", param=param) from error
+    except ConstraintError as error:
+        raise as_api_error(error.inside(param), param) from error
+
+
+async def read_tool_deltas(
+    answer: AnswerWithTools, chunks: AsyncIterator[Chunk]
+) -> AsyncIterator[AnswerDelta]:
+    """Turn the chunks of the run that writes `answer` into deltas.
+
+    A call is announced only with its first arguments, since those show that a valid call fits.
+    """
+    count, name = 0, None
+    async for chunk in chunks:
+        [choice] = chunk.choices
+        if chunk.name is None or choice.thinking:
+            new = Choice(text=choice.text, tokens=choice.tokens, thinking=choice.thinking)
+            if new != Choice():
+                yield AnswerDelta(new)
+        elif chunk.name == NAME_CAPTURE:
+            name = choice.text
+        elif chunk.name == ARGUMENTS_CAPTURE and name:
+            call = ToolCallDelta(count, choice.text, f"call_{secrets.token_hex(12)}", name)
+            count, name = count + 1, None
+            yield AnswerDelta(Choice(), call)
+        elif chunk.name == ARGUMENTS_CAPTURE and choice.text:
+            yield AnswerDelta(Choice(), ToolCallDelta(count - 1, choice.text))
+    ending = replace(answer.ending, text="", tokens=[], thinking=None)
+    yield AnswerDelta(ending, has_tool_calls=count > 0)
