@@ -1,30 +1,84 @@
-"""What tells one model or template from another, so that a resumed job mixes no results."""
+"""A job's identity: everything that decides its results, so that a resumed job mixes none.
 
+An option is part of it if its declaration says `changes_output`, so a new option needs no edit
+here. Journals store digests of these values, and those that version 0.1.0 wrote must stay valid.
+So the options that it recorded keep their form and order, and any other option appears only when
+it differs from its default.
+"""
+
+import hashlib
+import json
 import os
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from guidegen.cli.options import ModelChoice
 from guidegen.files import read_text
-from guidegen.loading import model_name
+from guidegen.records.options.calls import RunOptions
+from guidegen.records.options.declaration import declarations
+from guidegen.records.options.loading import LoadSettings
+
+Identity = Mapping[str, Any]
+"""The parts of an identity, each under the name by which an error message says that it changed."""
+
+# The options that version 0.1.0 recorded, in its order. Never add to these.
+_LOAD_OPTIONS_ALWAYS_STORED = ("dtype", "quantize", "context", "heads", "overflow")
+_LOAD_OPTIONS_STORED_IF_SET = ("model", "server")
+_RUN_OPTIONS_STORED_IF_GIVEN = ("max_tokens", "temperature", "seed")
 
 _NAMED_TEMPLATE = re.compile(r"""\{%[-+]?\s*(?:include|import|from|extends)\s+["']([^"']+)["']""")
 
 
-def choice_identity(model: ModelChoice) -> list[Any]:
-    """All that changes a model's answers, which its device and its drafter do not."""
-    settings = [model.dtype, model.quantize, model.context, model.heads, model.overflow]
+def digest(value: Any) -> str:
+    """Return the SHA-256 of a value's JSON text. The order of a dict's keys matters."""
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()
+
+
+def options_that_change_output(
+    declared: type, given: Mapping[str, Any], *, apart_from: Collection[str] = ()
+) -> dict[str, Any]:
+    """Return the given options that can change the output and are not at their default.
+
+    They are sorted by name, so that the order of declarations and flags does not matter.
+
+    Args:
+        declared: The TypedDict that declares the options.
+        given: The values by name. None counts as left out.
+        apart_from: The options that the identity holds in another place.
+    """
+    return {
+        name: given[name]
+        for name, option in sorted(declarations(declared).items())
+        if option.changes_output
+        and name not in apart_from
+        and given.get(name) not in (None, option.default)
+    }
+
+
+def run_options_identity(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the identity of the options that were given to a run, such as its temperature."""
+    stored = {name: given[name] for name in _RUN_OPTIONS_STORED_IF_GIVEN if name in given}
+    return stored | options_that_change_output(RunOptions, given, apart_from=stored)
+
+
+def model_identity(name: str, load_options: Mapping[str, Any]) -> list[Any]:
+    """Return the identity of the model that `load(name, **load_options)` gives."""
+    declared = declarations(LoadSettings)
+    stored = (*_LOAD_OPTIONS_ALWAYS_STORED, *_LOAD_OPTIONS_STORED_IF_SET)
+    others = options_that_change_output(LoadSettings, load_options, apart_from=stored)
     return [
-        model_identity(model.name),
-        *settings,
-        *filter(None, [model.remote_model, model.server]),
+        weights_identity(name),
+        *(load_options.get(key, declared[key].default) for key in _LOAD_OPTIONS_ALWAYS_STORED),
+        *filter(None, [*map(load_options.get, _LOAD_OPTIONS_STORED_IF_SET), others]),
     ]
 
 
-def model_identity(name: str | None) -> Any:
-    """A hub model's name and cached commit, or the size and date of each local file."""
-    name = model_name(name)
+def weights_identity(name: str) -> list[Any]:
+    """Return a hub model's name and cached commit, or the name, size and date of each local file.
+
+    The commit is None for a server's URL, and for a model that has not been downloaded yet.
+    """
     path = Path(name).expanduser()
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         return [name, _cached_commit(name.partition(":")[0])]
@@ -33,9 +87,9 @@ def model_identity(name: str | None) -> Any:
 
 
 def template_identity(path: Path) -> list[str]:
-    """The text of a template, and of the files that it includes by name."""
+    """Return the text of a template, and of each file that it includes by a literal name."""
     paths, texts = [path.resolve()], []
-    for found in paths:  # It grows as includes are found.
+    for found in paths:  # The list grows as includes are found.
         texts.append(read_text(found))
         named = ((path.parent / name).resolve() for name in _NAMED_TEMPLATE.findall(texts[-1]))
         paths += [other for other in named if other.is_file() and other not in paths]

@@ -1,82 +1,117 @@
-"""A program over the rows of a table: one line for each row, in order."""
+"""A batch job: one program, run on each row of a table, with the results in the rows' order."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol
 
-from guidegen.batch.journal import Identity
-from guidegen.batch.lines import Failure, Line
+from guidegen.batch.identity import Identity
+from guidegen.batch.row_results import CallPrompt, RowFailure, RowResult, prompts_of
 from guidegen.batch.rows import Row, Table
-from guidegen.batch.writers import Layout
+from guidegen.batch.writers import ResultColumns
 from guidegen.errors import BudgetWarning, InputError, ModelError
 from guidegen.programs.program import Program
 from guidegen.records.result import Result
 
+_MOST_CONSECUTIVE_MODEL_FAILURES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How the run of one row ended, as plain data that a Ray worker can send back."""
+
+    result: RowResult | RowFailure
+    prompts: Sequence[CallPrompt] = ()
+    """The prompts of the row's calls. A mapper gives them only for its first row that has any."""
+
+
 Inputs = Mapping[str, Any]
-Outcome = Line | Failure
 Mapper = Callable[[Iterable[Inputs]], Iterator[Outcome]]
-"""Runs a job's program on each of some inputs, wherever it may, and answers in their order."""
-
-_MODEL_FAILURES_IN_A_ROW = 20
+"""Runs a job's program on each row's inputs, here or on Ray, and yields the outcomes in order."""
 
 
-class Maps(Protocol):
-    """A Model, as far as a job needs one."""
+class MappingModel(Protocol):
+    """The one method of `Model` that a job needs. `Model` itself is in a layer above this one."""
 
     @property
     def map(self) -> Callable[..., Iterator[Result]]: ...
 
 
 @dataclass(frozen=True)
-class Job:
+class BatchJob:
+    """What to run on each row, and what to keep of it. `job_kinds` makes these."""
+
     program: Program
+    run_options: Mapping[str, Any]
+    """The options of each row's run, such as `temperature`."""
     inputs_of: Callable[[Row], Inputs]
-    """It raises InputError for a row that cannot be run."""
-    line_of: Callable[[Result], Line]
-    layout: Layout
+    """Returns the program's inputs for a row, or raises InputError if the row cannot be run."""
+    result_of: Callable[[Result], RowResult]
+    columns: ResultColumns
     identity: Identity
+    """The parts of the identity that only this kind of job has, such as the schema."""
+    options_identity: Mapping[str, Any]
+    """The options that change the output, apart from those in `identity`."""
 
-    def mapper(self, model: Maps, settings: Mapping[str, Any]) -> Mapper:
-        return lambda inputs: outcomes(model, self.program, inputs, self.line_of, settings)
+    def mapper(self, model: MappingModel) -> Mapper:
+        """Return a Mapper that runs this job's rows on `model`."""
+        return lambda rows: outcomes(model, self.program, rows, self.result_of, self.run_options)
 
-    def lines(self, table: Table, run: Mapper, start: int) -> Iterator[tuple[Row, Line]]:
-        """The rows from number `start` on.
+    def results(
+        self,
+        table: Table,
+        mapper: Mapper,
+        start: int,
+        on_prompts: Callable[[int, Sequence[CallPrompt]], None],
+    ) -> Iterator[tuple[Row, RowResult]]:
+        """Run the rows from number `start` on, and yield each with its result or its error.
 
-        A model that fails on row after row is down. Those rows get no lines, so that they are run
-        when the job is resumed.
+        A model that fails on row after row is taken to be down. So rows on which it fails are held
+        back until another row succeeds or the table ends. If there are too many, they are never
+        yielded, and a resumed job runs them again.
+
+        `on_prompts` is called once, with the number and prompts of the first row that has any.
+
+        Raises:
+            ModelError: The model is down.
         """
-        held: list[tuple[Row, Line]] = []
-        failures = 0
-        for number, row, outcome in self._outcomes(table, run, start):
-            line: Line = {"row": number} | ({"file": row.file} if row.file else {})
-            if isinstance(outcome, Failure):
-                line["error"] = f"{row.place}: {outcome.message}"
-                failures += outcome.is_models
-                if failures == _MODEL_FAILURES_IN_A_ROW:
-                    cause = outcome.message
+        held_back: list[tuple[Row, RowResult]] = []
+        failures, has_given_prompts = 0, False
+        for number, row, outcome in self._outcomes(table, mapper, start):
+            if outcome.prompts and not has_given_prompts:
+                has_given_prompts = True
+                on_prompts(number, outcome.prompts)
+            result: RowResult = {"row": number} | ({"file": row.file} if row.file else {})
+            if isinstance(outcome.result, RowFailure):
+                cause = outcome.result.message
+                result["error"] = f"{row.place}: {cause}"
+                failures += outcome.result.is_model_error
+                if failures == _MOST_CONSECUTIVE_MODEL_FAILURES:
                     raise ModelError(f"The model failed on {failures} rows in a row. {cause}")
             else:
-                line |= outcome
+                result |= outcome.result
                 failures = 0
-            held.append((row, line))
+            held_back.append((row, result))
             if not failures:
-                yield from held
-                held.clear()
-        yield from held
+                yield from held_back
+                held_back.clear()
+        yield from held_back
 
     def _outcomes(
-        self, table: Table, run: Mapper, start: int
+        self, table: Table, mapper: Mapper, start: int
     ) -> Iterator[tuple[int, Row, Outcome]]:
-        # The model reads ahead of what is written, so each has its own way through the table.
-        ahead = map(self._prepared, islice(table, start, None))
-        results = run(inputs for inputs in ahead if not isinstance(inputs, InputError))
+        """Yield each row's number, the row and its outcome. Bad rows never reach the mapper."""
+        # The mapper reads ahead of what is written, so it gets its own iterator over the table.
+        ahead = map(self._inputs_or_error, islice(table, start, None))
+        mapped = mapper(inputs for inputs in ahead if not isinstance(inputs, InputError))
         for number, row in islice(enumerate(table), start, None):
-            fault = self._prepared(row)
-            yield number, row, Failure.of(fault) if isinstance(fault, InputError) else next(results)
+            if isinstance(error := self._inputs_or_error(row), InputError):
+                yield number, row, Outcome(RowFailure.of(error))
+            else:
+                yield number, row, next(mapped)
 
-    def _prepared(self, row: Row) -> Inputs | InputError:
+    def _inputs_or_error(self, row: Row) -> Inputs | InputError:
         try:
             return InputError(row.error) if row.error else self.inputs_of(row)
         except InputError as error:
@@ -84,13 +119,18 @@ class Job:
 
 
 def outcomes(
-    model: Maps,
+    model: MappingModel,
     program: Program,
-    inputs: Iterable[Inputs],
-    line_of: Callable[[Result], Line],
-    settings: Mapping[str, Any],
+    rows: Iterable[Inputs],
+    result_of: Callable[[Result], RowResult],
+    run_options: Mapping[str, Any],
 ) -> Iterator[Outcome]:
+    """Run `program` on each row's inputs, and yield the outcomes in order. No row raises."""
+    has_given_prompts = False
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", BudgetWarning)  # Each line says so for itself.
-        for result in model.map(program, inputs, errors="return", **settings):
-            yield Failure.of(result.error) if result.error else line_of(result)
+        warnings.simplefilter("ignore", BudgetWarning)  # Each result has its own finish reason.
+        for result in model.map(program, rows, errors="return", **run_options):
+            prompts = () if has_given_prompts else prompts_of(result)
+            has_given_prompts |= bool(prompts)
+            kept = RowFailure.of(result.error) if result.error else result_of(result)
+            yield Outcome(kept, prompts)

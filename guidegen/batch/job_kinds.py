@@ -1,34 +1,38 @@
-"""The two kinds of job: extracting a schema's values, and running a template."""
+"""The two kinds of batch job: extracting a schema's values, and running a template."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from pydantic import TypeAdapter
 
-from guidegen.batch import lines
-from guidegen.batch.job import Inputs, Job
-from guidegen.batch.journal import Identity
-from guidegen.batch.rows import Reading, Row, Table
-from guidegen.batch.writers import Layout
+from guidegen.batch import row_results
+from guidegen.batch.identity import (
+    options_that_change_output,
+    run_options_identity,
+    template_identity,
+)
+from guidegen.batch.job import BatchJob, Inputs
+from guidegen.batch.rows import ReadOptions, Row, Table
+from guidegen.batch.writers import ResultColumns
 from guidegen.constraints import close_objects, schema_document
 from guidegen.errors import ConstraintError, InputError
 from guidegen.extraction.extractor import extractor
 from guidegen.programs.program import Program
+from guidegen.records.options.calls import ExtractorOptions
 
 Example = tuple[str, Any]
+"""A worked example: a text, and the value to extract from it."""
 
 
 def extraction_job(
-    schema: Any,
-    place: str,
-    column: str,
-    instructions: str | None,
-    examples: Sequence[Example],
-    max_tokens: int | None,
-) -> Job:
-    """`place` says where the schema came from."""
+    schema: Any, schema_place: str, column: str, **options: Unpack[ExtractorOptions]
+) -> BatchJob:
+    """Return the job that extracts a value of `schema` from the text in each row's `column`.
+
+    `schema_place` says where the schema came from, for error messages.
+    """
 
     def inputs_of(row: Row) -> Inputs:
         text = row.pick([column]).get(column)
@@ -39,25 +43,41 @@ def extraction_job(
         return {"text": text}
 
     try:
-        program = extractor(
-            schema, instructions=instructions, examples=examples, max_tokens=max_tokens
-        )
+        program = extractor(schema, **options)
     except ConstraintError as error:
-        raise ConstraintError(str(error)).at(place) from None
-    identity = {
-        "schema": schema_document(schema),
-        "column": column,
-        "instructions": instructions,
-        "examples": examples,
-        "token budget": max_tokens,
-    }
-    return Job(program, inputs_of, lines.extracted, _layout(schema), identity)
+        raise ConstraintError(str(error)).at(schema_place) from None
+    return BatchJob(
+        program,
+        run_options={},
+        inputs_of=inputs_of,
+        result_of=row_results.extraction_result,
+        columns=_schema_columns(schema),
+        identity={
+            "schema": schema_document(schema),
+            "column": column,
+            "instructions": options.get("instructions"),
+            "examples": options.get("examples", []),
+            "token budget": options.get("max_tokens"),
+        },
+        options_identity=options_that_change_output(
+            ExtractorOptions, options, apart_from=("instructions", "examples", "max_tokens")
+        ),
+    )
 
 
 def template_job(
-    program: Program, variables: Mapping[str, Any], identity: Identity, in_full: bool
-) -> Job:
-    """A row's columns fill the inputs that `variables` leave open."""
+    program: Program,
+    path: Path,
+    variables: Mapping[str, Any],
+    run_options: Mapping[str, Any],
+    *,
+    is_detailed: bool,
+) -> BatchJob:
+    """Return the job that runs `program`, which is the template at `path`, for each row.
+
+    `variables` hold for every row, and a row's columns fill the other inputs. If `is_detailed`,
+    each result also has the details of every call.
+    """
     names = [name for name in program.inputs if name not in variables]
 
     def inputs_of(row: Row) -> Inputs:
@@ -65,17 +85,27 @@ def template_job(
         program.check_inputs(inputs)
         return inputs
 
-    # A call whose name is computed is not among the captures.
-    layout = Layout("values", program.captures, True, ("text", "finish_reason"))
-    line_of = lines.captured_in_full if in_full else lines.captured
-    identity = {**identity, "variables": variables, "--json option": in_full}
-    return Job(program, inputs_of, line_of, layout, identity)
+    result_of = row_results.detailed_template_result if is_detailed else row_results.template_result
+    return BatchJob(
+        program,
+        run_options=run_options,
+        inputs_of=inputs_of,
+        result_of=result_of,
+        # A call whose name is computed is not among the captures, so its value goes to the rest.
+        columns=ResultColumns("values", program.captures, True, ("text", "finish_reason")),
+        identity={
+            "template": template_identity(path),
+            "variables": variables,
+            "--json option": is_detailed,
+        },
+        options_identity=run_options_identity(run_options),
+    )
 
 
 def read_examples(path: Path, note: Callable[[str], None]) -> list[Example]:
-    """Rows with a `text` and a `value`. A spreadsheet's cell holds the value as JSON."""
+    """Read rows with a `text` and a `value`. In a spreadsheet, the value's cell holds JSON."""
     examples = []
-    with Table([path], Reading(("text", "value"), note)) as table:
+    with Table([path], ReadOptions(("text", "value"), note)) as table:
         for row in table:
             cells = row.pick(["text", "value"])
             if row.error or "value" not in cells or not isinstance(cells.get("text"), str):
@@ -91,16 +121,18 @@ def read_examples(path: Path, note: Callable[[str], None]) -> list[Example]:
     return examples
 
 
-def _layout(schema: Any) -> Layout:
-    """A column for each of the top object's properties."""
+def _schema_columns(schema: Any) -> ResultColumns:
+    """Return the CSV columns of a schema's values: one for each property of the top object."""
     if not isinstance(schema, Mapping):  # What a Python type writes may differ from what it reads.
         schema = TypeAdapter(schema).json_schema(mode="serialization")
     closed: Any = close_objects(schema)
     fields = list(closed.get("properties", {}))
-    is_whole = (
+    has_only_fields = (
         bool(fields)
         and closed.get("type") == "object"
         and closed.get("additionalProperties") is False
         and "patternProperties" not in closed
     )
-    return Layout("value", fields, not is_whole, ("least_sure", "confidence", "finish_reason"))
+    return ResultColumns(
+        "value", fields, not has_only_fields, ("least_sure", "confidence", "finish_reason")
+    )

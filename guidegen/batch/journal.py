@@ -1,50 +1,38 @@
-"""What is stored for resuming: a line that identifies the job, then each finished row's line."""
+"""The journal from which a job is resumed: its identity, and then each finished row's result.
 
-import hashlib
+It is a JSON Lines file:
+
+    {"guidegen_resume_format": 1, "job": {"input": "9f2c...", "schema": "41d0...", ...}}
+    {"row": 0, "value": {"word": "apple"}, ...}
+    {"row": 1, "error": "rows.csv:3: ..."}
+
+The first line has a digest of each part of the identity, so that a refusal can say which part
+changed. The rows follow from 0 without a gap, so their count is the number of the next row to run.
+The file is only appended to, so a crash can leave only its last line torn, which means without its
+newline. Every reader here ignores such a line. `output` says when each line is written.
+"""
+
 import json
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from guidegen.batch.lines import Line
+from guidegen.batch.file_io import write_all, writing
+from guidegen.batch.identity import Identity, digest
 from guidegen.errors import InputError
 
 FORMAT = 1
-_KEY = "guidegen_resume_format"
+_FORMAT_KEY = "guidegen_resume_format"
 
-Identity = Mapping[str, Any]
-"""All that decides a job's results, by the name that a message would call it."""
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()
-
-
-@contextmanager
-def writing(place: object) -> Iterator[None]:
-    """Report a failed write, such as on a full disk."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot write the file: {error.strerror}.").at(str(place)) from None
-
-
-def write_all(file: IO[bytes], data: bytes) -> None:
-    """An unbuffered file may take only a part of what it is given."""
-    while data:
-        data = data[file.write(data) :]
-    file.flush()
+JournalLine = dict[str, Any]
 
 
 class Journal:
-    """It is only appended to, so whenever a run dies, all but the last line are whole.
+    """An open journal. It is locked, so that only one process at a time can use it.
 
-    With no `path` it is temporary. Only one process at a time can have it open.
+    Opening it creates the file if there is none. With no `path`, the file is a temporary one.
     """
 
     def __init__(self, path: Path | None) -> None:
@@ -61,21 +49,26 @@ class Journal:
             )
 
     def changes(self, identity: Identity) -> list[str] | None:
-        """The parts of `identity` that differ from those stored, or None if nothing is stored."""
+        """Return the names of the parts of `identity` that differ from the stored identity.
+
+        The list is empty for the same job. None means that no identity is stored.
+        """
         first = next(self._whole_lines(), None)
         if first is None:
             return None
         header = self._parse(first, 1)
-        if header.get(_KEY) != FORMAT or not isinstance(header.get("job"), dict):
+        version = header.get(_FORMAT_KEY)
+        if version != FORMAT or not isinstance(header.get("job"), dict):
             raise InputError(
-                f"This has the resume format {header.get(_KEY)}, and this guidegen reads {FORMAT}. "
+                f"This has the resume format {version}, and this guidegen reads {FORMAT}. "
                 "Finish with the version that began, or start again with --overwrite."
             ).at(self._place)
         return [
             part for part, value in identity.items() if header["job"].get(part) != digest(value)
         ]
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[JournalLine]:
+        """Yield the lines after the identity. Raise InputError at one that is damaged."""
         stored = self._whole_lines()
         next(stored, None)
         for number, text in enumerate(stored):
@@ -85,21 +78,25 @@ class Journal:
             yield line
 
     def restart(self, identity: Identity) -> None:
+        """Empty the journal, and write the identity of a job that starts from row 0."""
         with writing(self._place):
             self._file.truncate(0)
             self._file.seek(0)
-        self.append({_KEY: FORMAT, "job": {part: digest(v) for part, v in identity.items()}})
+        self.append({_FORMAT_KEY: FORMAT, "job": {part: digest(v) for part, v in identity.items()}})
 
     def drop_torn_line(self) -> None:
+        """Cut off a last line that a crash left unfinished, so that the next can be appended."""
         end = sum(map(len, self._whole_lines()))
         with writing(self._place):
             self._file.truncate(end)
 
-    def append(self, line: Line) -> None:
+    def append(self, line: JournalLine) -> None:
+        """Write one line. It has reached the operating system when this returns."""
         with writing(self._place):
             write_all(self._file, json.dumps(line).encode() + b"\n")
 
     def close(self) -> None:
+        """Release the lock. A journal to which nothing was ever written is deleted."""
         is_unused = self._file.seek(0, 2) == 0
         self._file.close()
         if self.path and is_unused:
@@ -110,7 +107,7 @@ class Journal:
             buffered.seek(0)
             yield from (line for line in buffered if line.endswith(b"\n"))
 
-    def _parse(self, text: bytes, number: int) -> Line:
+    def _parse(self, text: bytes, number: int) -> JournalLine:
         try:
             line = json.loads(text)
         except ValueError:
@@ -126,7 +123,7 @@ class Journal:
 
 
 def _lock(file: IO[bytes]) -> bool:
-    """Whether this process now has the file to itself. The lock ends when the process does."""
+    """Lock the file, and return False if another process has it. The lock ends with the process."""
     try:
         if sys.platform == "win32":
             import msvcrt

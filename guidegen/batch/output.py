@@ -1,7 +1,21 @@
-"""Where a job's rows go, and how a job goes on after it was stopped.
+"""A job's output file and its journal, kept in step so that the job can be resumed.
 
-A row is added to the journal first, and then to the output. So the output is always the start of
-what the journal renders to, and resuming is writing the rest. Anything else is not ours to change.
+The rule is that the output is always a prefix of what the journal's whole lines render to. These
+are the writes, in order, with what the next run does if the process dies during each:
+
+1. `begin` of a new job empties the output. An empty output may be replaced, so the next run starts
+   from row 0, or else continues the old journal if that is this same job's and is unfinished.
+2. It empties the journal and writes the identity. Without a whole first line the journal counts as
+   empty, and the next run starts from row 0.
+3. It writes the output's header, if the format has one. The next run writes the missing bytes.
+4. `add` appends a row's result to the journal. The next run drops the torn line, and runs that row
+   again. A row is done once its line, with the newline, is in the journal.
+5. It appends the rendered row to the output. The next run renders the row from the journal, and
+   writes the missing bytes.
+
+`begin` of a resumed job drops the torn line and then completes the output, which are both safe to
+repeat. Writes are unbuffered, so they survive a kill, but they are not synced to the disk. An
+output that breaks the rule, after an edit or a power cut, is refused and left as it is.
 """
 
 import sys
@@ -9,10 +23,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
-from guidegen.batch.journal import Identity, Journal, write_all, writing
-from guidegen.batch.lines import Line, Tally
+from guidegen.batch.file_io import holds_data, is_stream, write_all, writing
+from guidegen.batch.identity import Identity
+from guidegen.batch.journal import Journal
+from guidegen.batch.row_results import RowCounts, RowResult
 from guidegen.batch.rows import Row, Table
 from guidegen.batch.writers import Writer
 from guidegen.errors import InputError
@@ -24,116 +40,121 @@ def journal_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.resume")
 
 
-def holds_data(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > 0
+class JobOutput:
+    """Writes a job's rows to the file at `path`, or to standard output if that is None.
 
-
-def is_stream(path: Path) -> bool:
-    """Whether it is a pipe or a device, which cannot be read back. `/dev/stdout` counts as one."""
-    is_descriptor = path.parent in (Path("/dev"), Path("/dev/fd"))
-    return is_descriptor or (path.exists() and not path.is_file())
-
-
-class Output:
-    """The file at `path`, or standard output. Nothing is changed there before `begin`."""
+    Call `resume`, which only reads, then `begin`, then `add` for each row, and then `close`.
+    Standard output, a pipe or a device cannot be resumed, and gets a temporary journal, from which
+    the report is made.
+    """
 
     def __init__(self, path: Path | None, table: Table, writer: Writer) -> None:
-        self.tally = Tally()
+        self.counts = RowCounts()
+        """The rows that are done, by this run and by earlier ones."""
         self._path = path
-        self._resumable = path if path and not is_stream(path) else None
+        self._resumable_path = resumable = path if path and not is_stream(path) else None
         self._table = table
         self._writer = writer
         self._is_resumed = False
         self._file: IO[bytes] = sys.stdout.buffer
-        self._open = ExitStack()
-        self._journal = Journal(journal_path(self._resumable) if self._resumable else None)
-        self._open.callback(self._journal.close)
+        self._open_files = ExitStack()
+        self._journal = Journal(journal_path(resumable) if resumable else None)
+        self._open_files.callback(self._journal.close)
 
     @property
     def can_resume(self) -> bool:
-        return self._resumable is not None
+        return self._resumable_path is not None
 
     def resume(self, identity: Identity, overwrite: bool) -> None:
-        """Take up what an earlier run of this job wrote. Raise if the file holds anything else.
+        """Decide whether to continue what an earlier run wrote, and count its rows.
 
-        Whoever deletes the file, or asks to overwrite it, wants new results. Even then this job's
-        unfinished work is kept, so that the same command always goes on.
+        A user who deletes the output or gives `--overwrite` wants new results, so a finished job,
+        or any other job, starts again. This job's unfinished work is continued even then, so that
+        repeating a stopped command always continues it.
+
+        Raises:
+            InputError: The output is not this job's, or was edited, and may not be replaced.
         """
-        if not (path := self._resumable):
+        if not (path := self._resumable_path):
             return
         may_replace = overwrite or not holds_data(path)
         try:
-            tally = self._earlier(path, identity)
+            counts = self._check_earlier_run(path, identity)
         except InputError:
             if may_replace:
                 return
             raise
-        if not may_replace or 0 < tally.rows < len(self._table):
-            self._is_resumed, self.tally = True, tally
+        is_unfinished = 0 < counts.rows < len(self._table)
+        if is_unfinished or not may_replace:
+            self._is_resumed, self.counts = True, counts
 
     def begin(self, identity: Identity) -> None:
-        """Get ready for new rows. Loading a model may have updated it, so it is checked again."""
+        """Make both files ready for new rows: start them afresh, or repair those being resumed.
+
+        The identity is checked again, since loading the model may have fetched a newer commit.
+        """
         if self._is_resumed:
-            self._refuse(self._journal.changes(identity) or [])
-        written = 0
+            self._refuse_changes(self._journal.changes(identity) or [])
+        to_skip = 0  # The bytes that the output holds already.
         if self._path:
             with writing(self._path):
-                appends = self._is_resumed or not self._resumable
-                self._file = self._open.enter_context(self._path.open("ab" if appends else "wb", 0))
-                written = self._file.tell() if self._is_resumed else 0
+                mode = "ab" if self._is_resumed or not self.can_resume else "wb"
+                self._file = self._open_files.enter_context(self._path.open(mode, buffering=0))
+                to_skip = self._file.tell() if self._is_resumed else 0
         if self._is_resumed:
             self._journal.drop_torn_line()
         else:
             self._journal.restart(identity)
-        for data in self._rendered():
-            self._write(data[written:])
-            written = max(written - len(data), 0)
+        for data in self._render_journal():
+            self._write(data[to_skip:])
+            to_skip = max(to_skip - len(data), 0)
 
-    def add(self, row: Row, line: Line) -> None:
-        self._journal.append(line)
-        self._write(self._writer.render(row, line))
-        self.tally.add(line)
+    def add(self, row: Row, result: RowResult) -> None:
+        """Write the next row's result: to the journal first, and then to the output."""
+        self._journal.append(result)
+        self._write(self._writer.render(row, result))
+        self.counts.add(result)
 
-    def __iter__(self) -> Iterator[tuple[Row, Line]]:
-        """The rows that are done, each with its line."""
+    def __iter__(self) -> Iterator[tuple[Row, RowResult]]:
+        """Yield each row that is done, with its result from the journal."""
         return zip(self._table, self._journal.lines(), strict=False)
 
-    def __enter__(self) -> Self:
-        return self
+    def close(self) -> None:
+        self._open_files.close()
 
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
-
-    def _earlier(self, path: Path, identity: Identity) -> Tally:
+    def _check_earlier_run(self, path: Path, identity: Identity) -> RowCounts:
+        """Return the counts of the journal's rows, or raise if they cannot be continued."""
         changes = self._journal.changes(identity)
         if changes is None:
             raise InputError(f"The file exists already. {_OR_OVERWRITE}").at(str(path))
-        self._refuse(changes)
+        self._refuse_changes(changes)
         if path.exists():
-            self._compare(path)
-        tally = Tally()
-        for line in self._journal.lines():
-            tally.add(line)
-        return tally
+            self._check_is_prefix(path)
+        counts = RowCounts()
+        for result in self._journal.lines():
+            counts.add(result)
+        return counts
 
-    def _rendered(self) -> Iterator[bytes]:
+    def _render_journal(self) -> Iterator[bytes]:
+        """Yield the bytes that the output should hold: the header, and then each finished row."""
         return chain([self._writer.header], (self._writer.render(*pair) for pair in self))
 
     def _write(self, data: bytes) -> None:
         with writing(self._path or "<stdout>"):
             write_all(self._file, data)
 
-    def _refuse(self, changes: list[str]) -> None:
+    def _refuse_changes(self, changes: list[str]) -> None:
         if changes:
             raise InputError(
                 f"These results cannot be continued, as the {' and the '.join(changes)} changed. "
                 f"{_OR_OVERWRITE}"
             ).at(str(self._path))
 
-    def _compare(self, path: Path) -> None:
+    def _check_is_prefix(self, path: Path) -> None:
+        """Raise unless the output is a prefix of what the journal renders to."""
         with writing(path), path.open("rb") as file:
-            is_ours = all(data.startswith(file.read(len(data))) for data in self._rendered())
-            if not is_ours or file.read(1):
+            matches = all(data.startswith(file.read(len(data))) for data in self._render_journal())
+            if not matches or file.read(1):
                 raise InputError(
                     "The file was changed after it was written. Move it away and run the same "
                     "command, which writes it again, or replace it with --overwrite."

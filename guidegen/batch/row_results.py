@@ -1,16 +1,22 @@
-"""What is written for each row, as JSON data, and the count of how the rows went."""
+"""What a job keeps of each row's run, as plain data, and the counts of how the rows went."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from guidegen.errors import GuidegenError, ModelError, describe
 from guidegen.records.outputs import jsonable
 from guidegen.records.result import Result
 
-Line = dict[str, Any]
+RowResult = dict[str, Any]
+"""One row's result as JSON data: a line of the journal, and of JSON Lines output.
+
+It has the `row` number, the `file` if there are several, and then either an `error` or the keys
+that one of the functions below gives.
+"""
 
 
-def extracted(result: Result) -> Line:
+def extraction_result(result: Result) -> RowResult:
+    """Return the value that an extractor found, with each field's confidence and span."""
     answer = result.generations[0]
     return {
         "value": jsonable(answer.value),
@@ -19,8 +25,8 @@ def extracted(result: Result) -> Line:
     }
 
 
-def captured(result: Result) -> Line:
-    """A template's run. It counts as cut by the budget if any of its calls was."""
+def template_result(result: Result) -> RowResult:
+    """Return a template's captures and text. The finish reason is `length` if any call's was."""
     reasons = [generation.finish_reason for generation in result.generations]
     return {
         "values": jsonable(dict(result)),
@@ -29,16 +35,30 @@ def captured(result: Result) -> Line:
     }
 
 
-def captured_in_full(result: Result) -> Line:
-    return captured(result) | result.to_dict()
+def detailed_template_result(result: Result) -> RowResult:
+    """Return `template_result` with every call's details and the usage, for `--json`."""
+    return template_result(result) | result.to_dict()
+
+
+class CallPrompt(NamedTuple):
+    """The name of one call of a run, and the exact text that the model was given for it."""
+
+    name: str | None
+    text: str
+
+
+def prompts_of(result: Result) -> list[CallPrompt]:
+    """Return the prompt of each call that a run finished, in the program's order."""
+    return [CallPrompt(generation.name, generation.prompt) for generation in result.generations]
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
-    """A row's error as plain data, which can cross from one process to another."""
+class RowFailure:
+    """A row's error as plain data, which can be sent from one process to another."""
 
     message: str
-    is_models: bool
+    is_model_error: bool
+    """Whether the model or its server failed, so that the row itself may be fine."""
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
@@ -47,17 +67,19 @@ class Failure:
 
 
 @dataclass(slots=True)
-class Tally:
+class RowCounts:
+    """How many rows are done, and how many of those failed or were cut by the token budget."""
+
     rows: int = 0
     failed: int = 0
     cut: int = 0
     first_error: str | None = None
 
-    def add(self, line: Line) -> None:
+    def add(self, result: RowResult) -> None:
         self.rows += 1
-        self.failed += "error" in line
-        self.cut += line.get("finish_reason") == "length"
-        self.first_error = self.first_error or line.get("error")
+        self.failed += "error" in result
+        self.cut += result.get("finish_reason") == "length"
+        self.first_error = self.first_error or result.get("error")
 
     def __str__(self) -> str:
         rows = f"{self.rows:,} row{'' if self.rows == 1 else 's'}"

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from guidegen.batch.lines import Line
+from guidegen.batch.row_results import RowResult
 from guidegen.batch.rows import Row, Table, column_key
 
 # JSON allows these bare, but some readers end a line at them, and terminals obey them.
@@ -22,11 +22,11 @@ class Writer(Protocol):
     @property
     def header(self) -> bytes: ...
 
-    def render(self, row: Row, line: Line) -> bytes: ...
+    def render(self, row: Row, result: RowResult) -> bytes: ...
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class ResultColumns:
     """How lines spread over columns: each of `fields` is a key of `line[key]`."""
 
     key: str
@@ -36,44 +36,44 @@ class Layout:
     extras: Sequence[str]
 
 
-class JsonLines:
+class JsonLinesWriter:
     header = b""
 
-    def render(self, row: Row, line: Line) -> bytes:
-        text = json.dumps(line, ensure_ascii=False)
+    def render(self, row: Row, result: RowResult) -> bytes:
+        text = json.dumps(result, ensure_ascii=False)
         return _encoded(_UNSAFE_IN_A_LINE.sub(lambda c: f"\\u{ord(c[0]):04x}", text) + "\n")
 
 
-class Csv:
+class CsvWriter:
     """The input's columns, then the results. With a BOM, Excel reads it as UTF-8."""
 
-    def __init__(self, table: Table, layout: Layout, separator: str, *, bom: bool) -> None:
-        self._layout = layout
+    def __init__(self, table: Table, columns: ResultColumns, separator: str, *, bom: bool) -> None:
+        self._columns = columns
         self._separator = separator
         self._has_files = table.has_many_files
         self._inputs = list(table.columns)
-        results = [*layout.fields, *[layout.key] * layout.has_rest, *layout.extras, "error"]
+        results = [*columns.fields, *[columns.key] * columns.has_rest, *columns.extras, "error"]
         names = _apart(["file"] * self._has_files + results, self._inputs)
         front = self._has_files
         self.header = codecs.BOM_UTF8 * bom + self._record(
             [*names[:front], *self._inputs, *names[front:]]
         )
 
-    def render(self, row: Row, line: Line) -> bytes:
-        layout = self._layout
-        rest = line.get(layout.key)
-        fields = [None] * len(layout.fields)
-        if layout.fields and isinstance(rest, dict):
-            fields = [rest.get(name) for name in layout.fields]
-            rest = {name: v for name, v in rest.items() if name not in layout.fields} or None
-        known = line | _least_sure(line)
+    def render(self, row: Row, result: RowResult) -> bytes:
+        columns = self._columns
+        rest = result.get(columns.key)
+        fields = [None] * len(columns.fields)
+        if columns.fields and isinstance(rest, dict):
+            fields = [rest.get(name) for name in columns.fields]
+            rest = {name: v for name, v in rest.items() if name not in columns.fields} or None
+        known = result | _least_sure(result)
         return self._record(
             [
                 *[row.file] * self._has_files,
                 *map(row.cells.get, self._inputs),
                 *fields,
-                *[rest] * layout.has_rest,
-                *map(known.get, [*layout.extras, "error"]),
+                *[rest] * columns.has_rest,
+                *map(known.get, [*columns.extras, "error"]),
             ]
         )
 
@@ -92,10 +92,10 @@ def _cell(value: Any) -> str:
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 
-def _least_sure(line: Line) -> dict[str, Any]:
+def _least_sure(result: RowResult) -> dict[str, Any]:
     scores = [
         (0.0 if field.get("filled") else field["confidence"], pointer)
-        for pointer, field in line.get("fields", {}).items()
+        for pointer, field in result.get("fields", {}).items()
         if field.get("filled") or field.get("confidence") is not None
     ]
     if not scores:

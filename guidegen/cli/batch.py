@@ -1,133 +1,60 @@
-"""Running a job from the command line: where it writes, its progress, and its last words."""
+"""Running a batch job from the command line: its messages, its progress bar and its exit status."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import partial
 
 from rich import progress
 from rich.console import Console
 from typer import Exit
 
-from guidegen.batch.job import Job
-from guidegen.batch.journal import Identity, digest
-from guidegen.batch.lines import Line
-from guidegen.batch.output import Output, journal_path
-from guidegen.batch.report import check_report, write_report
-from guidegen.batch.rows import Row, Table
-from guidegen.batch.writers import Csv, JsonLines, Writer
-from guidegen.cli.identity import choice_identity
+from guidegen.batch.destination import Destination
+from guidegen.batch.job import BatchJob
+from guidegen.batch.output import JobOutput
+from guidegen.batch.row_results import CallPrompt
+from guidegen.batch.rows import Table
+from guidegen.batch.run import JobRun
+from guidegen.cli.display import INTERRUPTED, note, print_prompts
+from guidegen.cli.mappers import MapperOpener, open_local_mapper
 from guidegen.cli.options import ModelChoice
-from guidegen.cli.runners import Runner, in_this_process
-from guidegen.errors import GuidegenError, InputError
-
-INTERRUPTED = 130
-_SEPARATORS = {"csv": ",", "tsv": "\t"}
-
-
-@dataclass(frozen=True)
-class Target:
-    """The files that a job writes."""
-
-    output: Path | None
-    to: str | None
-    overwrite: bool
-    report: Path | None = None
-
-    @property
-    def paths(self) -> list[Path]:
-        journal = self.output and journal_path(self.output)
-        return [path for path in (self.output, journal, self.report) if path]
-
-    def check(self, inputs: Iterable[Path]) -> None:
-        """Raise for a file that must not be written, whatever is asked."""
-        try:
-            self._check(inputs)
-        except OSError as error:
-            raise InputError(f"{error.strerror}.").at(str(error.filename)[:80]) from None
-
-    def _check(self, inputs: Iterable[Path]) -> None:
-        for path in filter(None, (self.output, self.report)):
-            if path.is_dir():
-                raise InputError("This is a folder. Name a file to write.").at(str(path))
-            if not path.parent.is_dir():
-                raise InputError(f"There is no folder {path.parent}.").at(str(path))
-        if self.output and self.output.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
-            raise InputError(
-                "Results are written as .jsonl, .csv or .tsv. A spreadsheet opens the last two."
-            ).at(str(self.output))
-        taken = [path for path in inputs if not path.is_dir()]
-        for path in self.paths:
-            if any(_is_same_file(path, other) for other in taken):
-                raise InputError("The command uses this file already. Name another.").at(str(path))
-            taken.append(path)
-
-    def writer(self, job: Job, table: Table) -> tuple[str, Writer]:
-        name = self.to or (self.output.suffix.lower()[1:] if self.output else "")
-        if name not in _SEPARATORS:
-            return "jsonl", JsonLines()
-        return name, Csv(table, job.layout, _SEPARATORS[name], bom=self.output is not None)
-
-
-def note(message: object) -> None:
-    print(message, file=sys.stderr)
+from guidegen.errors import GuidegenError
 
 
 def run_job(
-    job: Job,
+    job: BatchJob,
     table: Table,
-    target: Target,
+    destination: Destination,
     model: ModelChoice,
-    settings: Mapping[str, Any],
+    *,
+    show_prompt: bool,
     report_column: str = "",
-    runner: Runner = in_this_process,
+    open_mapper: MapperOpener = open_local_mapper,
 ) -> None:
-    """Write the rows that are not written yet. Exit with 1 if any of the job's rows failed."""
-    form, writer = target.writer(job, table)
-
-    def identity() -> Identity:
-        return {
-            "input": table.digest,
-            **job.identity,
-            "model": choice_identity(model),
-            "settings": settings,
-            "output format": form,
-        }
-
-    with Output(target.output, table, writer) as output:
-        output.resume(identity(), target.overwrite)
-        if target.report and not target.overwrite:
-            check_report(target.report, digest(identity()))
-        done, total = output.tally.rows, len(table)
-        if done:
-            note(f"{target.output}: {done:,} of {total:,} rows were done by an earlier run.")
-        with _saying_how_to_go_on(output, total):
-            if done < total:
-                with (
-                    runner(job, model, settings, total - done) as run,
-                    _progress(output, total) as add,
-                ):
-                    output.begin(identity())
-                    for row, line in job.lines(table, run, done):
-                        add(row, line)
-            else:
-                output.begin(identity())
-            if target.report:
-                write_report(target.report, output, report_column, digest(identity()))
-    if output.tally.first_error:
-        note(f"The first error: {output.tally.first_error}")
-    note(output.tally)
-    raise Exit(1 if output.tally.failed else 0)
+    """Run the rows that are not done yet, and exit: with status 1 if any row of the job failed."""
+    with JobRun(job, table, destination, model.identity) as run:
+        run.resume()
+        counts, total = run.output.counts, len(table)
+        if done := counts.rows:
+            note(f"{destination.output}: {done:,} of {total:,} rows were done by an earlier run.")
+        bar = _RowProgress(run.output, total, show_prompt)
+        with _advice_if_stopped(run.output, total):
+            run.complete(partial(open_mapper, job, model), bar, report_column)
+    if bar.is_awaiting_prompts:
+        print_prompts([])
+    if counts.first_error:
+        note(f"The first error: {counts.first_error}")
+    note(counts)
+    raise Exit(1 if counts.failed else 0)
 
 
 @contextmanager
-def _saying_how_to_go_on(output: Output, total: int) -> Iterator[None]:
+def _advice_if_stopped(output: JobOutput, total: int) -> Iterator[None]:
+    """After Ctrl-C or an error, say how many rows are done and how to continue."""
     try:
         yield
     except (KeyboardInterrupt, GuidegenError) as error:
-        if done := output.tally.rows:
+        if done := output.counts.rows:
             advice = "The same command goes on from there."
             if not output.can_resume:
                 advice = "With -o FILE, a run that is stopped can go on."
@@ -139,38 +66,58 @@ def _saying_how_to_go_on(output: Output, total: int) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def _progress(output: Output, total: int) -> Iterator[Callable[[Row, Line], None]]:
-    """A function that adds a row, with a bar on standard error if that is a terminal."""
-    if not sys.stderr.isatty():
-        yield output.add
-        return
-    bar = progress.Progress(
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        "rows, {task.fields[failed]} failed,",
-        progress.TimeRemainingColumn(),
-        "left",
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        speed_estimate_period=300,  # Rows finish in bursts, a batch at a time.
-    )
-    task = bar.add_task("", total=total, completed=output.tally.rows, failed=output.tally.failed)
-    shares_terminal = not output.can_resume and sys.stdout.isatty()
+class _RowProgress:
+    """The `JobProgress` of the command line: a bar on standard error, if that is a terminal.
 
-    def add(row: Row, line: Line) -> None:
-        if shares_terminal:
-            bar.stop()
-        output.add(row, line)
-        bar.update(task, advance=1, failed=output.tally.failed)
-        bar.start()
+    The bar is taken down while rows or prompts are printed to the terminal, and then drawn again.
+    """
 
-    with bar:
-        yield add
+    def __init__(self, output: JobOutput, total: int, show_prompt: bool) -> None:
+        self.is_awaiting_prompts = show_prompt
+        self._counts = counts = output.counts
+        self._rows_go_to_terminal = not output.can_resume and sys.stdout.isatty()
+        self._has_bar = sys.stderr.isatty()
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            "rows, {task.fields[failed]} failed,",
+            progress.TimeRemainingColumn(),
+            "left",
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            speed_estimate_period=300,  # Rows finish in bursts, a batch at a time.
+        )
+        self._task = self._bar.add_task(
+            "", total=total, completed=counts.rows, failed=counts.failed
+        )
 
+    def __enter__(self) -> None:
+        self._show_bar()
 
-def _is_same_file(path: Path, other: Path) -> bool:
-    if path.is_file() and other.is_file():
-        return path.samefile(other)
-    return not path.exists() and path.resolve() == other.resolve()
+    def __exit__(self, *_: object) -> None:
+        self._hide_bar()
+
+    @contextmanager
+    def writing_row(self) -> Iterator[None]:
+        if self._rows_go_to_terminal:
+            self._hide_bar()
+        yield
+        if self._has_bar:
+            self._bar.update(self._task, advance=1, failed=self._counts.failed)
+        self._show_bar()
+
+    def on_prompts(self, row_number: int, prompts: Sequence[CallPrompt]) -> None:
+        if self.is_awaiting_prompts:
+            self.is_awaiting_prompts = False
+            self._hide_bar()
+            print_prompts(prompts, row_number)
+            self._show_bar()
+
+    def _show_bar(self) -> None:
+        if self._has_bar:
+            self._bar.start()
+
+    def _hide_bar(self) -> None:
+        if self._has_bar:
+            self._bar.stop()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from guidegen.cli import options
-from guidegen.cli.floor import LEAST_CONTEXT, extraction_figures
+from guidegen.cli.bench_extraction import LEAST_CONTEXT, extraction_figures
 
 if TYPE_CHECKING:
     from guidegen.model import Model
@@ -36,7 +36,7 @@ _LABELS = {
 }
 
 
-@options.takes_model("overflow", *options.FOR_SERVERS)
+@options.takes_model("overflow", *options.SERVER_FLAGS)
 def bench(
     model: options.ModelChoice,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,

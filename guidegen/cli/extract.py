@@ -41,6 +41,7 @@ def extract(
         Path | None, Option(metavar="FILE.html", help="Also write a page for checking the results.")
     ] = None,
     overwrite: batch_options.Overwrite = False,
+    show_prompt: options.ShowPrompt = False,
     kind: batch_options.Format = None,
     encoding: batch_options.Encoding = None,
     sheet: batch_options.Sheet = None,
@@ -49,25 +50,40 @@ def extract(
     workers: batch_options.Workers = None,
 ) -> None:
     """Extract a value of a schema from each row of some files."""
+    from guidegen.batch.destination import Destination
     from guidegen.batch.job_kinds import extraction_job, read_examples
-    from guidegen.batch.rows import Reading, Table
-    from guidegen.cli.batch import Target, note, run_job
-    from guidegen.cli.runners import OnRay, in_this_process
+    from guidegen.batch.rows import ReadOptions, Table
+    from guidegen.cli.batch import run_job
+    from guidegen.cli.display import note
+    from guidegen.cli.mappers import RayMapperOpener, open_local_mapper
     from guidegen.extraction.schemas import folder_of_code, load_schema, schema_of_fields
 
     if bool(schema) == bool(fields):
         raise InputError("Say what to extract, with either --schema FILE or --field NAME:TYPE.")
     if workers and ray is None:
         raise InputError("--workers goes with --ray. For this machine alone, add --ray local.")
-    shape = load_schema(schema) if schema else schema_of_fields(fields or [])
-    shown = read_examples(examples, note) if examples else []
-    job = extraction_job(shape, schema or "--field", column, instructions, shown, max_tokens)
+    job = extraction_job(
+        load_schema(schema) if schema else schema_of_fields(fields or []),
+        schema or "--field",
+        column,
+        instructions=instructions,
+        examples=read_examples(examples, note) if examples else [],
+        max_tokens=max_tokens,
+    )
     code = folder_of_code(schema or "")
-    runner = in_this_process if ray is None else OnRay(ray, workers, code, note)
+    open_mapper = open_local_mapper if ray is None else RayMapperOpener(ray, workers, code, note)
 
-    target = Target(None if output == Path("-") else output, to, overwrite, report)
-    helpers = [Path(name) for name in (schema, examples) if name]
-    target.check([*files, *helpers])
-    reading = Reading((column,), note, kind, encoding, sheet, "Choose one with --column.")
-    with Table(files, reading, own=[*helpers, *target.paths]) as table:
-        run_job(job, table, target, model, {}, column, runner)
+    destination = Destination(None if output == Path("-") else output, to, overwrite, report)
+    task_files = [Path(name) for name in (schema, examples) if name]
+    destination.check([*files, *task_files])
+    read_options = ReadOptions((column,), note, kind, encoding, sheet, "Choose one with --column.")
+    with Table(files, read_options, exclude=[*task_files, *destination.paths]) as table:
+        run_job(
+            job,
+            table,
+            destination,
+            model,
+            show_prompt=show_prompt,
+            report_column=column,
+            open_mapper=open_mapper,
+        )

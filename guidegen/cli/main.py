@@ -1,8 +1,9 @@
-"""The commands, and how their errors are shown."""
+"""The entry point of the `guidegen` command, which gathers its subcommands."""
 
 import os
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
@@ -26,7 +27,28 @@ for command in (run, extract, check, serve, bench, train_draft):
     app.command()(command)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version  # It would slow down every other command.
+
+        print(f"guidegen {version('guidegen')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """Declare the options that come before a command's name."""
+
+
 def main() -> None:
+    """Run the command line. Warnings and guidegen's own errors are shown without a traceback."""
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     try:
         app()

@@ -39,6 +39,7 @@ def run(
     to: batch_options.To = None,
     overwrite: batch_options.Overwrite = False,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    show_prompt: options.ShowPrompt = False,
     kind: batch_options.Format = None,
     encoding: batch_options.Encoding = None,
     sheet: batch_options.Sheet = None,
@@ -47,9 +48,10 @@ def run(
     seed: options.Seed = None,
 ) -> None:
     """Run a template, and show its text as it is written. Or run it for each row of a file."""
-    from guidegen.batch.rows import Reading
-    from guidegen.cli.batch import Target, note
-    from guidegen.cli.display import LiveText
+    from guidegen.batch.destination import Destination
+    from guidegen.batch.row_results import prompts_of
+    from guidegen.batch.rows import ReadOptions
+    from guidegen.cli.display import LiveText, note, print_prompts
     from guidegen.cli.run_rows import run_rows
     from guidegen.programs.arguments import checked
     from guidegen.programs.program import Program
@@ -58,30 +60,46 @@ def run(
     program = Program.from_file(path)
     inputs = dict(map(_read_variable, variables or []))
     settings = checked("run", {"max_tokens": max_tokens, "temperature": temperature, "seed": seed})
-    target = Target(None if output == Path("-") else output, to, overwrite)
+    destination = Destination(None if output == Path("-") else output, to, overwrite)
     if files:
         names = tuple(name for name in program.inputs if name not in inputs)
-        reading = Reading(names, note, kind, encoding, sheet, "The template's inputs need columns.")
-        run_rows(program, path, inputs, files, reading, target, model, settings, as_json)
+        remedy = "The template's inputs need columns."
+        read_options = ReadOptions(names, note, kind, encoding, sheet, remedy)
+        run_rows(
+            program,
+            path,
+            inputs,
+            files,
+            read_options,
+            destination,
+            model,
+            settings,
+            as_json=as_json,
+            show_prompt=show_prompt,
+        )
         return
     if to or kind or encoding or sheet:
         raise InputError("--to, --format, --encoding and --sheet go with --inputs FILE.")
     program.check_inputs(inputs)
-    _check_output(target.output, overwrite)
+    _check_output(destination.output, overwrite)
     with (
         options.load_model(model) as lm,
-        _opened(target.output) as file,
+        _opened(destination.output) as file,
         closing(LiveText(file)) as display,
         lm.stream(program, inputs, on_progress=display.show_progress, **settings) as stream,
     ):
         if as_json:
-            print(json.dumps(stream.result().to_dict(), ensure_ascii=False), file=file)
+            print(json.dumps(stream.result().to_dict(), ensure_ascii=False), file=file, flush=True)
         else:
             for chunk in stream:
                 display.show(chunk)
+        result = stream.result()
+    if show_prompt:  # Only now, so that it cannot break into the text being streamed.
+        print_prompts(prompts_of(result))
 
 
 def _read_variable(assignment: str) -> tuple[str, Any]:
+    """Return the name and value of a `-v` option: NAME=TEXT, NAME:=JSON or NAME@=FILE."""
     name, equals, value = assignment.partition("=")
     if not equals or not name.rstrip(":@").isidentifier():
         raise InputError(f'-v needs NAME=VALUE, not "{assignment}".')
@@ -96,8 +114,11 @@ def _read_variable(assignment: str) -> tuple[str, Any]:
 
 
 def _check_output(path: Path | None, overwrite: bool) -> None:
-    """Before the model loads. The file is opened after, so that a failed load leaves it whole."""
-    from guidegen.batch.output import holds_data, is_stream
+    """Refuse a single run's output file before the model loads.
+
+    The file is opened only after the load, so that a failed load leaves it as it was.
+    """
+    from guidegen.batch.file_io import holds_data, is_stream
 
     if path and not path.parent.is_dir():
         raise InputError("Cannot write the file: its folder does not exist.").at(str(path))
@@ -109,6 +130,7 @@ def _check_output(path: Path | None, overwrite: bool) -> None:
 
 @contextmanager
 def _opened(path: Path | None) -> Iterator[TextIO]:
+    """Open the output file for writing, or give standard output if there is none."""
     if path is None:
         yield sys.stdout
         return

@@ -1,13 +1,13 @@
-"""`guidegen run --inputs`: a template, once for each row of some files."""
+"""`guidegen run --inputs`: run a template once for each row of some files."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from guidegen.batch.destination import Destination
 from guidegen.batch.job_kinds import template_job
-from guidegen.batch.rows import Reading, Table, column_key
-from guidegen.cli.batch import Target, run_job
-from guidegen.cli.identity import template_identity
+from guidegen.batch.rows import ReadOptions, Table, column_key
+from guidegen.cli.batch import run_job
 from guidegen.cli.options import ModelChoice
 from guidegen.errors import InputError
 from guidegen.programs.program import Program
@@ -18,19 +18,22 @@ def run_rows(
     path: Path,
     variables: Mapping[str, Any],
     files: list[Path],
-    reading: Reading,
-    target: Target,
+    read_options: ReadOptions,
+    destination: Destination,
     model: ModelChoice,
-    settings: Mapping[str, Any],
-    in_full: bool,
+    run_options: Mapping[str, Any],
+    *,
+    as_json: bool,
+    show_prompt: bool,
 ) -> None:
-    if not reading.names:
+    """Check that the rows and `variables` fill the inputs of the template at `path`, and run it."""
+    if not read_options.names:
         raise InputError("The template has no input left for the rows to fill.").at(str(path))
-    target.check([*files, path])
-    job = template_job(program, variables, {"template": template_identity(path)}, in_full)
-    with Table(files, reading, own=[path, *target.paths]) as table:
+    destination.check([*files, path])
+    job = template_job(program, path, variables, run_options, is_detailed=as_json)
+    with Table(files, read_options, exclude=[path, *destination.paths]) as table:
         if len(table):
-            inputs = {column_key(name): name for name in reading.names}
+            inputs = {column_key(name): name for name in read_options.names}
             columns = [inputs.get(column_key(column), column) for column in table.columns]
             program.check_inputs([*variables, *columns])
-        run_job(job, table, target, model, settings)
+        run_job(job, table, destination, model, show_prompt=show_prompt)

@@ -23,7 +23,7 @@ _LINE_SECONDS = 60  # between lines of progress, where there is no terminal
 _COLUMNS = ("text", "prompt", "messages")
 
 
-@options.takes_model("heads", "overflow", "draft", "fast_cuda", *options.FOR_SERVERS)
+@options.takes_model("heads", "overflow", "draft", "fast_cuda", *options.SERVER_FLAGS)
 def train_draft(
     model: options.ModelChoice,
     files: Annotated[
@@ -66,9 +66,9 @@ def train_draft(
     sheet: batch_options.Sheet = None,
 ) -> None:
     """Train an EAGLE head, which makes a model faster on prompts like these."""
-    from guidegen.batch.rows import Reading, Table
-    from guidegen.cli.batch import INTERRUPTED, note
-    from guidegen.cli.identity import choice_identity, template_identity
+    from guidegen.batch.identity import template_identity
+    from guidegen.batch.rows import ReadOptions, Table
+    from guidegen.cli.display import INTERRUPTED, note
     from guidegen.loading import model_name
     from guidegen.programs.program import Program
     from guidegen.training.draft.task import TrainingTask, answering, prompt_inputs
@@ -92,19 +92,19 @@ def train_draft(
     if not kind and all(file.suffix.lower() == ".txt" for file in files) and not column:
         kind = "lines"
     remedy = "The template's inputs need columns." if path else "Choose one with --column."
-    with Table(files, Reading(names, note, kind, encoding, sheet, remedy)) as table:
+    with Table(files, ReadOptions(names, note, kind, encoding, sheet, remedy)) as table:
         task = TrainingTask.of(program, _rows(table, names, inputs_of), max_tokens)
 
     from guidegen.training.draft.run import Training
     from guidegen.training.draft.workspace import Workspace
 
     identity = {
-        "model": choice_identity(model),
+        "model": model.identity(),
         "prompts": [task.rows, task.held_out, path and template_identity(path)],
         "--max-tokens": max_tokens,
     }
     name = model_name(model.name)
-    loading = {key: getattr(model, key) for key in ("device", "dtype", "quantize", "context")}
+    loading = model.load_options()
     seconds, disk_bytes = minutes * 60, int(disk_gb * 1e9)
     with Workspace(folder, identity, overwrite) as workspace:
         if workspace.is_resumed:
@@ -131,7 +131,7 @@ def _prompt(cells: dict[str, Any]) -> Any:
 def _rows(
     table: "Table", names: tuple[str, ...], inputs_of: Callable[[dict[str, Any]], Mapping[str, Any]]
 ) -> Iterator[Mapping[str, Any]]:
-    from guidegen.cli.batch import note
+    from guidegen.cli.display import note
 
     faults, first = 0, None
     for row in table:

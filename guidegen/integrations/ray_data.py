@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from guidegen.batch.job import outcomes
-from guidegen.batch.lines import Failure, captured
+from guidegen.batch.row_results import RowFailure, template_result
 from guidegen.errors import InputError
 from guidegen.integrations.ray_cluster import import_ray
 from guidegen.loading import load
@@ -51,8 +51,10 @@ class RayMapper:
         self._check(table.column_names)
         rows = table.to_pylist()
         cells = [
-            _cells(outcome)
-            for outcome in outcomes(self._model, self._program, rows, captured, self._settings)
+            _cells(outcome.result)
+            for outcome in outcomes(
+                self._model, self._program, rows, template_result, self._settings
+            )
         ]
         for name, column in zip(_COLUMNS, zip(*cells, strict=True), strict=True):
             table = table.append_column(self._prefix + name, pyarrow.array(column, "string"))
@@ -68,7 +70,7 @@ class RayMapper:
                 )
 
 
-def _cells(outcome: dict[str, Any] | Failure) -> tuple[str | None, str | None, str | None]:
-    if isinstance(outcome, Failure):
+def _cells(outcome: dict[str, Any] | RowFailure) -> tuple[str | None, str | None, str | None]:
+    if isinstance(outcome, RowFailure):
         return None, None, outcome.message
     return json.dumps(outcome["values"], ensure_ascii=False), outcome["finish_reason"], None

@@ -4,6 +4,8 @@ import os
 import pty
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -149,7 +151,20 @@ main.main()
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, guidegen.cli.main; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert "typer" in modules.split()
-    assert not {"torch", "transformers", "numpy", "jinja2", "pydantic"} & set(modules.split())
+    script = (
+        "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); "
+        "from guidegen.cli.main import main; main()"
+    )
+    command = [sys.executable, "-c", script, "--help"]
+    modules = set(
+        subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    )
+    assert {"typer", "guidegen.records.options.loading"} <= modules
+    assert not {"torch", "transformers", "numpy", "jinja2", "pydantic", "pydantic_core"} & modules
+    assert not {"guidegen.batch", "guidegen.engine", "guidegen.programs", "fastapi"} & modules
+    assert "importlib.metadata" not in modules
+
+
+def test_version_is_that_of_the_package(guidegen):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert guidegen("--version") == (0, f"guidegen {project['version']}\n")

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import guidegen as gg
-from guidegen.cli import options, runners
+from guidegen.cli import mappers, options
 from guidegen.integrations import ray_workers
 from guidegen.integrations.ray_cluster import connected, share_out
 from tests.batch.command import SCHEMA, in_folder, last_word_model
@@ -55,7 +55,7 @@ def cli(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def on_ray(cluster, cli, monkeypatch):
     """Runs `extract --ray` in this process, which is connected already."""
-    monkeypatch.setattr(runners, "connected", lambda *_: nullcontext())
+    monkeypatch.setattr(mappers, "connected", lambda *_: nullcontext())
     monkeypatch.setattr(ray_workers, "_ROWS_ON_CPU", 4)
 
     def run(load, *arguments):

@@ -5,23 +5,27 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from guidegen.batch.lines import Line
+from guidegen.batch.row_results import RowResult
 from guidegen.batch.rows import Row
 from guidegen.errors import InputError
 
 
-def entry(row: Row, line: Line, column: str) -> dict[str, Any]:
+def entry(row: Row, result: RowResult, column: str) -> dict[str, Any]:
     """Each of `fields` is [path, value as text, its kind, confidence, span, whether filled in]."""
     text = None
     with suppress(InputError):  # The line has that error already.
         text = row.pick([column]).get(column)
-    shown = {"row": line["row"], "place": row.place, "text": text if isinstance(text, str) else ""}
-    if "error" in line:
-        return shown | {"error": line["error"].removeprefix(f"{row.place}: "), "fields": []}
+    shown = {
+        "row": result["row"],
+        "place": row.place,
+        "text": text if isinstance(text, str) else "",
+    }
+    if "error" in result:
+        return shown | {"error": result["error"].removeprefix(f"{row.place}: "), "fields": []}
     fields = []
-    for path, value in _leaves(line["value"], []):
+    for path, value in _leaves(result["value"], []):
         pointer = "".join(f"/{str(step).replace('~', '~0').replace('/', '~1')}" for step in path)
-        known = line["fields"].get(pointer, {})
+        known = result["fields"].get(pointer, {})
         confidence = known.get("confidence")
         is_text = isinstance(value, str) and value != ""
         fields.append(
@@ -35,7 +39,7 @@ def entry(row: Row, line: Line, column: str) -> dict[str, Any]:
                 known.get("filled", False),
             ]
         )
-    return shown | {"fields": fields, "cut": line["finish_reason"] == "length"}
+    return shown | {"fields": fields, "cut": result["finish_reason"] == "length"}
 
 
 def _leaves(value: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:

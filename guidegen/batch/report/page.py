@@ -8,10 +8,9 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from guidegen.batch.journal import writing
-from guidegen.batch.lines import Line
-from guidegen.batch.output import holds_data
+from guidegen.batch.file_io import holds_data, writing
 from guidegen.batch.report.entries import entry
+from guidegen.batch.row_results import RowResult
 from guidegen.batch.rows import Row
 from guidegen.errors import InputError
 
@@ -26,7 +25,7 @@ def check_report(path: Path, job: str) -> None:
                 )
 
 
-def write_report(path: Path, rows: Iterable[tuple[Row, Line]], column: str, job: str) -> None:
+def write_report(path: Path, rows: Iterable[tuple[Row, RowResult]], column: str, job: str) -> None:
     style, script = _part("page.css"), _part("page.js")
     policy = f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'"
     page = Template(_part("page.html"))
@@ -35,8 +34,8 @@ def write_report(path: Path, rows: Iterable[tuple[Row, Line]], column: str, job:
     )
     with writing(path), path.open("w", encoding="utf-8", errors="backslashreplace") as file:
         file.write(top)
-        for row, line in rows:
-            data = json.dumps(entry(row, line, column), ensure_ascii=False, separators=(",", ":"))
+        for row, result in rows:
+            data = json.dumps(entry(row, result, column), ensure_ascii=False, separators=(",", ":"))
             # With no `<` in it, no text can end the element that holds it.
             file.write(data.replace("<", "\\u003c") + "\n")
         file.write(bottom)

@@ -1,6 +1,6 @@
 """Rows from files as people save them. A file is read rightly, or a message says why it is not."""
 
-from guidegen.batch.rows.row import Kind, Reading, Row, column_key
+from guidegen.batch.rows.row import FileFormat, ReadOptions, Row, column_key
 from guidegen.batch.rows.table import Table
 
-__all__ = ["Kind", "Reading", "Row", "Table", "column_key"]
+__all__ = ["FileFormat", "ReadOptions", "Row", "Table", "column_key"]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TextIO
 
-from guidegen.batch.rows.row import Reading
+from guidegen.batch.rows.row import ReadOptions
 from guidegen.errors import InputError
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -34,9 +34,9 @@ codecs.register_error("guidegen.mark", lambda error: (_UNDECODED, error.end))
 
 
 @contextmanager
-def decoded(file: IO[bytes], name: str, reading: Reading) -> Iterator[TextIO]:
+def decoded(file: IO[bytes], name: str, read_options: ReadOptions) -> Iterator[TextIO]:
     """The file as text, with every line ending as a line feed. All of it is known to decode."""
-    with _wrapped(file, _encoding(file, name, reading)) as text:
+    with _wrapped(file, _encoding(file, name, read_options)) as text:
         start = text.read(4096)
         if len(_BINARY.findall(start)) > 4 + len(start) // 10:
             raise InputError(
@@ -46,11 +46,11 @@ def decoded(file: IO[bytes], name: str, reading: Reading) -> Iterator[TextIO]:
         yield text
 
 
-def _encoding(file: IO[bytes], name: str, reading: Reading) -> str:
+def _encoding(file: IO[bytes], name: str, read_options: ReadOptions) -> str:
     file.seek(0)
     head = file.read(4096)
     marked = next((codec for mark, codec in _MARKS.items() if head.startswith(mark)), None)
-    known = marked or _checked(reading.encoding) or _unmarked_utf16(head)
+    known = marked or _checked(read_options.encoding) or _unmarked_utf16(head)
     fault = _find(file, known or "utf-8", re.compile(_UNDECODED))
     if fault is None:
         return known or "utf-8"
@@ -63,7 +63,7 @@ def _encoding(file: IO[bytes], name: str, reading: Reading) -> str:
             f"This is not UTF-8 text, and as Windows-1252 line {garbled[0]} would read "
             f"{garbled[1]!r}. {_ADVICE}"
         ).at(f"{name}:{line}")
-    reading.note(f"{name}: read as Windows-1252. If that is wrong, give --encoding.")
+    read_options.note(f"{name}: read as Windows-1252. If that is wrong, give --encoding.")
     return "cp1252"
 
 

@@ -9,13 +9,13 @@ from typing import TextIO
 
 from guidegen.batch.rows.grid import (
     HEAD_LINES,
-    Line,
+    GridLine,
     find_header,
     fits,
     likely_columns,
     rows_below,
 )
-from guidegen.batch.rows.row import Reading, Row
+from guidegen.batch.rows.row import ReadOptions, Row
 from guidegen.errors import InputError
 
 _SEPARATORS = (",", ";", "\t", "|")
@@ -24,33 +24,33 @@ _LONGEST_CELL = 2**31 - 1
 _LONGEST_NAME = 40
 
 
-def read_delimited(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
+def read_delimited(text: TextIO, name: str, read_options: ReadOptions) -> Iterator[Row]:
     heads = _heads(text)
-    headers = {sep: line for sep in heads if (line := find_header(heads[sep], reading))}
+    headers = {sep: line for sep in heads if (line := find_header(heads[sep], read_options))}
     if not headers:
         columns = max(map(likely_columns, heads.values()), key=len)
-        raise reading.missing_from(columns).at(name)
+        raise read_options.missing_from(columns).at(name)
 
     def merit(separator: str) -> tuple[int, ...]:
         header = headers[separator]
         is_table = header.width > 1 and fits(header, heads[separator])
-        count = reading.count_in(header.cells)
+        count = read_options.count_in(header.cells)
         return count, is_table, -header.number, len(header.cells), separator == _NONE
 
     separator = max(headers, key=merit)
     is_quoted = _is_quoted(text, separator)
     if not is_quoted:
-        reading.note(f"{name}: took quotes as plain text, as they do not enclose whole cells.")
+        read_options.note(f"{name}: took quotes as plain text, as they do not enclose whole cells.")
     head = list(islice(_lines(text, separator, is_quoted), HEAD_LINES))
-    header = find_header(head, reading)
+    header = find_header(head, read_options)
     if header is None:
         broken = next(line for line in _lines(text, separator) if line.error)
         raise InputError(broken.error).at(f"{name}:{broken.number}")
     lines = _whole(_lines(text, separator, is_quoted), name)
-    yield from rows_below(header, head, lines, name, reading)
+    yield from rows_below(header, head, lines, name, read_options)
 
 
-def looks_delimited(text: TextIO, reading: Reading, *, needs_names: bool) -> bool:
+def looks_delimited(text: TextIO, read_options: ReadOptions, *, needs_names: bool) -> bool:
     """Whether this is a table and not prose, for a file whose name does not say."""
     for head in _heads(text).values():
         lines = [line for line in head if line.width]
@@ -58,7 +58,7 @@ def looks_delimited(text: TextIO, reading: Reading, *, needs_names: bool) -> boo
             continue
         length, count = Counter(len(line.cells) for line in lines).most_common(1)[0]
         first = next(line for line in lines if len(line.cells) == length)
-        has_names = reading.count_in(first.cells) > 0
+        has_names = read_options.count_in(first.cells) > 0
         is_even = length > 1 and count >= max(2, 0.6 * len(lines))
         if is_even and (has_names or not needs_names) and all(map(_could_be_name, first.cells)):
             return True
@@ -78,7 +78,7 @@ def _could_be_name(cell: str) -> bool:
     return len(cell) <= _LONGEST_NAME and not cell.endswith((".", "!"))
 
 
-def _heads(text: TextIO) -> dict[str, list[Line]]:
+def _heads(text: TextIO) -> dict[str, list[GridLine]]:
     """The first lines, as each separator would cut them. Excel's `sep=` line names its own."""
     text.seek(0)
     declared = re.fullmatch(r'"?sep=([^"\s]|\t)"?\n', text.readline(10))
@@ -86,11 +86,11 @@ def _heads(text: TextIO) -> dict[str, list[Line]]:
     return {sep: list(islice(_lines(text, sep), HEAD_LINES)) for sep in separators}
 
 
-class _Swallowed(Line):
+class _Swallowed(GridLine):
     """A line whose open quote ran on into those below it."""
 
 
-def _lines(text: TextIO, separator: str, is_quoted: bool = True) -> Iterator[Line]:
+def _lines(text: TextIO, separator: str, is_quoted: bool = True) -> Iterator[GridLine]:
     text.seek(0)
     csv.field_size_limit(_LONGEST_CELL)
     reader = csv.reader(
@@ -103,11 +103,11 @@ def _lines(text: TextIO, separator: str, is_quoted: bool = True) -> Iterator[Lin
     while True:
         number = reader.line_num + 1
         try:
-            yield Line(number, [cell.strip() for cell in next(reader)])
+            yield GridLine(number, [cell.strip() for cell in next(reader)])
         except StopIteration:
             return
         except csv.Error:
-            kind = Line if reader.line_num == number else _Swallowed
+            kind = GridLine if reader.line_num == number else _Swallowed
             yield kind(
                 number,
                 [],
@@ -116,7 +116,7 @@ def _lines(text: TextIO, separator: str, is_quoted: bool = True) -> Iterator[Lin
             )
 
 
-def _whole(lines: Iterator[Line], name: str) -> Iterator[Line]:
+def _whole(lines: Iterator[GridLine], name: str) -> Iterator[GridLine]:
     """Stop at a fault that leaves it unknown where the next row starts."""
     for line in lines:
         if isinstance(line, _Swallowed):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from guidegen.batch.rows.row import Reading, Row, column_key
+from guidegen.batch.rows.row import ReadOptions, Row, column_key
 from guidegen.errors import InputError
 
 HEAD_LINES = 100
@@ -13,7 +13,7 @@ HEAD_LINES = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class GridLine:
     number: int
     cells: list[str]
     error: str | None = None
@@ -24,12 +24,12 @@ class Line:
         return max((n for n, cell in enumerate(self.cells, start=1) if cell), default=0)
 
 
-def find_header(head: Sequence[Line], reading: Reading) -> Line | None:
+def find_header(head: Sequence[GridLine], read_options: ReadOptions) -> GridLine | None:
     """The first line with the most of the names, unless it is data that happens to spell one."""
-    named = [line for line in head if reading.count_in(line.cells)]
+    named = [line for line in head if read_options.count_in(line.cells)]
     if not named:
         return None
-    header = max(named, key=lambda line: (reading.count_in(line.cells), fits(line, head)))
+    header = max(named, key=lambda line: (read_options.count_in(line.cells), fits(line, head)))
     above = takewhile(lambda line: line.width, reversed(head[: head.index(header)]))
     # A title, or a row of group names, has gaps. A line without any is a header itself.
     if header.width > 1 and any(all(up.cells[1:]) and up.width >= header.width for up in above):
@@ -37,14 +37,14 @@ def find_header(head: Sequence[Line], reading: Reading) -> Line | None:
     return header
 
 
-def fits(header: Line, head: Sequence[Line]) -> bool:
+def fits(header: GridLine, head: Sequence[GridLine]) -> bool:
     """Whether most of the lines below have a cell for each of its names, and no text beyond."""
     below = [line for line in head if line.width and line.number > header.number]
     fitting = [line for line in below if line.width <= header.width <= len(line.cells)]
     return 2 * len(fitting) > len(below)
 
 
-def likely_columns(head: Sequence[Line]) -> list[str]:
+def likely_columns(head: Sequence[GridLine]) -> list[str]:
     """What a person would take for the header, to be shown when no line has the names."""
     widths = Counter(line.width for line in head if line.width)
     usual = widths.most_common(1)[0][0] if widths else 0
@@ -52,12 +52,16 @@ def likely_columns(head: Sequence[Line]) -> list[str]:
 
 
 def rows_below(
-    header: Line, head: Sequence[Line], lines: Iterable[Line], name: str, reading: Reading
+    header: GridLine,
+    head: Sequence[GridLine],
+    lines: Iterable[GridLine],
+    name: str,
+    read_options: ReadOptions,
 ) -> Iterator[Row]:
     """The rows among `lines`, which start at the top of the file, as `head` does."""
-    columns = _column_names(header, name, reading)
+    columns = _column_names(header, name, read_options)
     if any(line.width and line.number < header.number for line in head):
-        reading.note(
+        read_options.note(
             f"{name}:{header.number}: took this as the header, and left out what is above."
         )
     # Some programs end every row, but not the header, with a separator.
@@ -71,11 +75,13 @@ def rows_below(
         if line.number <= header.number or not (line.width or line.error):
             continue
         if header.width > 1 and line.cells == header.cells:
-            reading.note(f"{place}: left out a repeat of the header.")
+            read_options.note(f"{place}: left out a repeat of the header.")
             continue
         if len(line.cells) < header.width and not line.error and not was_short:
             was_short = True
-            reading.note(f"{place}: fewer cells than the header has. The rest are taken as empty.")
+            read_options.note(
+                f"{place}: fewer cells than the header has. The rest are taken as empty."
+            )
         padded = line.cells + [""] * (len(columns) - len(line.cells))
         named = zip(columns, header.cells, padded, strict=False)
         cells = {column: cell for column, title, cell in named if title or cell}
@@ -88,11 +94,11 @@ def rows_below(
         yield Row(place, cells, error)
 
 
-def _column_names(header: Line, name: str, reading: Reading) -> list[str]:
+def _column_names(header: GridLine, name: str, read_options: ReadOptions) -> list[str]:
     """A name of its own for every column, also for those with none or with another's."""
     names: dict[str, None] = {}
     for number, title in enumerate(header.cells, start=1):
-        if title in names and column_key(title) in map(column_key, reading.names):
+        if title in names and column_key(title) in map(column_key, read_options.names):
             raise InputError(f'Two columns are named "{title}". Rename one.').at(
                 f"{name}:{header.number}"
             )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, TextIO
 
-from guidegen.batch.rows.row import Reading, Row
+from guidegen.batch.rows.row import ReadOptions, Row
 from guidegen.errors import InputError
 
 _SPACE = re.compile(r"\s*")
@@ -14,15 +14,15 @@ _DECODER = json.JSONDecoder(strict=False)  # A raw tab in a string has only one 
 _HEAD_LINES = 20
 
 
-def read_json(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
+def read_json(text: TextIO, name: str, read_options: ReadOptions) -> Iterator[Row]:
     head = _head(text)
     if len(head) > 1 and _is_row(head[0]):
-        return _read_lines(text, name, reading)
+        return _read_lines(text, name, read_options)
     try:
-        return iter(_read_document(text.read(), name, reading))
+        return iter(_read_document(text.read(), name, read_options))
     except (ValueError, RecursionError) as error:
         if not head[0].lstrip().startswith("[") and any(map(_is_row, head)):
-            return _read_lines(text, name, reading)  # Its first line is a bad row.
+            return _read_lines(text, name, read_options)  # Its first line is a bad row.
         raise InputError(_fault(error)).at(f"{name}:{getattr(error, 'lineno', 1)}") from None
 
 
@@ -44,31 +44,31 @@ def _is_row(line: str) -> bool:
         return False
 
 
-def _read_lines(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
+def _read_lines(text: TextIO, name: str, read_options: ReadOptions) -> Iterator[Row]:
     text.seek(0)
     for number, line in enumerate(text, start=1):
         # Files that were joined end to end have a BOM at each join.
         if line := line.lstrip("\ufeff").strip():
             try:
-                yield _row(_DECODER.decode(line), f"{name}:{number}", reading)
+                yield _row(_DECODER.decode(line), f"{name}:{number}", read_options)
             except (ValueError, RecursionError) as error:
                 yield Row(f"{name}:{number}", error=_fault(error))
 
 
-def _read_document(source: str, name: str, reading: Reading) -> list[Row]:
+def _read_document(source: str, name: str, read_options: ReadOptions) -> list[Row]:
     """A list, an object around a list, or objects one after another, as `jq` prints them."""
     values, at = [], _after_space(source, 0)
     while at < len(source):
         value, end = _DECODER.raw_decode(source, at)
         values += value if isinstance(value, list) else [value]
         at = _after_space(source, end)
-    if len(values) == 1 and isinstance(values[0], dict) and not reading.count_in(values[0]):
-        lists = {key: value for key, value in values[0].items() if _holds_rows(value, reading)}
+    if len(values) == 1 and isinstance(values[0], dict) and not read_options.count_in(values[0]):
+        lists = {key: value for key, value in values[0].items() if _holds_rows(value, read_options)}
         if len(lists) > 1:
             keys = " and ".join(f'"{key}"' for key in lists)
             raise InputError(f"{keys} each hold rows. Save one list as its own file.").at(name)
         values = next(iter(lists.values()), values)
-    return [_row(value, f"{name}[{n}]", reading) for n, value in enumerate(values)]
+    return [_row(value, f"{name}[{n}]", read_options) for n, value in enumerate(values)]
 
 
 def _after_space(source: str, at: int) -> int:
@@ -76,17 +76,17 @@ def _after_space(source: str, at: int) -> int:
     return found.end() if found else at
 
 
-def _holds_rows(value: Any, reading: Reading) -> bool:
+def _holds_rows(value: Any, read_options: ReadOptions) -> bool:
     return isinstance(value, list) and any(
-        isinstance(item, dict) and reading.count_in(item) for item in value
+        isinstance(item, dict) and read_options.count_in(item) for item in value
     )
 
 
-def _row(value: Any, place: str, reading: Reading) -> Row:
+def _row(value: Any, place: str, read_options: ReadOptions) -> Row:
     if isinstance(value, dict):
         return Row(place, value)
     if isinstance(value, str):
-        return Row(place, {reading.names[0]: value})
+        return Row(place, {read_options.names[0]: value})
     return Row(place, error=f"A row must be an object or a string, not {json.dumps(value):.40}.")
 
 

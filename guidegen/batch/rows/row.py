@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from guidegen.errors import InputError, suggest
 
-Kind = Literal["csv", "json", "xlsx", "text", "lines"]
+FileFormat = Literal["csv", "json", "xlsx", "text", "lines"]
 
 _COLUMNS_SHOWN = 20
 
@@ -31,7 +31,7 @@ class Row:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ReadOptions:
     """`names` are the columns that will be used. A file that is one text fills the first.
 
     `note` is told of each guess, and of all that is left out.
@@ -39,7 +39,7 @@ class Reading:
 
     names: tuple[str, ...]
     note: Callable[[str], None]
-    kind: Kind | None = None
+    kind: FileFormat | None = None
     encoding: str | None = None
     sheet: str | None = None
     remedy: str = ""

@@ -12,13 +12,13 @@ from typing import IO, TextIO
 from guidegen.batch.rows.decoding import decoded
 from guidegen.batch.rows.delimited import looks_delimited, read_delimited
 from guidegen.batch.rows.json_rows import looks_like_json, read_json
-from guidegen.batch.rows.row import Kind, Reading, Row
+from guidegen.batch.rows.row import FileFormat, ReadOptions, Row
 from guidegen.batch.rows.workbook import read_workbook
 from guidegen.errors import InputError
 
 STDIN = Path("-")
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, FileFormat] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
@@ -37,12 +37,12 @@ def name_of(path: Path) -> str:
     return "<stdin>" if path == STDIN else str(path)
 
 
-def is_one_text(path: Path, reading: Reading) -> bool:
-    return (reading.kind or _KINDS.get(path.suffix.lower())) == "text"
+def is_one_text(path: Path, read_options: ReadOptions) -> bool:
+    return (read_options.kind or _KINDS.get(path.suffix.lower())) == "text"
 
 
-def files_in(folder: Path, reading: Reading, own: Collection[Path]) -> list[Path]:
-    """The files under `folder`, by name, without hidden ones and the job's `own`."""
+def files_in(folder: Path, read_options: ReadOptions, exclude: Collection[Path]) -> list[Path]:
+    """The files under `folder`, by name, without hidden ones and the job's `exclude`."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read the folder: {error.strerror}.").at(error.filename)
@@ -51,14 +51,14 @@ def files_in(folder: Path, reading: Reading, own: Collection[Path]) -> list[Path
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
         if links := [name for name in folders if Path(parent, name).is_symlink()]:
-            reading.note(f"{parent}: left out the linked folders {', '.join(links)}.")
+            read_options.note(f"{parent}: left out the linked folders {', '.join(links)}.")
         # Excel keeps a `~$` file beside each workbook that is open.
         paths += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
-    skipped = {path.resolve() for path in own}
+    skipped = {path.resolve() for path in exclude}
     paths = sorted(path for path in paths if path.resolve() not in skipped)
-    known = [path for path in paths if reading.kind or path.suffix.lower() in _KINDS]
+    known = [path for path in paths if read_options.kind or path.suffix.lower() in _KINDS]
     if others := sorted(set(paths).difference(known)):
-        reading.note(
+        read_options.note(
             f"{folder}: left out {len(others)} of its files, such as {others[0].name}, whose kind "
             "is unknown. --format text reads every file."
         )
@@ -67,46 +67,48 @@ def files_in(folder: Path, reading: Reading, own: Collection[Path]) -> list[Path
     return known
 
 
-def read_file(path: Path, reading: Reading) -> Generator[Row]:
+def read_file(path: Path, read_options: ReadOptions) -> Generator[Row]:
     name = name_of(path)
-    kind = reading.kind or _KINDS.get(path.suffix.lower())
+    kind = read_options.kind or _KINDS.get(path.suffix.lower())
     with _opened(path) as file:
         head = file.read(8)
         for mark, message in _UNREADABLE.items():
             if head.startswith(mark):
                 raise InputError(message).at(name)
         if head.startswith(_ZIP) or (kind == "xlsx" and head):
-            yield from read_workbook(file, name, reading)
+            yield from read_workbook(file, name, read_options)
             return
-        with decoded(file, name, reading) as text:
+        with decoded(file, name, read_options) as text:
             if kind != "text" and not any(map(str.strip, text)):
                 return
-            if kind is None or (path.suffix.lower() == ".txt" and not reading.kind):
-                kind = _guess_kind(text, name, reading, is_txt=kind is not None)
+            if kind is None or (path.suffix.lower() == ".txt" and not read_options.kind):
+                kind = _guess_kind(text, name, read_options, is_txt=kind is not None)
             text.seek(0)
-            yield from _READERS[kind](text, name, reading)
+            yield from _READERS[kind](text, name, read_options)
 
 
-def _guess_kind(text: TextIO, name: str, reading: Reading, is_txt: bool) -> Kind:
+def _guess_kind(text: TextIO, name: str, read_options: ReadOptions, is_txt: bool) -> FileFormat:
     """Excel saves tab-separated tables as `.txt`, and standard input has no suffix."""
     if not is_txt and looks_like_json(text):
         return "json"
-    if looks_delimited(text, reading, needs_names=is_txt):
-        reading.note(f"{name}: read as a table. If it is one text, give --format text.")
+    if looks_delimited(text, read_options, needs_names=is_txt):
+        read_options.note(f"{name}: read as a table. If it is one text, give --format text.")
         return "csv"
     if not is_txt:
-        reading.note(f"{name}: read as one text. If it has a text a line, give --format lines.")
+        read_options.note(
+            f"{name}: read as one text. If it has a text a line, give --format lines."
+        )
     return "text"
 
 
-def _read_text(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
-    yield Row(name, {reading.names[0]: text.read().rstrip()})
+def _read_text(text: TextIO, name: str, read_options: ReadOptions) -> Iterator[Row]:
+    yield Row(name, {read_options.names[0]: text.read().rstrip()})
 
 
-def _read_lines(text: TextIO, name: str, reading: Reading) -> Iterator[Row]:
+def _read_lines(text: TextIO, name: str, read_options: ReadOptions) -> Iterator[Row]:
     for number, line in enumerate(text, start=1):
         if line.strip():
-            yield Row(f"{name}:{number}", {reading.names[0]: line.rstrip()})
+            yield Row(f"{name}:{number}", {read_options.names[0]: line.rstrip()})
 
 
 _READERS = {"csv": read_delimited, "json": read_json, "text": _read_text, "lines": _read_lines}

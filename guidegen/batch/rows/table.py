@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from guidegen.batch.rows.row import Reading, Row
+from guidegen.batch.rows.row import ReadOptions, Row
 from guidegen.batch.rows.sources import files_in, is_one_text, name_of, read_file
 from guidegen.errors import InputError
 
@@ -21,24 +21,26 @@ _MOST_NOTES = 20
 class Table:
     """The rows wait in a temporary file, so memory stays flat and an input may change meanwhile.
 
-    Files among `own`, such as the job's output, are passed over in folders.
+    Files among `exclude`, such as the job's output, are passed over in folders.
     """
 
-    def __init__(self, paths: Sequence[Path], reading: Reading, own: Collection[Path] = ()) -> None:
+    def __init__(
+        self, paths: Sequence[Path], read_options: ReadOptions, exclude: Collection[Path] = ()
+    ) -> None:
         self.columns: dict[str, None] = {}
         """Every column's name, in the order of first appearance."""
         self.has_many_files = len(paths) > 1 or any(path.is_dir() for path in paths)
-        self._reading = reading = replace(reading, note=_limited(reading.note))
+        self._reading = read_options = replace(read_options, note=_limited(read_options.note))
         self._count = 0
         self._digest = hashlib.sha256()
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by __exit__)
         try:
             for path in paths:
                 if path.is_dir():
-                    for file in files_in(path, reading, own):
-                        self._add(file, _read_among_many(file, reading))
+                    for file in files_in(path, read_options, exclude):
+                        self._add(file, _read_among_many(file, read_options))
                 else:
-                    self._add(path, read_file(path, reading))
+                    self._add(path, read_file(path, read_options))
             self._spool.flush()
         except OSError as error:
             self.__exit__()
@@ -96,14 +98,14 @@ class Table:
         self.columns |= columns
 
 
-def _read_among_many(path: Path, reading: Reading) -> Generator[Row]:
+def _read_among_many(path: Path, read_options: ReadOptions) -> Generator[Row]:
     """In a folder, a text that cannot be read is one bad row."""
     try:
-        yield from read_file(path, reading)
+        yield from read_file(path, read_options)
     except InputError as error:
-        if not is_one_text(path, reading):
+        if not is_one_text(path, read_options):
             raise
-        yield Row(error.place or str(path), {reading.names[0]: None}, error.args[0])
+        yield Row(error.place or str(path), {read_options.names[0]: None}, error.args[0])
 
 
 def _limited(note: Callable[[str], None]) -> Callable[[str], None]:

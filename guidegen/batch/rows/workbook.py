@@ -7,19 +7,19 @@ from contextlib import closing
 from itertools import islice
 from typing import IO, Any
 
-from guidegen.batch.rows.grid import HEAD_LINES, Line, find_header, likely_columns, rows_below
-from guidegen.batch.rows.row import Reading, Row
+from guidegen.batch.rows.grid import HEAD_LINES, GridLine, find_header, likely_columns, rows_below
+from guidegen.batch.rows.row import ReadOptions, Row
 from guidegen.errors import GuidegenError, InputError, describe, suggest
 
 
-def read_workbook(file: IO[bytes], name: str, reading: Reading) -> Iterator[Row]:
+def read_workbook(file: IO[bytes], name: str, read_options: ReadOptions) -> Iterator[Row]:
     from openpyxl import load_workbook
 
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # All are about formatting.
             with closing(load_workbook(file, read_only=True, data_only=True)) as book:
-                yield from _read_sheet(book.worksheets, name, reading)
+                yield from _read_sheet(book.worksheets, name, read_options)
     except GuidegenError as error:
         raise error.at(name) from None
     except Exception as error:  # A damaged archive fails in zipfile, zlib, the XML parser or here.
@@ -29,11 +29,13 @@ def read_workbook(file: IO[bytes], name: str, reading: Reading) -> Iterator[Row]
         ).at(name) from None
 
 
-def _read_sheet(sheets: list[Any], name: str, reading: Reading) -> Iterator[Row]:
-    heads = {sheet: _head(sheet) for sheet in _candidates(sheets, reading.sheet)}
-    headers = {s: line for s, head in heads.items() if (line := find_header(head, reading))}
+def _read_sheet(sheets: list[Any], name: str, read_options: ReadOptions) -> Iterator[Row]:
+    heads = {sheet: _head(sheet) for sheet in _candidates(sheets, read_options.sheet)}
+    headers = {s: line for s, head in heads.items() if (line := find_header(head, read_options))}
     if not headers:
-        raise reading.missing_from(max(map(likely_columns, heads.values()), key=len, default=[]))
+        raise read_options.missing_from(
+            max(map(likely_columns, heads.values()), key=len, default=[])
+        )
     if len(headers) > 1:
         titles = " and ".join(f'"{sheet.title}"' for sheet in headers)
         raise InputError(f"The sheets {titles} each have such rows. Choose one with --sheet.")
@@ -42,17 +44,19 @@ def _read_sheet(sheets: list[Any], name: str, reading: Reading) -> Iterator[Row]
     width = max(line.width for line in _lines(sheet))
     head = [_sized(line, width) for line in heads[sheet]]
     lines = (_sized(line, width) for line in _lines(sheet))
-    yield from rows_below(_sized(header, width), head, lines, f"{name}[{sheet.title}]", reading)
+    yield from rows_below(
+        _sized(header, width), head, lines, f"{name}[{sheet.title}]", read_options
+    )
 
 
-def _head(sheet: Any) -> list[Line]:
+def _head(sheet: Any) -> list[GridLine]:
     head = list(islice(_lines(sheet), HEAD_LINES))
     width = max((line.width for line in head), default=0)
     return [_sized(line, width) for line in head]
 
 
-def _sized(line: Line, width: int) -> Line:
-    return Line(line.number, (line.cells + [""] * width)[:width])
+def _sized(line: GridLine, width: int) -> GridLine:
+    return GridLine(line.number, (line.cells + [""] * width)[:width])
 
 
 def _candidates(sheets: list[Any], title: str | None) -> list[Any]:
@@ -66,10 +70,10 @@ def _candidates(sheets: list[Any], title: str | None) -> list[Any]:
     )
 
 
-def _lines(sheet: Any) -> Iterator[Line]:
+def _lines(sheet: Any) -> Iterator[GridLine]:
     sheet.reset_dimensions()  # Some programs state too small a size, which would hide rows.
     for number, cells in enumerate(sheet.iter_rows(), start=1):
-        yield Line(number, [_text(cell) for cell in cells])
+        yield GridLine(number, [_text(cell) for cell in cells])
 
 
 def _text(cell: Any) -> str:

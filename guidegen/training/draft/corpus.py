@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guidegen.batch.journal import write_all, writing
+from guidegen.batch.file_io import write_all, writing
 
 _HEADER = struct.Struct("<ii")  # an example's length, and its `first`
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from guidegen.batch.journal import digest
+from guidegen.batch.identity import digest
 from guidegen.errors import InputError
 from guidegen.programs.messages import read_messages
 from guidegen.programs.program import Program

@@ -15,7 +15,9 @@ from torch import Tensor
 
 from guidegen.backends.hf.eagle.checkpoint import CONFIG, PICKLE, WEIGHTS
 from guidegen.backends.hf.eagle.loading import is_head
-from guidegen.batch.journal import Identity, Journal, writing
+from guidegen.batch.file_io import writing
+from guidegen.batch.identity import Identity
+from guidegen.batch.journal import Journal
 from guidegen.errors import InputError, describe
 
 _UNFINISHED = ".unfinished"

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guidegen.batch.rows import Reading, Table
+from guidegen.batch.rows import ReadOptions, Table
 from guidegen.errors import InputError
 
 TEXTS = ["Café Zoë, near “The Mill”.", "plain", 'Two\nlines; "quoted" | more']
@@ -43,16 +43,16 @@ def workbook(**sheets):
     return file.getvalue()
 
 
-def rows(name, content=None, notes=None, **reading):
+def rows(name, content=None, notes=None, **read_options):
     if content is not None:
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
     note = (notes if notes is not None else []).append
-    with Table([Path(name)], Reading(("text",), note, **reading)) as table:
+    with Table([Path(name)], ReadOptions(("text",), note, **read_options)) as table:
         return list(table)
 
 
-def texts(*arguments, **reading):
-    return [row.error or row.pick(["text"])["text"] for row in rows(*arguments, **reading)]
+def texts(*arguments, **read_options):
+    return [row.error or row.pick(["text"])["text"] for row in rows(*arguments, **read_options)]
 
 
 CSV = delimited()

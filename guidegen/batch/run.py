@@ -1,0 +1,103 @@
+"""One run of a batch job: take up what an earlier run left, and do the rows that remain."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, Self
+
+from guidegen.batch.destination import Destination
+from guidegen.batch.identity import Identity, digest
+from guidegen.batch.job import BatchJob, Mapper
+from guidegen.batch.output import JobOutput
+from guidegen.batch.report import check_report, write_report
+from guidegen.batch.row_results import CallPrompt
+from guidegen.batch.rows import Table
+
+
+class JobProgress(Protocol):
+    """What shows a job's progress to the user. It is entered once the model is ready."""
+
+    def __enter__(self) -> object: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    def writing_row(self) -> AbstractContextManager[None]:
+        """Return a context for the writing of one row, which may go to the same terminal."""
+
+    def on_prompts(self, row_number: int, prompts: Sequence[CallPrompt]) -> None:
+        """Take the prompts of the first row that this run gave to the model."""
+
+
+class JobRun:
+    """One run of a job, as a context manager. Call `resume`, and then `complete`.
+
+    `identify_model` returns the model's part of the identity. It is called again after the model
+    has loaded, since loading may download the model, or a newer commit of it.
+    """
+
+    def __init__(
+        self,
+        job: BatchJob,
+        table: Table,
+        destination: Destination,
+        identify_model: Callable[[], Any],
+    ) -> None:
+        self._job = job
+        self._table = table
+        self._destination = destination
+        self._identify_model = identify_model
+        self.output = JobOutput(destination.output, table, destination.writer(table, job.columns))
+
+    def resume(self) -> None:
+        """Find the rows that an earlier run did. Nothing is written, and no model is loaded.
+
+        Raises:
+            InputError: The output or the report holds something else, and must not be replaced.
+        """
+        identity, destination = self._identity(), self._destination
+        self.output.resume(identity, destination.overwrite)
+        if destination.report and not destination.overwrite:
+            check_report(destination.report, digest(identity))
+
+    def complete(
+        self,
+        open_mapper: Callable[[int], AbstractContextManager[Mapper]],
+        progress: JobProgress,
+        report_column: str,
+    ) -> None:
+        """Run and write the rows that remain, and then write the report if one is asked for.
+
+        Args:
+            open_mapper: Loads the model for a number of rows. It is not called if none remain.
+                The files are touched only afterwards, so a failed load costs no earlier results.
+            progress: Is told of each row.
+            report_column: The column with the text that the report shows.
+        """
+        output, done = self.output, self.output.counts.rows
+        if remaining := len(self._table) - done:
+            with open_mapper(remaining) as mapper, progress:
+                output.begin(self._identity())
+                for row, result in self._job.results(
+                    self._table, mapper, done, progress.on_prompts
+                ):
+                    with progress.writing_row():
+                        output.add(row, result)
+        else:
+            output.begin(self._identity())
+        if report := self._destination.report:
+            write_report(report, output, report_column, digest(self._identity()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.output.close()
+
+    def _identity(self) -> Identity:
+        # Journals store these keys, and reports a digest that depends on their order.
+        return {
+            "input": self._table.digest,
+            **self._job.identity,
+            "model": self._identify_model(),
+            "settings": self._job.options_identity,
+            "output format": self._destination.format,
+        }
