@@ -1,1 +1,1 @@
-"""The engine turns calls into passes. Many calls share each pass, and one thread runs them."""
+"""Answers the calls of programs. This level has what the local and remote engines share."""

@@ -1,4 +1,4 @@
-"""The seam between programs and whatever answers their calls."""
+"""The interface between programs and whatever answers their calls."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,8 +11,11 @@ from guidegen.records.calls import Call, Segment
 from guidegen.records.outputs import Choice, Usage
 from guidegen.text.chat import ChatTemplate
 
+Emit = Callable[[Choice], None]
+"""Takes the text and tokens of one choice that have become final since it was last called."""
+
 OnChoice = Callable[[Choice, Usage], None]
-"""Takes what has become final of one choice, and the call's usage so far. It must not block."""
+"""Takes the newly final part of one choice, and the call's usage so far. It must not block."""
 
 OnProgress = Callable[[int, int], None]
 """Takes how many of a prompt's tokens are computed, and how many there are. It must not block."""
@@ -20,17 +23,25 @@ OnProgress = Callable[[int, int], None]
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """An engine's answer to one call."""
+
     choices: list[Choice]
     usage: Usage
     thinking: tuple[Segment, ...] = ()
-    """What stands in the prompt before choice 0's text, for later calls in the same turn."""
+    """The first choice's thinking with its markers, which later calls in the same turn see."""
     prompt: str = ""
-    """The text that the model was given, with the chat template applied."""
+    """The text that the model was given, with the chat template applied.
+
+    It is taken before token healing, and before this call's own thinking. If a server renders the
+    chat and does not show the text, this is the JSON of the messages.
+    """
     cached_encoding: Any = None
-    """For the next call of the same transcript, which is cheaper with it."""
+    """The tokenised transcript. Given to its next call, it saves tokenising the same text again."""
 
 
 class Engine(Protocol):
+    """Answers calls, with a model in this process or on a server."""
+
     @property
     def concurrency(self) -> int:
         """How many calls at once keep the engine busy."""
@@ -56,9 +67,10 @@ class Engine(Protocol):
         """
 
     async def measure(self, call: Call) -> int:
-        """How many tokens the call's prompt has, also if that is more than the context holds."""
+        """Return how many tokens the call's prompt has, even if the context cannot hold them."""
 
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """[texts, width]: the mean of each text's last hidden states."""
+        """Return the mean of each text's last hidden states, as [texts, width]."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the model or the connections."""

@@ -1,14 +1,17 @@
-"""The value so far, on each chunk of a constrained output."""
+"""Adds the value so far to each streamed chunk of a constrained output."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from guidegen.constraints import Language
+from guidegen.engine.engine import Emit
 from guidegen.records.outputs import Choice
 
 
-def with_partials(emit: Callable[[Choice], None], language: Language) -> Callable[[Choice], None]:
-    """Only final text is emitted, so the values that are read from it only grow."""
+def with_partials(emit: Emit, language: Language) -> Emit:
+    """Wrap `emit` so that each chunk carries the value of all the text up to it.
+
+    Only final text is emitted, so these values only grow.
+    """
     text = ""
 
     def emit_with_partial(choice: Choice) -> None:

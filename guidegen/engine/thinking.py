@@ -1,4 +1,4 @@
-"""Reasoning models: think freely within a budget, and only then answer under the constraint."""
+"""Lets a reasoning model think freely within a budget, before it answers under the constraint."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -7,17 +7,21 @@ from typing import Any
 
 from guidegen.records.calls import Call, Segment
 from guidegen.records.outputs import Choice
-from guidegen.text.prompts import EncodedPrompt
 
 DEFAULT_BUDGET = 1024
-"""For thinking that the chat template opens when the call gave no `think`."""
+"""The most tokens of thinking when the chat template opens it and the call gave no `think`."""
 
-Generate = Callable[[Call, bool], Awaitable[tuple[Choice, EncodedPrompt]]]
-"""Answers a free-text call, and streams it as thinking if the flag is set."""
+Generate = Callable[[Call, bool], Awaitable[tuple[Choice, Any]]]
+"""Answers a free-text call, and streams it as thinking if the flag is set.
+
+It returns the choice and its `Reply.cached_encoding`.
+"""
 
 
 @dataclass(frozen=True, slots=True)
 class Thought:
+    """What the model thought before one choice, and the call that follows it."""
+
     text: str
     segments: tuple[Segment, ...]
     """The thought and its markers, as they stand in the prompt."""
@@ -26,11 +30,15 @@ class Thought:
 
 
 async def think(
-    call: Call, prompt: EncodedPrompt, markers: tuple[str, str], room: int, generate: Generate
+    call: Call, prompt: str, markers: tuple[str, str], room: int, generate: Generate
 ) -> Thought | None:
-    """Let the model think, if the prompt opens thinking or the model does. `room` is in tokens."""
+    """Let the model think, if the prompt opens a thinking block or the model does so itself.
+
+    `markers` open and close such a block, and `room` is the tokens that the context has left.
+    Returns None if there is no thinking.
+    """
     opener, closer = markers
-    tail = prompt.text[-200:].rstrip()
+    tail = prompt[-200:].rstrip()
     is_open = tail.endswith(opener)
     if call.think is None:
         last = call.turns[-1]
@@ -42,18 +50,21 @@ async def think(
     segments: list[Segment] = []
     cached_encoding = call.cached_encoding
 
-    def so_far() -> Call:
+    def with_segments() -> Call:
         *closed, last = call.turns
         turn = replace(last, segments=(*last.segments, *segments))
         return replace(call, turns=(*closed, turn), cached_encoding=cached_encoding)
 
-    def free(step: int, **settings: Any) -> Call:
-        return so_far().as_free_text(sampling_key=(*call.sampling_key, -step), **settings)
+    def free_text(step: int, **settings: Any) -> Call:
+        return with_segments().as_free_text(sampling_key=(*call.sampling_key, -step), **settings)
 
     if not is_open:
+        # Stop at the opening marker, or at once (with no stop text) if the model starts otherwise.
         opening = rf"\s*{re.escape(opener)}"
         either = rf"\A{opening}|\A(?!{opening})"
-        peek, _ = await generate(free(1, stop_regex=(either,), max_tokens=len(opener) + 4), False)
+        peek, _ = await generate(
+            free_text(1, stop_regex=(either,), max_tokens=len(opener) + 4), False
+        )
         if not peek.stop_text:
             return None
         segments.append(Segment(peek.stop_text, "template", thinking=True))
@@ -63,11 +74,13 @@ async def think(
     budget = min(DEFAULT_BUDGET if call.think is None else call.think, room)
     text = ""
     if budget > 0:
-        thought, cached_encoding = await generate(free(2, stop=(closer,), max_tokens=budget), True)
+        thought, cached_encoding = await generate(
+            free_text(2, stop=(closer,), max_tokens=budget), True
+        )
         text = thought.text
     segments += [Segment(text, "generated", True), Segment(closer, "template", True)]
 
     # Models differ in the blank lines that they put before the answer.
-    gap, cached_encoding = await generate(free(3, stop_regex=(r"\S",), max_tokens=2), False)
+    gap, cached_encoding = await generate(free_text(3, stop_regex=(r"\S",), max_tokens=2), False)
     segments.append(Segment(gap.text, "generated", thinking=True))
-    return Thought(text, tuple(segments), so_far())
+    return Thought(text, tuple(segments), with_segments())

@@ -1,18 +1,19 @@
 """The engine for a model on a server: it turns each choice of a call into a streamed request."""
 
 import asyncio
+import json
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from guidegen.constraints import Language
-from guidegen.engine.engine import OnChoice, OnProgress, Reply
-from guidegen.engine.thinking import think
+from guidegen.engine.driver import CallDriver, PreparedPrompt, gather_or_cancel
+from guidegen.engine.engine import Emit, OnChoice, OnProgress, Reply
 from guidegen.errors import ConstraintError, ContextError, ServerError, TemplateError
 from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call, Segment, Turn
 from guidegen.records.outputs import Choice, Usage
@@ -20,24 +21,23 @@ from guidegen.remote.choice_reader import ChoiceReader
 from guidegen.remote.dialects.dialect import Dialect, estimate_tokens
 from guidegen.remote.prompts import ServerPrompt, prompt_for
 from guidegen.remote.request import ChoiceRequest, HttpPost, language_of
-from guidegen.text import prompts as local
-
-T = TypeVar("T")
-Emit = Callable[[Choice], None]
 
 ASSUMED_CONTEXT = 8192
-_EMBEDDED_AT_ONCE = 32
-_MOST_MARKERS = 10_000
+"""The context length in tokens, where neither the caller nor the server gives one."""
+_EMBEDDING_BATCH = 32
+_MAX_CACHED_MARKERS = 10_000
 
 
 class RemoteEngine:
+    """The `Engine` for a model on a server. Its `dialect` knows that kind of server's API."""
+
     def __init__(self, dialect: Dialect, context: int | None, concurrency: int | None) -> None:
         self.dialect = dialect
         self.context = context or dialect.context or ASSUMED_CONTEXT
         self.concurrency = concurrency or dialect.concurrency
         self.can_chat = dialect.can_chat
         self.chat_template = None  # The server renders it.
-        self._markers: dict[str, bool] = {}
+        self._is_control: dict[str, bool] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         dialect.connection.open(self.concurrency)
 
@@ -45,7 +45,7 @@ class RemoteEngine:
         self, call: Call, on_choice: OnChoice | None = None, on_progress: OnProgress | None = None
     ) -> Reply:
         self.dialect.check(call)
-        return await _Answer(self, on_choice, on_progress).reply(call)
+        return await _RemoteDriver(self, on_choice, on_progress).reply(call)
 
     async def measure(self, call: Call) -> int:
         prompt = await self.dialect.rendered(await self.prompt(call))
@@ -54,25 +54,30 @@ class RemoteEngine:
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         calls = [Call((Turn(None, (Segment(text, "value"),)),)) for text in texts]
         safe = [(await self.prompt(call)).text for call in calls]
-        starts = range(0, len(safe), _EMBEDDED_AT_ONCE)
-        parts = await _all(self.dialect.embed(safe[at : at + _EMBEDDED_AT_ONCE]) for at in starts)
+        starts = range(0, len(safe), _EMBEDDING_BATCH)
+        parts = await gather_or_cancel(
+            self.dialect.embed(safe[at : at + _EMBEDDING_BATCH]) for at in starts
+        )
         rows = [row for part in parts for row in part]
         if len(rows) != len(texts) or len({len(row) for row in rows}) > 1:
             raise ServerError("The server did not give one vector of one width for each text.")
         return np.array(rows or np.zeros((0, 0)), dtype=np.float32)
 
     async def prompt(self, call: Call) -> ServerPrompt:
-        """Every request starts here, so this is where the connections' event loop is learnt."""
+        """Return the call's prompt, with the control tokens in its data broken up.
+
+        Every request starts here, so this also records the event loop that the connections use.
+        """
         self._loop = asyncio.get_running_loop()
         is_read = self.dialect.reads_control_tokens(call)
 
         async def is_control(marker: str) -> bool:
-            if is_read and marker not in self._markers:
+            if is_read and marker not in self._is_control:
                 verdict = await self.dialect.is_control(marker)
-                if len(self._markers) >= _MOST_MARKERS:
-                    self._markers.clear()
-                self._markers[marker] = verdict
-            return is_read and self._markers[marker]
+                if len(self._is_control) >= _MAX_CACHED_MARKERS:
+                    self._is_control.clear()
+                self._is_control[marker] = verdict
+            return is_read and self._is_control[marker]
 
         prompt = await prompt_for(call, is_control)
         if prompt.role and not self.can_chat:
@@ -83,46 +88,82 @@ class RemoteEngine:
         return prompt
 
     def close(self) -> None:
-        """It is called on the loop's own thread, once that loop has stopped."""
+        """Close the connections. Call this on their event loop's thread, once it has stopped."""
         if self._loop:
             self._loop.run_until_complete(self.dialect.connection.aclose())
 
 
-class _Prepared(NamedTuple):
+class _HealedPrompt(NamedTuple):
+    """A prompt in the form in which it is sent, and the text that healing cut from its end."""
+
     prompt: ServerPrompt
     healing_prefix: str
-    room: int
+
+    def shown(self) -> str:
+        """Return the text before healing, or the messages as JSON if the server renders them."""
+        whole = replace(self.prompt, text=self.prompt.text + self.healing_prefix)
+        if whole.role is None:
+            return whole.text
+        return json.dumps(whole.messages, ensure_ascii=False, default=str)
 
 
-class _Answer:
-    """One call, from its turns to its choices."""
+class _RemoteDriver(CallDriver[_HealedPrompt]):
+    """Answers one call with a streamed request for each choice."""
 
     def __init__(
         self, engine: RemoteEngine, on_choice: OnChoice | None, on_progress: OnProgress | None
     ) -> None:
+        super().__init__(on_choice, engine.dialect.thinking_markers)
         self._engine = engine
         self._dialect = engine.dialect
-        self._on_choice = on_choice
         self._on_progress = on_progress
-        self._readings: list[ChoiceReader] = []
+        self._readers: list[ChoiceReader] = []
         self._started = time.perf_counter()
 
-    async def reply(self, call: Call) -> Reply:
+    async def begin(self, call: Call) -> tuple[Language | None, PreparedPrompt[_HealedPrompt]]:
         is_free = call.constraint is None and call.options is None
         language = None if is_free else await asyncio.to_thread(language_of, call)
-        prompt = await self._prepare(call)
-        replies = await _all(self._choice(call, prompt, language, i) for i in range(call.n))
-        return Reply([reply.choices[0] for reply in replies], self._usage(), replies[0].thinking)
+        return language, await self.prepare(call)
 
-    async def _prepare(self, call: Call) -> _Prepared:
+    async def prepare(self, call: Call) -> PreparedPrompt[_HealedPrompt]:
         prompt, healing_prefix = await self._engine.prompt(call), ""
         if call.token_healing and not self._dialect.is_guidegen:
             prompt, healing_prefix = prompt.healed()
         prompt = await self._dialect.rendered(prompt)
-        return _Prepared(prompt, healing_prefix, await self._room(call, prompt))
+        healed = _HealedPrompt(prompt, healing_prefix)
+        return PreparedPrompt(healed, healed.shown(), prompt.text, await self._room(call, prompt))
+
+    async def generate(
+        self,
+        call: Call,
+        prompt: PreparedPrompt[_HealedPrompt],
+        language: Language | None,
+        index: int,
+        emit: Emit | None,
+    ) -> tuple[Choice, None]:
+        request = ChoiceRequest(call, index, language, *prompt.native, prompt.room)
+        post = await self._dialect.plan(request)
+        if post.fallback:
+            with suppress(ConstraintError):
+                return await self._send(request, post, emit), None
+            post = post.fallback
+            if (
+                post.enforced_by != "server"
+            ):  # Only a grammar makes the model write a healing prefix.
+                request = replace(request, healing_prefix="")
+        return await self._send(request, post, emit), None
+
+    def usage(self) -> Usage:
+        total = Usage()
+        for reader in self._readers:
+            total = total.plus(reader.usage, time.perf_counter() - self._started)
+        return total
 
     async def _room(self, call: Call, prompt: ServerPrompt) -> int:
-        """How many tokens may follow. Some servers refuse a limit that the context cannot hold."""
+        """Return how many tokens may follow the prompt, or raise ContextError if none may.
+
+        Some servers refuse a `max_tokens` that the context cannot hold.
+        """
         context, wanted = self._engine.context, call.max_tokens or DEFAULT_MAX_TOKENS
         if self._dialect.is_guidegen:
             return wanted
@@ -140,58 +181,23 @@ class _Answer:
             )
         return context - count
 
-    async def _choice(
-        self, call: Call, prepared: _Prepared, language: Language | None, index: int
-    ) -> Reply:
-        async def generate(free: Call, is_thought: bool) -> tuple[Choice, local.EncodedPrompt]:
-            emit = self._emit_thought if is_thought and self._on_choice else None
-            choice = await self._ask(free, await self._prepare(free), None, index, emit)
-            return choice, local.EncodedPrompt()
-
-        thought = None
-        if markers := self._dialect.thinking_markers:
-            so_far = local.EncodedPrompt(prepared.prompt.text)
-            if thought := await think(call, so_far, markers, prepared.room, generate):
-                call, prepared = thought.call, await self._prepare(thought.call)
-        emit = self._emit if self._on_choice else None
-        choice = await self._ask(call, prepared, language, index, emit)
-        choice = replace(choice, thinking=thought.text) if thought else choice
-        return Reply([choice], Usage(), thought.segments if thought else ())
-
-    async def _ask(
-        self,
-        call: Call,
-        prepared: _Prepared,
-        language: Language | None,
-        index: int,
-        emit: Emit | None,
-    ) -> Choice:
-        request = ChoiceRequest(call, index, language, *prepared)
-        post = await self._dialect.plan(request)
-        if post.fallback:
-            with suppress(ConstraintError):
-                return await self._send(request, post, emit)
-            post = post.fallback
-            if post.enforced_by != "server":  # Only a grammar makes the model write the lead.
-                request = replace(request, healing_prefix="")
-        return await self._send(request, post, emit)
-
     async def _send(self, request: ChoiceRequest, post: HttpPost, emit: Emit | None) -> Choice:
+        """Send a request and read its stream. It is retried only until some output is emitted."""
         dialect = self._dialect
         tries: list[ChoiceReader] = []
 
         async def attempt() -> None:
-            reading = await asyncio.to_thread(ChoiceReader, request, post, emit)
-            tries.append(reading)
-            self._readings.append(reading)
+            reader = await asyncio.to_thread(ChoiceReader, request, post, emit)
+            tries.append(reader)
+            self._readers.append(reader)
             events = dialect.connection.events(dialect.event, post.url, post.body)
             async with aclosing(events):
                 async for event in events:
                     delta = event.delta()
                     if delta.progress and self._on_progress:
                         self._on_progress(*delta.progress)
-                    reading.read(delta)
-                    if reading.has_enough:  # Hanging up is what stops the server's work.
+                    reader.read(delta)
+                    if reader.has_enough:  # Closing the stream stops the server's work.
                         return
 
         try:
@@ -201,26 +207,3 @@ class _Answer:
                 error.args = (f"{error.args[0]} {post.missing_route_advice}".rstrip(),)
             raise error.at(post.url) from None
         return await asyncio.to_thread(tries[-1].finish)
-
-    def _usage(self) -> Usage:
-        total = Usage()
-        for reading in self._readings:
-            total = total.plus(reading.usage, time.perf_counter() - self._started)
-        return total
-
-    def _emit(self, new: Choice) -> None:
-        if self._on_choice:
-            self._on_choice(new, self._usage())
-
-    def _emit_thought(self, new: Choice) -> None:
-        self._emit(Choice(new.index, thinking=new.text))
-
-
-async def _all(work: Iterable[Awaitable[T]]) -> list[T]:
-    """As `gather`, but the first failure ends the rest."""
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

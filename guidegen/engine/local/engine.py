@@ -17,7 +17,8 @@ from guidegen.backends.backend import Backend
 from guidegen.constraints import Language, Rejection, Validating, prepare
 from guidegen.engine.drafting.sizing import TreeShape
 from guidegen.engine.drafting.speculator import Speculator
-from guidegen.engine.engine import OnChoice, OnProgress, Reply
+from guidegen.engine.driver import CallDriver, PreparedPrompt
+from guidegen.engine.engine import Emit, OnChoice, OnProgress, Reply
 from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.local.embedding import batches_of
 from guidegen.engine.local.guide import Guide
@@ -27,18 +28,22 @@ from guidegen.engine.local.overflow import Window
 from guidegen.engine.local.selection import Selection
 from guidegen.engine.local.sequence import Meter
 from guidegen.engine.partials import with_partials
-from guidegen.engine.thinking import think
 from guidegen.errors import BudgetWarning, ContextError
 from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call
-from guidegen.records.outputs import Choice
+from guidegen.records.outputs import Choice, Usage
 from guidegen.text.healing import open_tail
 from guidegen.text.prompts import EncodedPrompt, PromptEncoder
+from guidegen.text.vocabulary import BREAK
 
 T = TypeVar("T")
-Emit = Callable[[Choice], None]
 
 
 class LocalEngine:
+    """The `Engine` for a model in this process.
+
+    Calls are tokenised and compiled on a thread pool, and computed by the `Loop` on its thread.
+    """
+
     def __init__(
         self, backend: Backend, overflow: str = "error", speculator: Speculator | None = None
     ) -> None:
@@ -51,11 +56,11 @@ class LocalEngine:
         self.prompts = PromptEncoder(self.vocabulary, backend.chat)
         self.option_trie = lru_cache(maxsize=16)(partial(OptionTrie, self.vocabulary))
         window = Window.of(overflow, self.limits.context, len(self.vocabulary.start))
-        self.longest = sys.maxsize if window else self.limits.context
-        """The most tokens of prompt and output."""
+        self.max_length = sys.maxsize if window else self.limits.context
+        """The most tokens of prompt and output together. A sliding window lifts the limit."""
         self.speculator = speculator or Speculator(backend, (), TreeShape())
         self.loop = Loop(backend, window, self.speculator)
-        # More threads than rows in flight, so that rows which wait for one slow compile leave some.
+        # There are more threads than concurrent calls, so some stay free during a slow compile.
         self._pool = ThreadPoolExecutor(self.concurrency + 8, thread_name_prefix="guidegen-prepare")
 
     @property
@@ -67,21 +72,21 @@ class LocalEngine:
     ) -> Reply:
         meter = Meter(on_progress)
         try:
-            return await _Answer(self, meter, on_choice).reply(call)
+            return await _LocalDriver(self, meter, on_choice).reply(call)
         finally:
             meter.is_open = False
 
     async def measure(self, call: Call) -> int:
-        prompt = await self.aside(partial(self.prompts.encode, call.turns, call.chat_arguments))
+        prompt = await self.in_pool(partial(self.prompts.encode, call.turns, call.chat_arguments))
         return len(prompt.tokens)
 
     async def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        batches = await self.aside(partial(batches_of, texts, self.prompts, self.limits))
+        batches = await self.in_pool(partial(batches_of, texts, self.prompts, self.limits))
         parts = [await self.loop.between_passes(methodcaller("embed", batch)) for batch in batches]
         return np.concatenate(parts) if parts else np.zeros((0, 0), dtype=np.float32)
 
-    def aside(self, work: Callable[[], T]) -> Awaitable[T]:
-        """Do work that may be slow where it stalls neither the passes nor other programs."""
+    def in_pool(self, work: Callable[[], T]) -> Awaitable[T]:
+        """Run slow work on the thread pool, where it stalls neither passes nor other programs."""
         return asyncio.get_running_loop().run_in_executor(self._pool, work)
 
     def close(self) -> None:
@@ -89,60 +94,41 @@ class LocalEngine:
         self.loop.close()
 
 
-class _Answer:
-    """One call, from its turns to its choices."""
+class _LocalDriver(CallDriver[EncodedPrompt]):
+    """Answers one call by running its decoders, or the probes of its `select`, in the loop."""
 
     def __init__(self, engine: LocalEngine, meter: Meter, on_choice: OnChoice | None) -> None:
+        super().__init__(on_choice, engine.thinking_markers)
         self._engine = engine
         self._vocabulary = engine.vocabulary
         self._meter = meter
-        self._on_choice = on_choice
 
-    async def reply(self, call: Call) -> Reply:
-        def begin() -> tuple[Language | None, EncodedPrompt]:
+    async def begin(self, call: Call) -> tuple[Language | None, PreparedPrompt[EncodedPrompt]]:
+        def work() -> tuple[Language | None, PreparedPrompt[EncodedPrompt]]:
             return prepare(call.constraint) if call.constraint else None, self._encode(call)
 
-        language, prompt = await self._engine.aside(begin)
-        self._meter.prompt_tokens = len(prompt.tokens)
-        if call.n == 1:
-            return await self._choice(call, prompt, language, 0)
-        tasks = [
-            asyncio.create_task(self._choice(call, prompt, language, i)) for i in range(call.n)
-        ]
-        try:
-            replies = await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-        choices = [reply.choices[0] for reply in replies]
-        return replace(replies[0], choices=choices, usage=self._meter.usage())
+        language, prompt = await self._engine.in_pool(work)
+        self._meter.prompt_tokens = len(prompt.native.tokens)
+        return language, prompt
 
-    async def _choice(
-        self, call: Call, prompt: EncodedPrompt, language: Language | None, index: int
-    ) -> Reply:
-        emit = self._emit if self._on_choice else None
-        emit_thought = self._emit_thought if self._on_choice else None
+    async def prepare(self, call: Call) -> PreparedPrompt[EncodedPrompt]:
+        return await self._engine.in_pool(partial(self._encode, call))
 
-        async def generate(free: Call, is_thought: bool) -> tuple[Choice, EncodedPrompt]:
-            own = await self._engine.aside(partial(self._encode, free))
-            return await self._decode(free, own, None, index, emit_thought if is_thought else None)
-
-        room = self._engine.longest - len(prompt.tokens)
-        thought = await think(call, prompt, self._engine.thinking_markers, room, generate)
-        if thought:
-            call = thought.call
-            prompt = await self._engine.aside(partial(self._encode, call))
+    async def generate(
+        self,
+        call: Call,
+        prompt: PreparedPrompt[EncodedPrompt],
+        language: Language | None,
+        index: int,
+        emit: Emit | None,
+    ) -> tuple[Choice, EncodedPrompt]:
+        emit = partial(self._count_and_emit, emit) if emit else None
         if call.options is None:
-            choice, cached_encoding = await self._decode(call, prompt, language, index, emit)
-        else:
-            choice, cached_encoding = await self._select(call, prompt, call.options)
-        choice = replace(choice, thinking=thought.text) if thought else choice
-        return Reply(
-            [choice],
-            self._meter.usage(),
-            thought.segments if thought else (),
-            cached_encoding=cached_encoding,
-        )
+            return await self._decode(call, prompt.native, language, index, emit)
+        return await self._select(call, prompt.native, call.options, emit)
+
+    def usage(self) -> Usage:
+        return self._meter.usage()
 
     async def _decode(
         self,
@@ -152,11 +138,14 @@ class _Answer:
         index: int,
         emit: Emit | None,
     ) -> tuple[Choice, EncodedPrompt]:
+        """Generate one choice token by token, and return it with its cached encoding."""
+
         def start() -> Decoder:
             tokens, healing_prefix = self._heal(call, prompt)
             matcher = language.matcher(self._vocabulary) if language else None
-            room = self._engine.longest - len(prompt.tokens)
-            is_drafted = call.draft and self._engine.speculator.is_on  # A draft needs the mask.
+            room = self._engine.max_length - len(prompt.tokens)
+            # Drafting needs each mask before the pass, so it cannot be computed during the pass.
+            is_drafted = call.draft and self._engine.speculator.is_on
             return Decoder(
                 tokens,
                 call,
@@ -170,8 +159,9 @@ class _Answer:
             )
 
         emit = with_partials(emit, language) if emit and language else emit
-        decoder = await self._engine.aside(start) if language else start()
-        value = await self._finish(decoder, language)
+        # Starting a matcher may be slow. Starting free text is not.
+        decoder = await self._engine.in_pool(start) if language else start()
+        value = await self._run_until_valid(decoder, language)
         output = decoder.output
         text = output.text
         is_json = call.constraint is not None and call.constraint.kind == "schema"
@@ -185,25 +175,33 @@ class _Answer:
         (emit or self._count)(replace(choice, text=rest, tokens=tokens))
         intact = output.intact()
         spelled = "".join([token.text for token in intact])
-        return choice, self._memo(
+        return choice, self._cached_encoding(
             prompt, spelled, decoder.tokens[: decoder.output_start + len(intact)]
         )
 
-    async def _finish(self, decoder: Decoder, language: Language | None) -> Any:
-        """Run a decoder until its text has a value. The decoder bounds the tries."""
+    async def _run_until_valid(self, decoder: Decoder, language: Language | None) -> Any:
+        """Run a decoder until its text passes validation, and return the text's value.
+
+        The decoder raises once it has been retried too often.
+        """
         while True:
             await self._engine.loop.run([decoder])
             text = decoder.output.text
             try:
-                return await self._engine.aside(partial(language.value, text)) if language else text
+                return (
+                    await self._engine.in_pool(partial(language.value, text)) if language else text
+                )
             except Rejection as rejection:
-                await self._engine.aside(partial(decoder.retry, rejection))
+                await self._engine.in_pool(partial(decoder.retry, rejection))
 
     async def _select(
-        self, call: Call, prompt: EncodedPrompt, options: tuple[str, ...]
+        self, call: Call, prompt: EncodedPrompt, options: tuple[str, ...], emit: Emit | None
     ) -> tuple[Choice, EncodedPrompt]:
+        """Choose one of `options`, and return the choice with its cached encoding."""
         tokens, healing_prefix = self._heal(call, prompt)
-        trie = await self._engine.aside(partial(self._engine.option_trie, healing_prefix, options))
+        trie = await self._engine.in_pool(
+            partial(self._engine.option_trie, healing_prefix, options)
+        )
         self._check_context(len(tokens), max(map(len, trie.paths)))
         selection = Selection(call, tokens, trie, self._vocabulary, self._meter)
         best = await selection.run(self._engine.loop.run, self._engine.concurrency)
@@ -215,28 +213,25 @@ class _Answer:
             tokens=selection.tokens(best, healing_prefix),
             probabilities=dict(zip(options, shares, strict=True)) if shares else None,
         )
-        self._emit(choice)
-        return choice, self._memo(prompt, choice.text, [*tokens, *trie.paths[best]])
+        (emit or self._count)(choice)
+        return choice, self._cached_encoding(prompt, choice.text, [*tokens, *trie.paths[best]])
 
     def _count(self, new: Choice) -> None:
         self._meter.generated_tokens += len(new.tokens)
 
-    def _emit(self, new: Choice) -> None:
+    def _count_and_emit(self, emit: Emit, new: Choice) -> None:
         self._count(new)
-        if self._on_choice:
-            self._on_choice(new, self._meter.usage())
+        emit(new)
 
-    def _emit_thought(self, new: Choice) -> None:
-        self._count(new)
-        self._emit(Choice(new.index, thinking=new.text))
-
-    def _encode(self, call: Call) -> EncodedPrompt:
+    def _encode(self, call: Call) -> PreparedPrompt[EncodedPrompt]:
         prompt = self._engine.prompts.encode(call.turns, call.chat_arguments, call.cached_encoding)
         self._check_context(len(prompt.tokens), 1)
-        return prompt
+        room = self._engine.max_length - len(prompt.tokens)
+        return PreparedPrompt(prompt, prompt.text.replace(BREAK, ""), prompt.text, room)
 
     def _check_context(self, prompt: int, output: int) -> None:
-        context = self._engine.longest
+        """Raise ContextError unless these numbers of tokens fit in the context together."""
+        context = self._engine.max_length
         if prompt + output > context:
             raise ContextError(
                 f"The prompt has {prompt} tokens and needs {output} more for its output, but the "
@@ -245,14 +240,18 @@ class _Answer:
             )
 
     def _heal(self, call: Call, prompt: EncodedPrompt) -> tuple[tuple[int, ...], bytes]:
-        """The prompt's tokens without its open tail, and the tail's bytes."""
+        """Return the prompt's tokens without those that healing removes, and the removed bytes."""
         last, tokens = call.turns[-1], prompt.tokens
-        # A model has seen the opening of a turn end just there, unless it ends in a space.
+        # In training, a token always ended with the header of a turn, so that needs no healing
+        # unless it ends in a space.
         is_opening = last.role and not last.text and not prompt.text.endswith(" ")
         count = open_tail(self._vocabulary, tokens) if call.token_healing and not is_opening else 0
         count = min(count, len(tokens) - 1)  # The model needs a token to go on from.
         kept = len(tokens) - count
         return tokens[:kept], self._vocabulary.spell(tokens[kept:])
 
-    def _memo(self, prompt: EncodedPrompt, text: str, tokens: list[int]) -> EncodedPrompt:
+    def _cached_encoding(
+        self, prompt: EncodedPrompt, text: str, tokens: list[int]
+    ) -> EncodedPrompt:
+        """Return the prompt extended by the output, so that the next call keeps these tokens."""
         return prompt.answered(self._engine.prompts.disguise_text(text), tokens) if text else prompt
