@@ -1,7 +1,7 @@
-"""The seam between the engine and a model."""
+"""The interface between the engine and a model: tokens go in, and rows of logits come out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,7 +18,7 @@ Cache = int
 
 
 class OutOfMemory(ModelError):
-    """A pass did not fit. Its caches hold what they did before, up to each feed's start."""
+    """A pass did not fit in memory. Its caches still hold what precedes each feed's start."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,26 +31,30 @@ class Feed:
     rows: int
     """How many of the last tokens need logits."""
     tree: Tree = NO_TREE
-    """Guesses at what follows. After the pass, `keep` must say which of them stay."""
+    """Draft tokens that may follow `tokens`. After the pass, `Backend.keep` says which stay."""
 
     @property
     def size(self) -> int:
+        """How many tokens are computed, draft tokens included."""
         return len(self.tokens) + len(self.tree)
 
     @property
     def all_rows(self) -> list[int]:
-        """Where logits are needed, among the tokens followed by the tree's."""
+        """The indices that need logits, counting through `tokens` and then the tree's tokens."""
         end = len(self.tokens)
         return [*range(end - self.rows, end), *(end + node for node in self.tree.rows)]
 
     @property
     def positions(self) -> list[int]:
+        """The position id of each of `tokens`, and then of each of the tree's tokens."""
         end = self.start + len(self.tokens)
         return [*range(self.start, end), *(end + depth for depth in self.tree.depths)]
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """What a back end can hold and do. The scheduler and drafting stay within it."""
+
     context: int
     """The longest sequence, in tokens."""
     cache_tokens: int
@@ -60,34 +64,56 @@ class Limits:
     pass_tokens: int
     """The most tokens in one pass."""
     takes_trees: bool = False
-    """Whether a pass can carry guesses. That needs a cache which can be cut back."""
+    """Whether a pass can carry draft tokens. That needs a cache which can be truncated."""
     branches: int = 0
-    """How many leaves the trees of a pass may have, beyond one each. With none they are chains."""
+    """How many leaves the trees of a pass may have beyond one each. With 0 they are chains."""
     pass_cost: float | None = None
-    """What a pass costs apart from its tokens, in tokens. None has it measured."""
+    """The fixed cost of a pass, as a number of tokens. With None it is measured."""
     is_async: bool = False
-    """Whether `forward` returns while its pass still runs, so that its rows gain by `expect`."""
+    """Whether `forward` returns while its pass still runs. If so, `Logits.expect` saves time."""
 
 
 @dataclass(frozen=True, slots=True)
 class Draw:
+    """A sampled token with the model's own log probabilities, before penalties and temperature."""
+
     token: int
     logprob: float
     constrained_logprob: float
+    """The token's log probability among those that the mask allowed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Adjustment:
+    """A sparse change to one row of logits: the repetition penalty first, and then the offsets.
+
+    It comes before the temperature, and applies to greedy decoding too. It cannot bring back a
+    masked token, and it does not change the log probabilities that are reported.
+    """
+
+    repeated: Sequence[int] = ()
+    """The tokens that `repetition_penalty` applies to."""
+    repetition_penalty: float = 1.0
+    """A positive logit is divided by this, and a negative one is multiplied, as in transformers."""
+    offsets: Mapping[int, float] = field(default_factory=dict)
+    """A finite number to add to the logit of each of these tokens."""
 
 
 class Pick(NamedTuple):
-    """The arguments of `Logits.sample`."""
+    """All that decides which token is sampled from one row of logits."""
 
     mask: Mask | None
+    """The tokens to sample among, of which there is at least one. None stands for all."""
     sampling: SamplingOptions
-    repeated: Sequence[int]
+    """Samplers read only the temperature and the filters. Penalties come as the `adjustment`."""
     sampling_key: bytes
+    """The source of all randomness in the draw. The same key gives the same token."""
+    adjustment: Adjustment | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """What is likely to be asked of one row: a sample, the best `top`, and some logprobs."""
+    """What will probably be asked of one row: a sample, the `top` best, and `tokens`' logprobs."""
 
     pick: Pick | None = None
     top: int | None = None
@@ -95,34 +121,34 @@ class Query:
 
 
 class Prediction(Protocol):
-    """A model's prediction for one position, left on its device. Raises ModelError."""
+    """A model's prediction for one position, left on its device. Methods may raise ModelError."""
 
     def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
-        """The likeliest tokens, best first, with their log probabilities within `among`."""
+        """Return the likeliest tokens, best first, with their log probabilities within `among`."""
 
 
 class Logits(Prediction, Protocol):
-    def expect(self, query: Query) -> None:
-        """A hint, before any row of the pass is read. Its mask must not change until it is used."""
+    """One row of a pass's logits, from which the engine can also sample."""
 
-    def sample(
-        self,
-        mask: Mask | None,
-        sampling: SamplingOptions,
-        repeated: Sequence[int],
-        sampling_key: bytes,
-    ) -> Draw:
-        """Pick among `mask`, which is not empty. The same `sampling_key` gives the same pick."""
+    def expect(self, query: Query) -> None:
+        """Announce what will be asked of this row, so that a device can answer all rows at once.
+
+        Call it before any row of the pass is read. The query's mask must not change until it is
+        used.
+        """
+
+    def sample(self, pick: Pick) -> Draw:
+        """Sample a token: apply the mask, the adjustment, the temperature and the filters."""
 
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
-        """The model's own log probability of each token."""
+        """Return the model's own log probability of each token."""
 
 
 class Predictor(Protocol):
-    """As much of a back end as guessing tokens with it takes."""
+    """The part of a back end that is needed to propose draft tokens with it."""
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
-        """A new cache that shares the first `length` tokens of another, or an empty one."""
+        """Return a new cache that shares the first `length` tokens of another, or an empty one."""
 
     def free(self, cache: Cache) -> None: ...
 
@@ -138,26 +164,29 @@ class Backend(Predictor, Protocol):
 
     @property
     def used_tokens(self) -> int:
-        """How much cache memory is in use. Tokens that several caches share count once."""
+        """How many tokens the caches hold. Tokens that several caches share count once."""
 
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        """Run one pass, and return each feed's `all_rows`.
+        """Run one pass, and return the logits at each feed's `all_rows`.
 
-        After any error but OutOfMemory, its caches can only be freed.
+        After any error but OutOfMemory, the feeds' caches can only be freed.
         """
 
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
-        """Of the tree just computed, let these nodes stay in the cache. They start at its root."""
+        """Keep `path`, which starts at the root of the tree just computed, and drop the rest."""
 
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
-        """A new cache of another's first `length` tokens, without the `drop` after `keep`.
+        """Return a cache of another's first `length` tokens, without the `drop` after `keep`.
 
         The later tokens move up without being computed again, and no other cache changes. None
         means that this model cannot move them.
         """
 
     def embed(self, texts: Sequence[Sequence[int]]) -> NDArray[np.float32]:
-        """[texts, width]: the mean of each text's last hidden states. Each fits the context."""
+        """Return the mean of each text's last hidden states, as [texts, width].
+
+        Each text must fit the context.
+        """
 
     def close(self) -> None:
-        """Let go of the weights and the cache memory."""
+        """Release the weights and the cache memory."""

@@ -10,33 +10,36 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from guidegen.backends.backend import Draw, Query
+from guidegen.backends.backend import Adjustment, Draw, Pick, Query
 from guidegen.errors import ModelError
 from guidegen.records.options.calls import SamplingOptions
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 Floats = NDArray[np.float32]
 
-BLOCK = 256
+BLOCK = 256  # tokens. See `_draw`.
 # exp() of less than this is a subnormal float, which is many times slower and rounds to nothing.
 LOWEST_EXPONENT = -80.0
-NEGLIGIBLE = 1e-30  # a weight, relative to the best token's
-_FAINT = 1e-20  # Below this, too, a weight is too near the lowest to be compared or summed.
-COLDEST = 1e-20  # The inverse of a lower temperature could overflow.
+NEGLIGIBLE = 1e-30  # A token with less weight, relative to the best one's, is never drawn.
+_TINY_WEIGHT = 1e-20  # A smaller weight is too near the clipped ones to be compared or summed.
+MIN_TEMPERATURE = 1e-20  # The inverse of a lower temperature could overflow.
 
 _thread = threading.local()
 
 
 class HostLogits:
-    """One row of logits. `fetch` runs on first use, so that its failure harms one sequence only."""
+    """One row of logits in main memory.
+
+    `fetch` runs on first use, so that its failure harms only one sequence.
+    """
 
     def __init__(self, fetch: Callable[[], Floats], vocabulary: Vocabulary) -> None:
         self._fetch = fetch
         self._vocabulary = vocabulary
-        self._fetched: _Row | None = None
+        self._fetched: _HostRow | None = None
 
     def expect(self, query: Query) -> None:
-        """Here nothing is gained by knowing early."""
+        """Ignore the hint, since these logits are already computed."""
 
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
         return self._row().logprobs(tokens)
@@ -44,27 +47,23 @@ class HostLogits:
     def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
         return self._row().within(among).top(count) if count else []
 
-    def sample(
-        self,
-        mask: Mask | None,
-        sampling: SamplingOptions,
-        repeated: Sequence[int],
-        sampling_key: bytes,
-    ) -> Draw:
-        return self._row().sample(mask, sampling, repeated, sampling_key)
+    def sample(self, pick: Pick) -> Draw:
+        return self._row().sample(pick)
 
-    def _row(self) -> "_Row":
+    def _row(self) -> "_HostRow":
         if self._fetched is None:
             # A model may have padding past its vocabulary, and ids that are not in use.
             values = self._fetch()[: self._vocabulary.size]
             if self._vocabulary.unused.size:
                 values = values.copy()
                 values[self._vocabulary.unused] = -np.inf
-            self._fetched = _Row(values)
+            self._fetched = _HostRow(values)
         return self._fetched
 
 
-class _Row:
+class _HostRow:
+    """The logits of one position, with the softmax weights that all questions about it share."""
+
     def __init__(self, values: Floats) -> None:
         self._values = values
         self._highest = float(values.max())
@@ -76,12 +75,14 @@ class _Row:
         self._weights = _weigh(values, self._highest, 1, np.empty_like(values))
         self._total = self._highest + math.log(self._weights.sum())
 
-    def within(self, mask: Mask | None) -> "_Row":
-        """The row as if only these tokens existed. If the model rules out all, they are equal."""
+    def within(self, mask: Mask | None) -> "_HostRow":
+        """Return the row with only the mask's tokens. If all are at -inf, they become equal."""
         if mask is None:
             return self
-        values = _only(self._values, mask)
-        return _Row(values if values.max() > -math.inf else _only(np.zeros_like(values), mask))
+        values = _masked(self._values, mask)
+        return _HostRow(
+            values if values.max() > -math.inf else _masked(np.zeros_like(values), mask)
+        )
 
     def logprobs(self, tokens: Sequence[int]) -> list[float]:
         return [value - self._total for value in self._values[list(tokens)].tolist()]
@@ -95,23 +96,18 @@ class _Row:
         pairs = zip(best, self.logprobs(best), strict=True)
         return [(token, logprob) for token, logprob in pairs if logprob > -math.inf]
 
-    def sample(
-        self,
-        mask: Mask | None,
-        sampling: SamplingOptions,
-        repeated: Sequence[int],
-        sampling_key: bytes,
-    ) -> Draw:
+    def sample(self, pick: Pick) -> Draw:
+        mask, sampling, sampling_key, adjustment = pick
         token, allowed_total = self._best_among(mask)
         if allowed_total == -math.inf:  # The model rules out all of them, so they are equal.
-            even = _Row(np.zeros_like(self._values))
-            return replace(even.sample(mask, sampling, (), sampling_key), logprob=-math.inf)
+            even = _HostRow(np.zeros_like(self._values))
+            return replace(even.sample(pick), logprob=-math.inf)
         scores = self._values
-        if sampling["repetition_penalty"] != 1 and repeated:
-            scores = _penalise(scores, list(repeated), sampling["repetition_penalty"])
-            token = int(_only(scores, mask).argmax())
+        if adjustment and (adjustment.repeated or adjustment.offsets):
+            scores = _adjusted(scores, adjustment)
+            token = int(_masked(scores, mask).argmax())
         if sampling["temperature"]:
-            temperature = max(sampling["temperature"], COLDEST)
+            temperature = max(sampling["temperature"], MIN_TEMPERATURE)
             weights = _weigh(scores, float(scores[token]), temperature, _scratch(len(scores)))
             if mask is not None:
                 weights *= mask
@@ -120,13 +116,13 @@ class _Row:
         return Draw(token, value - self._total, value - allowed_total)
 
     def _best_among(self, mask: Mask | None) -> tuple[int, float]:
-        """The likeliest allowed token, and the log-sum-exp of the allowed logits."""
+        """Return the likeliest allowed token, and the log-sum-exp of the allowed logits."""
         if mask is None:
             return int(self._values.argmax()), self._total
         highest, weights = self._highest, np.multiply(self._weights, mask, out=_scratch(len(mask)))
         token = int(weights.argmax())
-        if weights[token] < _FAINT:
-            token = int(_only(self._values, mask).argmax())
+        if weights[token] < _TINY_WEIGHT:
+            token = int(_masked(self._values, mask).argmax())
             highest = float(self._values[token])
             if highest == -math.inf or not mask[token]:
                 return token, -math.inf
@@ -134,12 +130,12 @@ class _Row:
         return token, highest + math.log(weights.sum())
 
 
-def _only(scores: Floats, mask: Mask | None) -> Floats:
+def _masked(scores: Floats, mask: Mask | None) -> Floats:
     return scores if mask is None else np.where(mask, scores, np.float32(-np.inf))
 
 
 def _weigh(scores: Floats, best: float, temperature: float, out: Floats) -> Floats:
-    """Unnormalised probabilities. `best` gets 1, and so do the masked scores above it."""
+    """Write unnormalised probabilities to `out`. `best` gets 1, and so does any score above it."""
     exponents: Floats = np.subtract(scores, np.float32(best), out=out)
     if temperature != 1:
         with np.errstate(over="ignore"):
@@ -151,7 +147,7 @@ def _weigh(scores: Floats, best: float, temperature: float, out: Floats) -> Floa
 
 
 def _scratch(length: int) -> Floats:
-    """This thread's working array. A new one for each token would be paged in each time."""
+    """Return this thread's working array. A new one for each token would be paged in each time."""
     array: Floats | None = getattr(_thread, "array", None)
     if array is None or len(array) != length:
         array = _thread.array = np.empty(length, np.float32)
@@ -160,13 +156,18 @@ def _scratch(length: int) -> Floats:
 
 @lru_cache(maxsize=4)
 def _bounds(length: int) -> tuple[Floats, Floats]:
-    """As arrays, since numpy clips by an array four times as fast as by a number."""
+    """Return the exponents' limits as arrays, by which numpy clips four times as fast."""
     return np.full(length, LOWEST_EXPONENT, np.float32), np.zeros(length, np.float32)
 
 
-def _penalise(scores: Floats, tokens: list[int], penalty: float) -> Floats:
-    scores, seen = scores.copy(), scores[tokens]
-    scores[tokens] = np.where(seen < 0, seen * penalty, seen / penalty)
+def _adjusted(logits: Floats, adjustment: Adjustment) -> Floats:
+    """Return a copy of `logits` with the repetition penalty applied and the offsets added."""
+    scores = logits.copy()
+    if repeated := list(adjustment.repeated):
+        seen, penalty = scores[repeated], adjustment.repetition_penalty
+        scores[repeated] = np.where(seen < 0, seen * penalty, seen / penalty)
+    if offsets := adjustment.offsets:
+        scores[list(offsets)] += np.fromiter(offsets.values(), np.float32, len(offsets))
     return scores
 
 
@@ -178,7 +179,7 @@ def _choose(weights: Floats, sampling: SamplingOptions, sampling_key: bytes) -> 
 
 
 def _lightest_kept(weights: Floats, sampling: SamplingOptions) -> float:
-    """The weight of the last token that top-k and top-p keep."""
+    """Return the weight of the least likely token that top-k and top-p keep."""
     if 0 < sampling["top_k"] < len(weights):
         weights = np.partition(weights, -sampling["top_k"])[-sampling["top_k"] :]
         if sampling["top_p"] >= 1:
@@ -186,7 +187,7 @@ def _lightest_kept(weights: Floats, sampling: SamplingOptions) -> float:
     if sampling["top_p"] >= 1:
         return 0.0
     wanted = sampling["top_p"] * float(weights.sum())
-    for floor in (1e-3, 1e-5, 0.0):  # A few heavy tokens are enough, as a rule. Sort those.
+    for floor in (1e-3, 1e-5, 0.0):  # Sort only the heaviest tokens, if they are enough.
         heavy = np.compress(weights >= floor, weights)
         if heavy.sum() >= wanted:
             break
@@ -196,7 +197,7 @@ def _lightest_kept(weights: Floats, sampling: SamplingOptions) -> float:
 
 
 def race_times(sampling_key: bytes, blocks: int) -> NDArray[np.float64]:
-    """Exponential times: one for each place in a block, and then one for each block."""
+    """Return exponential times for `_draw`: one for each place in a block, then for each block."""
     bits = np.frombuffer(hashlib.shake_128(sampling_key).digest(4 * (BLOCK + blocks)), dtype="<u4")
     times: NDArray[np.float64] = -np.log((bits + 0.5) / 2**32)
     return times

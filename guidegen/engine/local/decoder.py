@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Callable, Container
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from guidegen.constraints import Rejection
 from guidegen.engine.local.backtracking import MOST_DEAD_ENDS, MOST_REJECTIONS, Detours
 from guidegen.engine.local.guide import Guide
 from guidegen.engine.local.output import Output
+from guidegen.engine.local.penalties import Penalties, has_penalties
 from guidegen.engine.local.rejections import narrow
 from guidegen.engine.local.sequence import Meter, Sequence, top_logprobs
 from guidegen.errors import BudgetError, ConstraintError
@@ -56,7 +56,9 @@ class Decoder(Sequence):
         self._pick: Pick | None = None  # the next one, once `query` has worked it out
         self.last_choice = 0
         """Where in `tokens` the model last chose."""
-        self._seen: Counter[int] = Counter()
+        self._penalties = (
+            Penalties(call.sampling, vocabulary.size) if has_penalties(call.sampling) else None
+        )
         self._count = 0  # of output tokens, also those that a stop cut off
         self._closable = 0  # the last such count at which a closing was seen to fit
         self._detours = Detours()
@@ -95,9 +97,9 @@ class Decoder(Sequence):
     def pick_after(self, ahead: tuple[int, ...], allowed: Mask | None, can_end: bool) -> Pick:
         """How the model would choose once these tokens are committed too."""
         sampling, may_end = self.call.sampling, self._count + len(ahead) >= self.call.min_tokens
-        repeated = sorted({*+self._seen, *ahead}) if sampling["repetition_penalty"] != 1 else ()
+        adjustment = self._penalties.adjustment(ahead) if self._penalties else None
         mask = self._mask(allowed, can_end and may_end)
-        return Pick(mask, sampling, repeated, self._noise(len(self.tokens) + len(ahead), 0))
+        return Pick(mask, sampling, self._noise(len(self.tokens) + len(ahead), 0), adjustment)
 
     def read(self, position: int, logits: Logits, guessed: Container[int] = ()) -> None:
         if position < len(self.tokens) - 1:
@@ -196,7 +198,7 @@ class Decoder(Sequence):
     def _sample(self, logits: Logits, pick: Pick, guessed: Container[int]) -> None:
         call, allowed, mask = self.call, self.allowed, pick.mask
         for attempt in itertools.count():
-            draw = logits.sample(*pick)
+            draw = logits.sample(pick)
             if not attempt:  # The first draw may have waited for the model.
                 self.effort.start()
             if draw.token in self._vocabulary.end or not (allowed is None or allowed[draw.token]):
@@ -274,7 +276,8 @@ class Decoder(Sequence):
         self.output.tokens.append(Token(token, text, data, logprob, constrained, top or [], origin))
         self._drops_space = False
         self._count += 1
-        self._seen[token] += 1
+        if self._penalties:
+            self._penalties.add(token)
         if self.output.stop_text is not None:
             self._finish("stop")
         return True
@@ -339,7 +342,8 @@ class Decoder(Sequence):
         token = self.output.pop()
         self._count -= 1
         self._closable = min(self._closable, self._count)
-        self._seen[token.id] -= 1
+        if self._penalties:
+            self._penalties.remove(token.id)
         self.guide.rollback(token.bytes, is_first=self._count == 0)
         self.truncate(len(self.tokens) - 1)
         return token

@@ -10,11 +10,12 @@ from guidegen.text.vocabulary import Mask, Vocabulary
 
 
 class Guide:
-    """Healing and forced text are one mechanism here.
+    """Says which tokens may come next, given the healing prefix and the constraint's matcher.
 
-    Both are bytes that must come next: first the `healing_prefix`, which was cut from the prompt's end, and
-    then whatever the matcher forces. They are tokenised as the tokenizer would. Their last tokens
-    are left to the model, which picks either those or a token that spans the boundary.
+    Healing and forced text are one mechanism here. Both are bytes that must come next: first the
+    `healing_prefix`, which was cut from the prompt's end, and then whatever the matcher forces.
+    They are tokenised as the tokenizer would. Their last tokens are left to the model, which picks
+    either those or a token that spans the boundary.
     """
 
     def __init__(

@@ -27,7 +27,7 @@ class Node:
 
 
 class OptionTrie:
-    """Each option is tokenised together with the healed `healing_prefix`, as if the prompt had held it."""
+    """Each option is tokenised together with the healing prefix."""
 
     def __init__(
         self, vocabulary: Vocabulary, healing_prefix: bytes, options: Sequence[str]

@@ -1,4 +1,4 @@
-"""A pass's logits, left on their device. All that was expected of them comes back in one copy."""
+"""A pass's logits, left on their device. The answers to all announced queries take one copy."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -11,27 +11,29 @@ from guidegen.backends.backend import Draw, Logits, Pick, Query
 from guidegen.backends.hf.cuda.sampler import Answer, Sampler
 from guidegen.backends.hf.memory import is_out_of_memory
 from guidegen.backends.logits import Floats, HostLogits
-from guidegen.records.options.calls import SamplingOptions
 from guidegen.text.vocabulary import Mask, Vocabulary
 
-_NOTHING = Query()
+_NO_QUERY = Query()
 
 
 def device_rows(logits: Tensor, vocabulary: Vocabulary, sampler: Sampler) -> list[Logits]:
-    """`logits` is [rows, vocabulary]."""
-    rows = _Rows(logits, vocabulary, sampler)
-    return [_Row(rows, index) for index in range(len(logits))]
+    """Return a `Logits` for each row of a [rows, vocabulary] tensor."""
+    rows = _DeviceBatch(logits, vocabulary, sampler)
+    return [_DeviceRow(rows, index) for index in range(len(logits))]
 
 
-class _Rows:
+class _DeviceBatch:
+    """The logits and the announced queries of one pass, which all of its rows share."""
+
     def __init__(self, logits: Tensor, vocabulary: Vocabulary, sampler: Sampler) -> None:
         self._logits = logits
         self._vocabulary = vocabulary
         self._sampler = sampler
-        self.queries = [_NOTHING] * len(logits)
+        self.queries = [_NO_QUERY] * len(logits)
 
     @cached_property
     def answers(self) -> list[tuple[Query, Answer | None]]:
+        """Each query with its answer, computed at the first read. None leaves it to the host."""
         try:
             with torch.inference_mode():
                 answers = self._sampler.answer(self._logits, self.queries)
@@ -49,31 +51,24 @@ def _fetch(row: Tensor) -> Floats:
     return row.cpu().float().numpy()
 
 
-class _Row:
-    """Anything that was not expected, such as a second draw after a veto, is done on the host."""
+class _DeviceRow:
+    """One row of logits on the device.
 
-    def __init__(self, rows: _Rows, index: int) -> None:
+    What was not announced, such as a second draw after a rejection, is computed on the host.
+    """
+
+    def __init__(self, rows: _DeviceBatch, index: int) -> None:
         self._rows = rows
         self._index = index
 
     def expect(self, query: Query) -> None:
         self._rows.queries[self._index] = query
 
-    def sample(
-        self,
-        mask: Mask | None,
-        sampling: SamplingOptions,
-        repeated: Sequence[int],
-        sampling_key: bytes,
-    ) -> Draw:
+    def sample(self, pick: Pick) -> Draw:
         query, answer = self._answered()
-        if (
-            answer
-            and query.pick
-            and _is_same(query.pick, Pick(mask, sampling, repeated, sampling_key))
-        ):
+        if answer and query.pick and _is_same(query.pick, pick):
             return answer.draw
-        return self._on_host.sample(mask, sampling, repeated, sampling_key)
+        return self._on_host.sample(pick)
 
     def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
         if not count:
@@ -90,8 +85,8 @@ class _Row:
         return self._on_host.logprobs(tokens)
 
     def _answered(self) -> tuple[Query, Answer | None]:
-        if self._rows.queries[self._index] is _NOTHING:
-            return _NOTHING, None
+        if self._rows.queries[self._index] is _NO_QUERY:
+            return _NO_QUERY, None
         return self._rows.answers[self._index]
 
     @cached_property

@@ -1,6 +1,6 @@
-"""What `backends/logits.py` does for one row, for all the rows of a pass, on their device.
+"""Samples all the rows of a pass on their device, as `backends/logits.py` does for one row.
 
-Nothing here reads a tensor's values until the last copy, so it can all queue behind the pass.
+No tensor's values are read before the final copy, so all this work can queue behind the pass.
 """
 
 import math
@@ -12,23 +12,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guidegen.backends.backend import Draw, Pick, Query
+from guidegen.backends.backend import Adjustment, Draw, Pick, Query
 from guidegen.backends.hf.cuda.transfer import upload
-from guidegen.backends.logits import BLOCK, COLDEST, LOWEST_EXPONENT, NEGLIGIBLE, race_times
+from guidegen.backends.logits import BLOCK, LOWEST_EXPONENT, MIN_TEMPERATURE, NEGLIGIBLE, race_times
 from guidegen.records.options.calls import SamplingOptions, sampling_settings
 from guidegen.text.vocabulary import Vocabulary
 
-_GREEDY = Pick(None, sampling_settings(), (), b"")
+_GREEDY = Pick(None, sampling_settings(), b"")
+_UNADJUSTED = Adjustment()
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """The results of one row's `Query`."""
+
     draw: Draw
     top: list[tuple[int, float]]
     logprobs: list[float]
 
 
 class Sampler:
+    """Answers the queries of a whole pass with batched tensor operations."""
+
     def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
         self._device = device
         self._size = vocabulary.size
@@ -40,15 +45,21 @@ class Sampler:
         self._ids = torch.arange(self._width, device=device)
 
     def answer(self, logits: Tensor, queries: Sequence[Query]) -> list[Answer | None]:
-        """`logits` has a row for each query. None marks one that is faulty, or all ruled out."""
-        most = min(max(query.top or 0 for query in queries), self._size)
-        table = self.tabulate(logits, queries, most).cpu().tolist()  # This waits for the device.
-        return [_answer(row, query, most) for row, query in zip(table, queries, strict=True)]
+        """Return the answer to each query, from its row of `logits`.
 
-    def tabulate(self, logits: Tensor, queries: Sequence[Query], most: int) -> Tensor:
-        """Each row has two log-sum-exps, of all and of the allowed, then tokens, then their logits.
+        None marks a row that is not finite, or whose allowed tokens are all at -inf.
+        """
+        top_count = min(max(query.top or 0 for query in queries), self._size)
+        table = (
+            self.tabulate(logits, queries, top_count).cpu().tolist()
+        )  # This waits for the device.
+        return [_answer(row, query, top_count) for row, query in zip(table, queries, strict=True)]
 
-        The tokens are the one drawn, the `most` best, and those that the query names.
+    def tabulate(self, logits: Tensor, queries: Sequence[Query], top_count: int) -> Tensor:
+        """Compute a table on the device that holds all the answers, with a row for each query.
+
+        A row has the log-sum-exp of all logits, that of the allowed ones, some token ids, and then
+        their logits. The tokens are the one drawn, the `top_count` best, and the query's own.
         """
         values = logits.new_empty((len(logits), self._width), dtype=torch.float32)
         values[:, : self._size] = logits[:, : self._size]
@@ -58,9 +69,9 @@ class Sampler:
         total = values.logsumexp(1, keepdim=True)
         allowed_total = total if allowed is values else allowed.logsumexp(1, keepdim=True)
 
-        parts = [self._choose(self._penalised(allowed, picks), picks)]
-        if most:
-            parts.append(self._best(values, most))
+        parts = [self._choose(self._adjusted(allowed, picks), picks)]
+        if top_count:
+            parts.append(self._best(values, top_count))
         if any(query.tokens for query in queries):
             parts.append(self._ragged([query.tokens for query in queries]))
         tokens = torch.cat(parts, 1)
@@ -68,6 +79,7 @@ class Sampler:
         return torch.cat([column.double() for column in columns], 1)
 
     def _masked(self, values: Tensor, picks: list[Pick]) -> Tensor:
+        """Return the logits with masked tokens at -inf. Masks are uploaded as packed bits."""
         if all(pick.mask is None for pick in picks):
             return values
         packed = np.full((len(picks), self._width // 8), 255, dtype=np.uint8)
@@ -78,22 +90,31 @@ class Sampler:
         banned = (upload(packed, self._device)[:, :, None] & self._bits) == 0
         return values.masked_fill(banned.flatten(1), -math.inf)
 
-    def _penalised(self, scores: Tensor, picks: list[Pick]) -> Tensor:
-        penalties = [pick.sampling["repetition_penalty"] if pick.repeated else 1 for pick in picks]
-        if all(penalty == 1 for penalty in penalties):
-            return scores
-        tokens, penalty = self._ragged([pick.repeated for pick in picks]), self._column(penalties)
-        seen = scores.gather(1, tokens)
-        return scores.scatter(1, tokens, torch.where(seen < 0, seen * penalty, seen / penalty))
+    def _adjusted(self, scores: Tensor, picks: list[Pick]) -> Tensor:
+        """Return the scores with each row's repetition penalty applied and its offsets added."""
+        adjustments = [pick.adjustment or _UNADJUSTED for pick in picks]
+        if any(a.repeated for a in adjustments):
+            tokens = self._ragged([a.repeated for a in adjustments])
+            penalty = self._column([a.repetition_penalty if a.repeated else 1 for a in adjustments])
+            seen = scores.gather(1, tokens)
+            scores = scores.scatter(
+                1, tokens, torch.where(seen < 0, seen * penalty, seen / penalty)
+            )
+        if any(a.offsets for a in adjustments):
+            tokens = self._ragged([list(a.offsets) for a in adjustments])
+            offsets = self._ragged([list(a.offsets.values()) for a in adjustments], np.float32)
+            # Padding repeats a token, so `scatter_add` would add its offset several times.
+            scores = scores.scatter(1, tokens, scores.gather(1, tokens) + offsets)
+        return scores
 
     def _choose(self, scores: Tensor, picks: list[Pick]) -> Tensor:
-        """[rows, 1]"""
+        """Return each row's greedy or sampled token, as [rows, 1]."""
         highest, best = scores.max(1, keepdim=True)
         settings = [pick.sampling for pick in picks]
         if not any(s["temperature"] for s in settings):
             return best
-        coldness = self._column([1 / max(s["temperature"], COLDEST) for s in settings])
-        weights = (scores - highest).mul_(coldness).clamp_(LOWEST_EXPONENT, 0).exp_()
+        inverse = self._column([1 / max(s["temperature"], MIN_TEMPERATURE) for s in settings])
+        weights = (scores - highest).mul_(inverse).clamp_(LOWEST_EXPONENT, 0).exp_()
         lightest = self._column([max(s["min_p"], NEGLIGIBLE) for s in settings])
         if any(s["temperature"] and (s["top_k"] or s["top_p"] < 1) for s in settings):
             lightest = lightest.maximum(self._lightest_kept(weights, settings))
@@ -103,12 +124,12 @@ class Sampler:
         )
 
     def _lightest_kept(self, weights: Tensor, settings: list[SamplingOptions]) -> Tensor:
-        """The weight of the last token that top-k and top-p keep."""
+        """Return the weight of the least likely token that top-k and top-p keep, as [rows, 1]."""
         counts = [
             min(s["top_k"] or self._size, self._size) if s["temperature"] else 1 for s in settings
         ]
-        if (most := max(counts)) < self._size:
-            heavy = weights.topk(most).values
+        if (largest := max(counts)) < self._size:
+            heavy = weights.topk(largest).values
         else:
             heavy = weights.sort(descending=True).values
         last = self._column(counts, np.int64) - 1
@@ -121,6 +142,7 @@ class Sampler:
         return heavy.gather(1, last)
 
     def _draw(self, weights: Tensor, picks: list[Pick]) -> Tensor:
+        """Draw a token from each row, by the same two exponential races as on the host."""
         blocks = weights.view(len(weights), -1, BLOCK)
         times = np.stack([race_times(pick.sampling_key, blocks.shape[1]) for pick in picks])
         inner, outer = upload(times, self._device).tensor_split([BLOCK], 1)
@@ -129,14 +151,17 @@ class Sampler:
         return start + (block / inner).argmax(1, keepdim=True)
 
     def _best(self, values: Tensor, count: int) -> Tensor:
-        """16-bit logits often tie, and `topk` breaks ties anyhow. So the id is part of the key."""
+        """Return each row's `count` likeliest tokens, with ties going to the lower id.
+
+        16-bit logits often tie, and `topk` breaks ties arbitrarily. So the id is part of the key.
+        """
         bits = (values + 0.0).view(torch.int32)  # The sum turns -0.0 into 0.0.
         ordered = bits ^ ((bits >> 31) & 0x7FFFFFFF)
         return (ordered.long() * 2**32 - self._ids).topk(count).indices
 
-    def _ragged(self, rows: Sequence[Sequence[int]]) -> Tensor:
-        """[rows, longest]. A short row repeats its last token, and an empty one is all zeros."""
-        table = np.zeros((len(rows), max(map(len, rows))), dtype=np.int64)
+    def _ragged(self, rows: Sequence[Sequence[float]], dtype: Any = np.int64) -> Tensor:
+        """Upload `rows` as [rows, longest], padded with each row's last value, or else zeros."""
+        table = np.zeros((len(rows), max(map(len, rows))), dtype=dtype)
         for padded, row in zip(table, rows, strict=True):
             if row:
                 padded[: len(row)], padded[len(row) :] = row, row[-1]
@@ -149,12 +174,15 @@ class Sampler:
         return upload(np.array(numbers, dtype=dtype), self._device)
 
 
-def _answer(row: list[float], query: Query, most: int) -> Answer | None:
+def _answer(row: list[float], query: Query, top_count: int) -> Answer | None:
+    """Unpack one row of `Sampler.tabulate`."""
     total, allowed_total, *rest = row
     if not math.isfinite(total + allowed_total):
         return None
     tokens, values = rest[: len(rest) // 2], rest[len(rest) // 2 :]
     draw = Draw(int(tokens[0]), values[0] - total, values[0] - allowed_total)
-    ranks = range(1, 1 + min(query.top or 0, most))
+    ranks = range(1, 1 + min(query.top or 0, top_count))
     top = [(int(tokens[i]), values[i] - total) for i in ranks if values[i] > -math.inf]
-    return Answer(draw, top, [value - total for value in values[1 + most :][: len(query.tokens)]])
+    return Answer(
+        draw, top, [value - total for value in values[1 + top_count :][: len(query.tokens)]]
+    )

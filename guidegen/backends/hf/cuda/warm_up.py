@@ -1,4 +1,4 @@
-"""Runs a pass of each size, which compiles and captures it, and holds it to the ordinary path."""
+"""Compiles and captures a pass of each size, and checks the results against the ordinary path."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from guidegen.backends.backend import Backend, Feed, Pick, Query
+from guidegen.backends.backend import Adjustment, Backend, Feed, Pick, Query
 from guidegen.backends.hf.cuda.sampler import Sampler
 from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.tree import NO_TREE, ROOT, Tree
@@ -20,19 +20,30 @@ _PARENTS = (ROOT, ROOT, 0, 1)
 _COMPARED = 256  # tokens of each row
 _SAMPLINGS = (
     sampling_settings(),
-    sampling_settings(temperature=1.0, repetition_penalty=1.5),
+    sampling_settings(temperature=1.0),
     sampling_settings(temperature=0.7, top_k=20, min_p=0.01),
     sampling_settings(temperature=1.3, top_p=0.8),
+)
+_ADJUSTMENTS = (
+    Adjustment(offsets=dict.fromkeys(range(16), 20.0)),
+    Adjustment([0, 1], 1.5),
+    None,
+    None,
 )
 
 
 class Disagreement(Exception):
-    pass
+    """The fast path gave other results than the ordinary path."""
+
 
 
 def check_passes(fast: Backend, ordinary: Backend, sizes: Sequence[int], tolerance: float) -> None:
-    """`tolerance` is for the error of a pass's logits, relative to their spread."""
-    # Large graphs come first, and small ones use their memory. Then each end runs on new tokens.
+    """Run passes of these sizes on both back ends, and raise Disagreement if they differ.
+
+    `tolerance` bounds the error of a pass's logits, relative to their standard deviation.
+    """
+    # Large graphs are captured first, so that small ones reuse their memory. Then the smallest and
+    # the largest are replayed on new tokens, and one pass is too large for any graph.
     order = [*reversed(sizes), sizes[0], sizes[-1], sizes[-1] + 1]
     for (size, actual), (_, expected) in zip(
         _trial(fast, order), _trial(ordinary, order), strict=True
@@ -43,12 +54,13 @@ def check_passes(fast: Backend, ordinary: Backend, sizes: Sequence[int], toleran
 
 
 def _trial(backend: Backend, sizes: list[int]) -> list[tuple[int, NDArray[np.float64]]]:
-    """In each pass, one sequence has a long past and the others next to none. All have trees."""
-    vocabulary, context, random = (
-        backend.vocabulary,
-        backend.limits.context,
-        np.random.default_rng(0),
-    )
+    """Run a pass of each size on random tokens, and return each one's size and some logits.
+
+    In each pass one sequence has a long cached prefix, and the others have one token. All have
+    trees.
+    """
+    vocabulary, context = backend.vocabulary, backend.limits.context
+    random = np.random.default_rng(0)
     text = np.sort(vocabulary.prefixes.starting_with(b""))
     query = Query(tokens=random.choice(text, _COMPARED).tolist())
 
@@ -82,17 +94,18 @@ def _trial(backend: Backend, sizes: list[int]) -> list[tuple[int, NDArray[np.flo
 
 @torch.inference_mode()
 def check_sampler(vocabulary: Vocabulary, device: torch.device) -> None:
+    """Raise Disagreement unless the device samples random logits as the host does."""
     random = np.random.default_rng(0)
     shape = (len(_SAMPLINGS), vocabulary.size)
     logits = torch.from_numpy(random.normal(0, 3, shape)).bfloat16()
     picks = [
-        Pick(random.random(vocabulary.size) < 0.5, sampling, [0, 1], bytes([row]))
-        for row, sampling in enumerate(_SAMPLINGS)
+        Pick(random.random(vocabulary.size) < 0.5, sampling, bytes([row]), adjustment)
+        for row, (sampling, adjustment) in enumerate(zip(_SAMPLINGS, _ADJUSTMENTS, strict=True))
     ]
     answers = Sampler(vocabulary, device).answer(logits.to(device), [Query(p, 5) for p in picks])
     for pick, answer, row in zip(picks, answers, host_rows(logits, vocabulary), strict=True):
-        expected = [*astuple(row.sample(*pick)), *np.ravel(row.top(5))]
+        expected = [*astuple(row.sample(pick)), *np.ravel(row.top(5))]
         if not answer or not np.allclose(
             [*astuple(answer.draw), *np.ravel(answer.top)], expected, rtol=0, atol=1e-3
         ):
-            raise Disagreement(f"the device samples otherwise under {pick.sampling}")
+            raise Disagreement(f"the device and the host sample differently under {pick.sampling}")

@@ -1,0 +1,59 @@
+"""Turns a call's penalty options and its output so far into an adjustment of the next logits.
+
+To add a penalty or a bias, declare it in `SamplingOptions` and add its arithmetic to
+`Penalties._offsets`. The samplers, the decoder and drafting need no change.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from guidegen.backends.backend import Adjustment
+from guidegen.records.options.calls import SamplingOptions, sampling_settings
+
+_APPLIED_BY_SAMPLERS = ("temperature", "top_k", "top_p", "min_p")
+_DEFAULTS = {
+    name: default
+    for name, default in sampling_settings().items()
+    if name not in _APPLIED_BY_SAMPLERS
+}
+
+
+def has_penalties(sampling: Mapping[str, object]) -> bool:
+    """Whether any option that this module applies differs from its default."""
+    return any(sampling[name] != default for name, default in _DEFAULTS.items())
+
+
+class Penalties:
+    """The penalties of one choice. They count its output tokens, forced ones too, but no prompt.
+
+    A decoder has one only if `has_penalties`. It is made before the choice's first pass, so an
+    option that does not fit the vocabulary can be refused here with InputError.
+    """
+
+    def __init__(self, sampling: SamplingOptions, vocabulary_size: int) -> None:
+        self._sampling = sampling
+        self._vocabulary_size = vocabulary_size
+        self._counts: Counter[int] = Counter()
+
+    def add(self, token: int) -> None:
+        """Count a token that was committed to the output."""
+        self._counts[token] += 1
+
+    def remove(self, token: int) -> None:
+        """Stop counting a token that was rolled back."""
+        self._counts[token] -= 1
+        if not self._counts[token]:
+            del self._counts[token]
+
+    def adjustment(self, ahead: Sequence[int] = ()) -> Adjustment:
+        """Return the adjustment for the position after the output and the draft tokens `ahead`."""
+        counts = self._counts
+        if ahead:
+            counts = counts.copy()
+            counts.update(ahead)
+        penalty = self._sampling["repetition_penalty"]
+        return Adjustment(sorted(counts) if penalty != 1 else (), penalty, self._offsets(counts))
+
+    def _offsets(self, counts: Mapping[int, int]) -> dict[int, float]:
+        """Return what to add to the logits, by token id. Every count in `counts` is above 0."""
+        return {}
