@@ -2,11 +2,11 @@
 
 import os
 import shutil
-from importlib import import_module
 
 import pytest
 
 import guidegen as gg
+from tests.browsers import playwright_api
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -24,8 +24,7 @@ def smol():
 @pytest.fixture(scope="module")
 def browser():
     """A Chromium that playwright drives. While it lasts, the main thread runs an event loop."""
-    require = import_module if os.environ.get("CI") else pytest.importorskip
-    sync_playwright = require("playwright.sync_api").sync_playwright
+    sync_playwright = playwright_api().sync_playwright
     path = next(filter(None, map(shutil.which, BROWSERS)), None)
     if not path and not os.environ.get("CI"):
         pytest.skip("There is no Chromium on PATH.")

@@ -5,9 +5,9 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect
 
 import guidegen as gg
+from tests.browsers import playwright_api
 from tests.byte_models import CHAT, END, scripted
 from tests.server.support import wait_until
 from tests.serving import serving
@@ -15,6 +15,7 @@ from tests.serving import serving
 MARKUP = '<img src="x.png"><b>&amp;'
 TEMPLATE, SCHEMA = "#template textarea", "#schema textarea"
 
+expect = playwright_api().expect
 expect.set_options(timeout=30_000)
 
 
