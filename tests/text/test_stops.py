@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import guidegen as gg
-from guidegen.text import stops
+from guidegen.text import stop_sizes, stops
 from guidegen.text.stops import StopScanner, compile_stops
 
 ATOMS = [*"ab. ", r"\n", r"\s", "[ab]", "[$]", "(a|ab)", "(?i:A)", r"(?:\s|$)"]
@@ -99,3 +101,62 @@ def test_repeats_that_would_take_much_memory_are_refused_before_compiling(patter
 @pytest.mark.parametrize("pattern", ["a{0,1000000}b", r"\n{1000}", "a{30000", r"a\{30000}"])
 def test_a_count_that_takes_no_memory_is_allowed(pattern):
     assert scan(["xyz"], regexes=[pattern]) == (3, None)
+
+
+@pytest.fixture
+def without_the_private_parser(monkeypatch):
+    monkeypatch.delattr(regex, "_regex_core")
+    stop_sizes._is_parser_usable.cache_clear()
+    yield
+    stop_sizes._is_parser_usable.cache_clear()
+
+
+def test_the_installed_regex_package_is_measured_by_its_own_parser():
+    assert stop_sizes._is_parser_usable()
+
+
+def test_stops_work_from_import_on_without_the_private_parser():
+    code = (
+        "import regex; del regex._regex_core; "
+        "from guidegen.text.stops import compile_stops; compile_stops((), ('a{3}',))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "a{30000}",
+        "((a{40}){40}){40}",
+        "(?x) (a{2 0 0}) # of\n {2 # hundreds\n 00}",
+        r"\{#a{30000}",
+        "(" * 16 + "a" + ")+" * 16,
+        "(?fi)[a-z]{200}",
+        "a{" + "9" * 5000 + "}",
+    ],
+    ids=range(7),
+)
+def test_large_repeats_are_refused_without_the_private_parser(pattern, without_the_private_parser):
+    with pytest.raises(gg.ConstraintError, match="20,000 parts"):
+        stop_sizes.check_size((pattern,))
+
+
+def test_ordinary_stops_are_allowed_without_the_private_parser(without_the_private_parser):
+    stop_sizes.check_size((r"\d{4}-\d{2}-\d{2}", r"(?i)\n+(?:\w+ )+end\b", "a{0,1000000}b"))
+
+
+NESTED = st.recursive(
+    st.sampled_from([*ATOMS, *ANCHORS, "[a-z0-9]", "(?#c)", "(?x)", "(?fi)", "{e<=1}", "#", "\n"]),
+    lambda inner: st.tuples(
+        st.sampled_from(["%s", "(%s)", "(?:%s|)", "(?x:%s) "]),
+        st.lists(inner, min_size=1, max_size=3).map("".join),
+        st.sampled_from(["", "+", "*", "{3}", "{12,}?", "{1 0}", "{,9}"]),
+    ).map(lambda parts: parts[0] % parts[1] + parts[2]),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=500)
+@given(NESTED)
+def test_the_estimate_is_never_below_the_parsers_count(pattern):
+    assert stop_sizes._estimated_parts(pattern) >= stop_sizes._size(pattern)
