@@ -1,4 +1,9 @@
-"""Boolean formulas over tests of a value. Negation is pushed down to the tests, called atoms."""
+"""Boolean formulas over tests of a value.
+
+A formula is a tree of `AllOf` and `AnyOf` whose leaves, the atoms, are single tests such as "has
+this key". There is no node for "not": negation is pushed down to the atoms, each of which knows its
+own opposite. The atoms are defined in logic/ and strings/.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -6,19 +11,27 @@ from typing import Any, TypeVar
 
 
 class Formula:
-    """Not an ABC, whose `isinstance` is several times slower."""
+    """A test of a value: an atom, or a combination of other formulas.
+
+    It is not an ABC, because `isinstance` is several times slower on those.
+    """
 
     __slots__ = ()
 
     @abstractmethod
-    def holds(self, value: Any) -> bool: ...
+    def holds(self, value: Any) -> bool:
+        """Return whether `value` meets this formula."""
 
     @abstractmethod
-    def negated(self) -> "Formula": ...
+    def negated(self) -> "Formula":
+        """Return the formula for the values that fail this one."""
 
 
 class Connective(Formula):
-    """Two parts or more, apart from TRUE and FALSE. Build one with `all_of` or `any_of`."""
+    """The base of `AllOf` and `AnyOf`. Build one with `all_of` or `any_of`, which simplify.
+
+    It has two parts or more, apart from TRUE and FALSE, which have none and are compared with `is`.
+    """
 
     __slots__ = ("_hash", "_opposite", "parts")
 
@@ -41,6 +54,8 @@ class Connective(Formula):
 
 
 class AllOf(Connective):
+    """A conjunction: every part holds."""
+
     __slots__ = ()
 
     def holds(self, value: Any) -> bool:
@@ -51,6 +66,8 @@ class AllOf(Connective):
 
 
 class AnyOf(Connective):
+    """A disjunction: at least one part holds."""
+
     __slots__ = ()
 
     def holds(self, value: Any) -> bool:
@@ -71,10 +88,12 @@ def truth(flag: bool) -> Formula:
 
 
 def all_of(parts: Iterable[Formula]) -> Formula:
+    """Return the conjunction of `parts`, simplified."""
     return _join(AllOf, parts, TRUE, FALSE)
 
 
 def any_of(parts: Iterable[Formula]) -> Formula:
+    """Return the disjunction of `parts`, simplified."""
     return _join(AnyOf, parts, FALSE, TRUE)
 
 
@@ -83,25 +102,25 @@ def implies(premise: Formula, conclusion: Formula) -> Formula:
 
 
 def one_of(parts: list[Formula]) -> Formula:
-    """Exactly one part holds. Halving keeps the size to n log n, where pairs would take n * n."""
+    """Return the formula for "exactly one of `parts` holds".
+
+    Splitting the list in halves keeps its size to n log n, where comparing pairs would take n * n.
+    """
     return _one_and_none(parts)[0] if parts else FALSE
 
 
 def conjuncts(formula: Formula) -> tuple[Formula, ...]:
+    """Return the parts of an `AllOf`, or any other formula as its own single part."""
     return formula.parts if type(formula) is AllOf else (formula,)
 
 
-def disjuncts(formula: Formula) -> tuple[Formula, ...]:
-    return formula.parts if type(formula) is AnyOf else (formula,)
-
-
 def narrowed(formula: Formula, clause: Formula, choice: Formula) -> Formula:
-    """`formula` with `choice` in place of the conjunct `clause`."""
+    """Return `formula` with `choice` in place of its conjunct `clause`, to try one alternative."""
     return all_of([choice if part is clause else part for part in conjuncts(formula)])
 
 
 def atoms(formula: Formula, kind: type[_Atom]) -> Iterator[_Atom]:
-    """The atoms of one class, from left to right."""
+    """Yield the atoms of `formula` that are instances of `kind`, from left to right."""
     waiting, seen = [formula], set()
     while waiting:
         part = waiting.pop()
@@ -114,13 +133,14 @@ def atoms(formula: Formula, kind: type[_Atom]) -> Iterator[_Atom]:
 
 
 def rewrite(formula: Formula, replace: Callable[[Any], Formula]) -> Formula:
-    """`formula` with each atom replaced, and simplified."""
+    """Return `formula` with `replace(atom)` in place of each atom, and simplified."""
     return _rewrite(formula, replace, {})
 
 
 def _rewrite(
     formula: Formula, replace: Callable[[Any], Formula], done: dict[int, Formula]
 ) -> Formula:
+    """Rewrite one node. `done` has the results so far, so that a shared node is visited once."""
     if type(formula) is not AllOf and type(formula) is not AnyOf:
         return replace(formula)
     known = done.get(id(formula))
@@ -138,6 +158,7 @@ def _rewrite(
 def _join(
     join: type[Connective], parts: Iterable[Formula], neutral: Connective, decisive: Connective
 ) -> Formula:
+    """Flatten `parts` into one connective, without repeats. A `decisive` part is the result."""
     flat: list[Formula] = []
     for part in parts:
         if part is decisive:
@@ -154,6 +175,7 @@ def _join(
 
 
 def _one_and_none(parts: list[Formula]) -> tuple[Formula, Formula]:
+    """Return the formulas for "exactly one of `parts` holds" and for "none of them holds"."""
     if len(parts) == 1:
         return parts[0], parts[0].negated()
     one_left, none_left = _one_and_none(parts[: len(parts) // 2])

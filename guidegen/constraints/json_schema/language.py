@@ -1,4 +1,4 @@
-"""A checked JSON Schema, which serves any model and any thread."""
+"""`JsonSchema`, which joins the steps from a caller's schema to a matcher and a checked value."""
 
 import json
 from typing import Any
@@ -23,7 +23,11 @@ from guidegen.text.vocabulary import Vocabulary
 
 
 class JsonSchema:
-    """`source` is a dict, a boolean, JSON text, a path or a Python type."""
+    """A checked JSON Schema, as a `Language`. One instance serves any model and any thread.
+
+    `source` is a dict, a boolean, JSON text, a path or a Python type, and `whitespace` names the
+    layout of the output. A schema that is invalid, or that no value meets, raises ConstraintError.
+    """
 
     def __init__(self, source: Any, whitespace: str | int | None = None) -> None:
         self._plans = Plans(Solver(), layout_for(whitespace))
@@ -40,7 +44,7 @@ class JsonSchema:
             raise unsatisfiable_error(self._document.root, lowering, solver)
 
     def quoting(self, text: str) -> Language:
-        """This schema with its quotes held to `text`."""
+        """Return this schema with its quotes bound to the source `text`, if it has any."""
         return QuotingSchema(self, self._plans, self._formula, text) if self._has_quotes else self
 
     def matcher(self, vocabulary: Vocabulary) -> Matcher:
@@ -50,6 +54,7 @@ class JsonSchema:
         return JsonMatcher(first, masks_for(vocabulary), self._plans.layout.is_flexible)
 
     def value(self, text: str) -> Any:
+        """Parse and validate finished text, and convert it to the Python type if there is one."""
         try:
             value = json.loads(text)
         except ValueError as error:
@@ -59,6 +64,7 @@ class JsonSchema:
 
     @property
     def may_reject(self) -> bool:
+        """Whether the Python type has checks of its own, which can refuse schema-valid text."""
         return bool(self._type and self._type.has_validators)
 
     def partial(self, text: str) -> Any:

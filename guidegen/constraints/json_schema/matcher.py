@@ -1,22 +1,26 @@
-"""The Matcher for JSON: a cursor, and enough earlier ones to go back to."""
+"""The `Matcher` for JSON: the current cursor, and earlier ones to roll back to."""
 
 from guidegen.constraints.json_schema.cursors.cursor import Cursor, read
 from guidegen.constraints.json_schema.token_masks import TokenMasks
 from guidegen.text.vocabulary import Mask
 
 _RECENT = 64
+"""How many of the latest cursors are always kept."""
 _CHECKPOINT_BYTES = 256
+"""Older cursors are kept at least this far apart. A rollback re-reads the text from one."""
 _MAX_FORCED_BYTES = 4096
 
 
 class JsonMatcher:
+    """Follows one output through a schema. See `Matcher` for what each method promises."""
+
     def __init__(self, start: Cursor, masks: TokenMasks, is_flexible: bool) -> None:
         self._masks = masks
         self._is_flexible = is_flexible
         self._text = bytearray()
         self._cursor = start
         self._history = [(0, start)]
-        """Cursors by the length of their text: every recent one, and a few of the earlier."""
+        """The kept cursors, each with the length of the text that led to it."""
 
     def allowed(self, healing_prefix: bytes = b"") -> Mask:
         return self._masks.allowed(self._cursor, healing_prefix, self._is_flexible)

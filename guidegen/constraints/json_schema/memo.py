@@ -1,4 +1,4 @@
-"""A bounded memory of answers, for work that depends on what models write."""
+"""A cache of bounded size, for results whose keys depend on what a model writes."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -8,9 +8,9 @@ _Answer = TypeVar("_Answer")
 
 
 class Memo(dict[_Key, _Answer]):
-    """Computes what it lacks, and starts afresh when full.
+    """A dict that computes a missing value from its key, and empties itself when it is full.
 
-    Answers depend on their keys alone, so threads that race only repeat some work.
+    It needs no lock: a value depends on its key alone, so threads that race only repeat some work.
     """
 
     __slots__ = ("_compute", "_limit")

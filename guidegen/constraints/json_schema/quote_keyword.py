@@ -1,4 +1,4 @@
-"""The keyword `x-quote`: as a Python type, as an atom for the solver, and for the validator."""
+"""The keyword `x-quote`: as a Python type, an atom for the solver, and a validator's check."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +16,8 @@ _source: ContextVar[QuoteSource | None] = ContextVar("source", default=None)
 
 @dataclass(frozen=True, slots=True)
 class _Quoted:
+    """An annotation that makes pydantic add the keyword to a field's schema."""
+
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
         return {**handler(schema), QUOTE_KEYWORD: True}
 
@@ -49,7 +51,11 @@ Examples:
 
 @dataclass(frozen=True, slots=True)
 class IsQuote(MinLength):
-    """Marks a string as a quote. To the solver, which serves every source, it is just not empty."""
+    """The atom that marks a string as a quote.
+
+    The solver is shared by all source texts, so to it this only means "not empty". The cursors in
+    cursors/quotes.py look for this atom and hold the string to the source.
+    """
 
     count: int = 1
 
@@ -73,6 +79,7 @@ class QuoteCheck:
 
 @contextmanager
 def checking_against(source: QuoteSource) -> Iterator[None]:
+    """Make `QuoteCheck` test quotes against `source` inside the `with` block."""
     token = _source.set(source)
     try:
         yield

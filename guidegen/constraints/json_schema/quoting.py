@@ -1,4 +1,4 @@
-"""A schema that has quotes, joined with the source that they come from."""
+"""A schema that has quotes, bound to the source text that they are copied from."""
 
 from typing import Any
 
@@ -30,6 +30,8 @@ class NothingToQuote(ConstraintError):
 
 
 class QuotingSchema:
+    """The `Language` of a schema for one source text. It shares the schema's cached plans."""
+
     def __init__(self, schema: Language, plans: Plans, formula: Formula, text: str) -> None:
         self._plans = plans
         self._formula = formula
@@ -59,8 +61,13 @@ class QuotingSchema:
 
 
 class _QuotingMatcher(JsonMatcher):
+    """A JsonMatcher whose masks, inside a quote, allow only tokens that continue in the source."""
+
     def allowed(self, healing_prefix: bytes = b"") -> Mask:
-        """A token that opens a quote and goes on into it is left to the veto."""
+        """Return the mask, narrowed to the source only where a quote is already open.
+
+        A token that both opens a quote and goes on into it is checked later, by `consume`.
+        """
         assert isinstance(self._cursor, SourceBoundCursor)
         masks = [
             self._allowed_by(alternative, healing_prefix)
@@ -72,7 +79,7 @@ class _QuotingMatcher(JsonMatcher):
         if not isinstance(cursor, QuoteCursor):
             return self._masks.allowed(cursor, healing_prefix, self._is_flexible)
         mask = cursor.places.allowed()
-        # Within a character, the schema's mask is slow, and rules out little more.
+        # Partway through a character the schema's mask is slow and adds little, so it is skipped.
         return (
             mask & self._allowed_by(cursor.string, healing_prefix)
             if type(cursor.string) is StringCursor

@@ -1,4 +1,8 @@
-"""Which tokens may come inside a JSON string, worked out for a whole vocabulary at once."""
+"""Finds the tokens that may come inside a JSON string, for a whole vocabulary at once.
+
+Nearly every token can occur in a string, so trying them one by one would be too slow. They are
+decoded once, and then run through a pattern's automaton together, as numpy arrays.
+"""
 
 import json
 import re
@@ -14,19 +18,25 @@ from guidegen.constraints.json_schema.formula import TRUE
 from guidegen.constraints.json_schema.strings.automaton import DfaState
 
 NEVER = 255
+"""The room needed by a token that cannot come at all. Real needs are capped just below it."""
 _MAX_FOLLOWED = 24
-"""Characters of a token that are followed through an automaton. The rest are left to the veto."""
+"""How many characters of a token go through the automaton. `consume` checks any further ones."""
 
 _CONTENT = re.compile(
     rb'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4})*+', re.DOTALL
 )
 _BEGUN_UTF8 = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
-# How a token ends: after a whole character, with the string, in UTF-8, or in an escape.
+# How a token ends: after a whole character, by closing the string, or partway through a UTF-8
+# sequence or an escape.
 _WHOLE, _QUOTE, _IN_UTF8, _IN_ESCAPE = range(4)
 
 
 def _split(data: bytes) -> tuple[str, int, bytes] | None:
-    """A token as its whole characters, how it ends, and what follows the quote if it has one."""
+    """Decode a token as string content, or return None if it cannot be inside a string.
+
+    The result has its whole characters, how it ends, and the bytes after its closing quotation
+    mark.
+    """
     content = _CONTENT.match(data)[0]  # type: ignore[index]
     rest = data[len(content) :]
     ending = {b"": _WHOLE, b'"': _QUOTE, b"\\": _IN_ESCAPE}.get(rest[:1])
@@ -42,7 +52,7 @@ def _split(data: bytes) -> tuple[str, int, bytes] | None:
 
 
 class StringTokens:
-    """Some tokens, each read from a place inside a string."""
+    """A set of tokens, decoded as they would read from inside a JSON string."""
 
     def __init__(self, ids: Sequence[int], spellings: Sequence[bytes]) -> None:
         parts = zip(map(_split, spellings), ids, strict=True)
@@ -53,15 +63,22 @@ class StringTokens:
         self._ids = np.array([row[3] for row in rows], dtype=np.intp)
         self._quoted = np.flatnonzero(self._endings == _QUOTE)
         self.tails = [rows[at][2] for at in self._quoted]
-        """What follows the closing quote, for each token that has one."""
+        """For each token that closes the string, its bytes after the quotation mark."""
         self.quoted_ids = self._ids[self._quoted]
+        """The ids of the tokens that close the string, in the order of `tails`."""
         self.quoted_lengths = self._lengths[self._quoted]
+        """The number of characters that each of them adds to the string first."""
 
     def room_needed(
         self, state: DfaState, size: int
     ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-        """For each token of the vocabulary that leaves the string open, the room that it needs
-        in characters, or NEVER; and for each token with a closing quote, whether it may come.
+        """Return two arrays that say which tokens the automaton takes from `state`.
+
+        The first has an entry for each of the vocabulary's `size` tokens: the characters that the
+        token adds, plus a lower bound on those that must follow it. That is NEVER for a token that
+        breaks the pattern or closes the string. The caller compares it with what `maxLength`
+        leaves, so one array serves every length. The second says whether each token of `quoted_ids`
+        may come.
         """
         if state.formula is TRUE:
             ahead = np.array([0, 0, 1, 1])[self._endings]
@@ -76,7 +93,12 @@ class StringTokens:
         return room_needed, room[self._quoted] < NEVER
 
     def _follow(self, start: DfaState) -> tuple[NDArray[np.intp], list[DfaState]]:
-        """Where each token leads: 0 is nowhere, 1 is unknown, and 2 on are the states listed."""
+        """Run every token through the automaton, one level of the trie at a time.
+
+        Return a number for each token, and the states that were reached. 0 means that the token
+        breaks the pattern, 1 that it is too long to follow, and n + 2 that it leads to state n of
+        the list.
+        """
         characters, levels, leaves = self._trie
         alphabet = start.alphabet
         width = len(alphabet.classes)
@@ -108,7 +130,11 @@ class StringTokens:
     ) -> tuple[
         NDArray[np.int32], list[tuple[int, NDArray[np.intp], NDArray[np.intp]]], NDArray[np.intp]
     ]:
-        """The distinct characters; each level's first node, parents and letters; tokens' nodes."""
+        """The tokens' characters as a trie of arrays, in which node 0 is the root.
+
+        It has three parts: the distinct characters; for each depth, the number of its first node,
+        and each node's parent and character index; and the node at which each token ends.
+        """
         grid = (
             np.array(self._texts, dtype=f"U{_MAX_FOLLOWED}")
             .view(np.int32)
@@ -128,7 +154,10 @@ class StringTokens:
 
 
 def _still_needed(state: DfaState) -> list[int]:
-    """The characters that must follow a token which leads to `state`, by how the token ends."""
+    """Return how many more characters a token needs if it leads to `state`, for each ending.
+
+    The entries are in the order `_WHOLE`, `_QUOTE`, `_IN_UTF8`, `_IN_ESCAPE`.
+    """
     distance = min(state.distance, NEVER - 1)
     begun = max(distance, 1)
     return [

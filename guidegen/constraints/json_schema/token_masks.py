@@ -1,6 +1,10 @@
-"""The tokens that a cursor allows: a walk down the vocabulary, in bulk where it meets a string.
+"""Computes the mask of tokens that a cursor allows.
 
-Past the end of a string, and past a token's first digit, only the syntax is checked.
+It walks down the vocabulary's prefix tree, stepping the cursor with each byte. Where the walk
+enters a string or a literal, it takes all the tokens below that point at once from a cache.
+
+A mask may be too wide: in a token's bytes after the end of a string, or after its first digit, only
+the JSON syntax is checked. The matcher's `consume` rejects such a token if it is sampled.
 """
 
 import threading
@@ -27,11 +31,14 @@ from guidegen.text.vocabulary import Mask, Vocabulary
 
 _CACHE_BYTES = 32_000_000
 _Follow = tuple[FollowSet, bool]
-"""A sequel, and whether any white space may come within it."""
+"""What may follow a value, and whether any white space may come within that."""
 
 
 class TokenMasks:
-    """What is known of one vocabulary, for every schema. A `head` is the start of some tokens."""
+    """Builds masks for one vocabulary, with caches that all schemas share.
+
+    In its methods, `head` is a node of the prefix tree: the bytes that some tokens start with.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._size = vocabulary.size
@@ -45,6 +52,10 @@ class TokenMasks:
         self._digits = Memo(self._more_digits, 64)
 
     def allowed(self, cursor: Cursor, healing_prefix: bytes, is_flexible: bool) -> Mask:
+        """Return a new mask of the tokens that spell `healing_prefix` and go on from `cursor`.
+
+        Tokens that end within the healing prefix are allowed too.
+        """
         mask = np.zeros(self._size, dtype=bool)
         ids = list(self._prefixes.prefixes_of(healing_prefix))
         if not healing_prefix or self._nodes[healing_prefix][1]:
@@ -56,7 +67,7 @@ class TokenMasks:
     def _walk(
         self, cursor: Cursor, head: bytes, is_flexible: bool, mask: Mask, ids: list[int]
     ) -> None:
-        """Add the tokens that go on from `head`, which has led to `cursor`."""
+        """Add to `mask` or `ids` the tokens that go on from `head`, which has led to `cursor`."""
         if type(cursor) is StringCursor:
             self._add_string_tokens(cursor, head, (cursor.slot.follow_set, is_flexible), mask)
         elif type(cursor) is LiteralCursor:
@@ -82,6 +93,7 @@ class TokenMasks:
     def _add_string_tokens(
         self, cursor: StringCursor, head: bytes, follow: _Follow, mask: Mask
     ) -> None:
+        """Add the tokens that go on from `head` inside a string, or that close the string."""
         tokens, branch, length = self._strings[head], cursor.branch, len(cursor.text)
         room_needed, may_close = self._room_needed[head, cursor.state]
         room = branch.max_length - length
@@ -94,12 +106,12 @@ class TokenMasks:
         mask[tokens.quoted_ids[may_close]] = True
 
     def _node(self, head: bytes) -> tuple[list[int], bool]:
-        """The tokens that spell `head`, and whether others go on from it."""
+        """Return the tokens that are exactly `head`, and whether longer ones start with it."""
         equal = [t for t in self._prefixes.prefixes_of(head) if len(self._tokens[t]) == len(head)]
         return equal, self._prefixes.extends(head)
 
     def _beyond(self, head: bytes) -> dict[int, bytes]:
-        """The tokens that go on from `head`, each with the rest of its bytes."""
+        """Return the tokens that go on from `head`, each with the rest of its bytes."""
         ids = self._prefixes.starting_with(head).tolist()
         return {token: rest for token in ids if (rest := self._tokens[token][len(head) :])}
 
@@ -111,10 +123,12 @@ class TokenMasks:
         return self._strings[key[0]].room_needed(key[1], self._size)
 
     def _fitting_tails(self, key: tuple[bytes, _Follow]) -> Mask:
+        """Return, for each token that closes a string, whether its further bytes may follow."""
         head, follow = key
         return np.array([_can_follow(t, *follow) for t in self._strings[head].tails], dtype=bool)
 
     def _tokens_along_literal(self, key: tuple[bytes, bytes, _Follow]) -> list[int]:
+        """Return the tokens that go on from `head` into the `rest` of a literal, or past it."""
         head, rest, follow = key
         whole = head + rest
         ids = [t for t in self._prefixes.prefixes_of(whole) if len(self._tokens[t]) > len(head)]
@@ -123,11 +137,12 @@ class TokenMasks:
         return ids
 
     def _more_digits(self, head: bytes) -> list[int]:
+        """Return the tokens that go on from `head` with a digit."""
         return [token for token, rest in self._beyond(head).items() if rest[:1].isdigit()]
 
 
 def _can_follow(tail: bytes, follow_set: FollowSet, is_flexible: bool) -> bool:
-    """Whether `tail` can come after a value, as far as the next separator."""
+    """Return whether `tail` can come after a value, judged as far as the next separator."""
     if is_flexible and follow_set:
         tail = tail.translate(None, SPACES)
     for separator, ending in follow_set:
@@ -144,6 +159,7 @@ _lock = threading.Lock()
 
 
 def masks_for(vocabulary: Vocabulary) -> TokenMasks:
+    """Return the one TokenMasks of a vocabulary, which lives as long as the vocabulary does."""
     with _lock:
         if vocabulary not in _masks:
             _masks[vocabulary] = TokenMasks(vocabulary)

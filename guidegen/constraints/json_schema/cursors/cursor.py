@@ -1,4 +1,4 @@
-"""What every cursor and every slot can do, and the cursors that know nothing of a schema."""
+"""The interfaces `Cursor` and `ValueSlot`, and the simple cursors that know nothing of a schema."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -8,30 +8,32 @@ from guidegen.constraints.json_schema.cursors.layout import MAX_SPACES, SPACES, 
 
 BYTES = [bytes([byte]) for byte in range(256)]
 FOLLOW_LEVELS = 4
+"""How many enclosing containers a FollowSet describes at most."""
 
 
 class Cursor:
-    """A place in the text. From nearly every one, some text leads to a valid value."""
+    """The parser's state at one position. Nearly every cursor can reach a valid value."""
 
     __slots__ = ()
 
     @abstractmethod
     def step(self, byte: int) -> "Cursor | None":
-        """The place after `byte`, or None if it may not come."""
+        """Return the cursor after `byte`, or None if that byte may not come."""
 
     @abstractmethod
     def next_bytes(self) -> Iterable[int]:
-        """Every byte that may come, and perhaps some that may not."""
+        """Return every byte that may come next, and perhaps some that may not."""
 
     @abstractmethod
     def closing(self) -> bytes | None:
-        """Short text that ends the whole value from here."""
+        """Return short text that completes the whole JSON value, or None if none was found."""
 
     def can_end(self) -> bool:
+        """Return whether the text so far is a complete, valid value."""
         return False
 
     def forced(self) -> bytes:
-        """Some of the bytes that must come."""
+        """Return bytes that must come next. More forced bytes may follow them."""
         only = b""
         for byte in self.next_bytes():
             if self.step(byte):
@@ -41,11 +43,15 @@ class Cursor:
         return only
 
     def read_some(self, data: bytes, at: int) -> "tuple[Cursor | None, int]":
-        """Read one byte or more from `at`. Gives the cursor, and the index of the next byte."""
+        """Read one byte or more from `data[at:]`. Return the cursor, and the index after them.
+
+        Subclasses override this to take a run of bytes without making a cursor for each.
+        """
         return self.step(data[at]), at + 1
 
 
 def read(cursor: Cursor | None, data: bytes) -> Cursor | None:
+    """Return the cursor after all of `data`, or None if it may not come."""
     at = 0
     while cursor and at < len(data):
         cursor, at = cursor.read_some(data, at)
@@ -53,22 +59,29 @@ def read(cursor: Cursor | None, data: bytes) -> Cursor | None:
 
 
 FollowSet = tuple[tuple[bytes | None, bytes | None], ...]
-"""What can follow a value, for the nearest containers: the text to go on, and the text to end."""
+"""The punctuation that can follow a value, which masks use for tokens that run past its end.
+
+It has a pair for each enclosing container, the innermost first: the separator before a next member,
+and the text that ends the container. Either is None if it may not come.
+"""
 
 
 class ValueSlot(Protocol):
-    """Where a key or a value goes."""
+    """The place that a key or a value will fill. It knows what comes after that value."""
 
     @property
     def follow_set(self) -> FollowSet: ...
 
     def fill(self, value: Any) -> Cursor | None:
-        """The place after `value`, or None if it does not fit."""
+        """Return the cursor after `value`, or None if the value does not fit."""
 
-    def closing_after(self, value: Any) -> bytes | None: ...
+    def closing_after(self, value: Any) -> bytes | None:
+        """Return the closing that would follow `value`, or None if there is none."""
 
 
 class AtEnd(Cursor):
+    """The cursor after the whole value. Nothing more may come."""
+
     __slots__ = ()
 
     def step(self, byte: int) -> None:
@@ -85,7 +98,7 @@ class AtEnd(Cursor):
 
 
 class FixedText(Cursor):
-    """Text that must come, and then another cursor."""
+    """A cursor before text that must come, after which the cursor `then` takes over."""
 
     __slots__ = ("_text", "_then")
 
@@ -112,7 +125,7 @@ class FixedText(Cursor):
 
 
 class OptionalSpace(Cursor):
-    """Up to `room` bytes of white space, and then another cursor."""
+    """A cursor that takes up to `room` bytes of white space before the cursor `then`."""
 
     __slots__ = ("_room", "then")
 
@@ -133,7 +146,10 @@ class OptionalSpace(Cursor):
 
 
 class UnionCursor(Cursor):
-    """Several readings of one string. Whichever ends it gives the same place."""
+    """Follows one string in several ways at once, such as a declared key and any other key.
+
+    The alternatives share a slot, so whichever of them ends the string gives the same cursor.
+    """
 
     __slots__ = ("alternatives",)
 
@@ -156,12 +172,16 @@ class UnionCursor(Cursor):
 
 
 class InString(Cursor):
-    """A cursor that may be one of several readings."""
+    """The base of the cursors inside a string or a literal, which a UnionCursor can combine."""
 
     __slots__ = ()
 
 
 def union_cursor(alternatives: Iterable[Cursor | None]) -> Cursor | None:
+    """Return one cursor for the alternatives that are not None, or None if all are.
+
+    Once the string has ended they are all equivalent, so only the first is kept.
+    """
     alive = [alternative for alternative in alternatives if alternative]
     if len(alive) > 1 and isinstance(alive[0], InString):
         return UnionCursor(alive)
@@ -169,12 +189,15 @@ def union_cursor(alternatives: Iterable[Cursor | None]) -> Cursor | None:
 
 
 def fixed(text: bytes, then: Cursor) -> Cursor:
+    """Return a cursor that requires `text`, which may be empty, before `then`."""
     return FixedText(text, then) if text else then
 
 
 def spaced(layout: JsonLayout, then: Cursor) -> Cursor:
+    """Return `then`, after optional white space if the layout is flexible."""
     return OptionalSpace(MAX_SPACES, then) if layout.is_flexible else then
 
 
 def joined(head: bytes, tail: bytes | None) -> bytes | None:
+    """Return `head + tail`, or None if `tail` is None."""
     return None if tail is None else head + tail

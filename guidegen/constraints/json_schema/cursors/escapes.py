@@ -1,4 +1,4 @@
-"""Characters inside a JSON string: UTF-8 and escapes, whole or begun."""
+"""Decodes one character of a JSON string from its UTF-8 bytes or its escape, whole or in part."""
 
 import json
 import re
@@ -13,10 +13,15 @@ from guidegen.constraints.code_points import (
     with_utf8_prefix,
 )
 
+BACKSLASH = 0x5C
 PLAIN_RUN = re.compile(rb"[ !#-\[\]-\x7f]+")
+"""ASCII characters that stand for themselves: no control codes, quotation mark or backslash."""
 UNPRINTABLE: Ranges = ((0, 0x1F), (0x7F, LAST_CHARACTER))
 ESCAPABLE = union([*UNPRINTABLE, (0x22, 0x22), (0x5C, 0x5C)])
-"""What may be escaped under a pattern. Other characters have one spelling, which can be forced."""
+"""The characters that may be escaped under a pattern.
+
+Every other character then has one spelling, so it can be forced.
+"""
 
 _SHORT = dict(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 _HEX = b"0123456789abcdefABCDEF"
@@ -25,8 +30,8 @@ _UNICODE = re.compile(rb"\\u([0-9a-f]{0,3})|\\u([0-9a-f]{4})(?:\\(?:u([0-9a-f]{0
 
 @lru_cache(maxsize=4096)
 def read(spelling: bytes) -> tuple[Ranges, bool]:
-    """The characters whose spelling can start like this, and whether it is whole."""
-    if spelling[0] != 0x5C:
+    """Return the characters whose spelling can start with `spelling`, and whether it is whole."""
+    if spelling[0] != BACKSLASH:
         return _read_utf8(spelling)
     if len(spelling) == 1:
         return ((0, 0xD7FF), (0xE000, LAST_CHARACTER)), False
@@ -43,8 +48,8 @@ def read(spelling: bytes) -> tuple[Ranges, bool]:
 
 
 def finish(spelling: bytes, character: int) -> bytes:
-    """The rest of a begun spelling of `character`."""
-    if spelling[0] != 0x5C:
+    """Return the bytes that complete `spelling` as `character`."""
+    if spelling[0] != BACKSLASH:
         return chr(character).encode()[len(spelling) :]
     short = json.dumps(chr(character))[1:-1].encode()
     if len(spelling) == 1 and short.startswith(b"\\"):
@@ -53,7 +58,8 @@ def finish(spelling: bytes, character: int) -> bytes:
 
 
 def next_bytes(spelling: bytes) -> bytes:
-    if spelling[0] != 0x5C:
+    """Return the bytes that may continue an unfinished spelling, and perhaps some that may not."""
+    if spelling[0] != BACKSLASH:
         return bytes(range(0x80, 0xC0))
     return {1: bytes(_SHORT) + b"u", 6: b"\\", 7: b"u"}.get(len(spelling), _HEX)
 
@@ -62,10 +68,12 @@ _LOW: Ranges = ((0xDC00, 0xDFFF),)
 
 
 def _span(digits: bytes) -> Ranges:
+    """Return the range of the four-digit hexadecimal codes that start with `digits`."""
     return ((int(digits.ljust(4, b"0"), 16), int(digits.ljust(4, b"f"), 16)),)
 
 
 def _pair(high: int, low: int) -> int:
+    """Return the character that a UTF-16 surrogate pair stands for."""
     return 0x10000 + (high - 0xD800 << 10) + low - 0xDC00
 
 

@@ -14,19 +14,23 @@ MAX_SPACES = 40
 
 @dataclass(frozen=True, slots=True)
 class JsonLayout:
+    """The white space of the output: fixed text, or the model's choice if `is_flexible`."""
+
     colon: bytes = b": "
     comma: bytes = b", "
     indent: int | None = None
     is_flexible: bool = False
 
     def line(self, depth: int) -> bytes:
-        """What comes before a member at this depth, and before the closing bracket one deeper."""
+        """Return the line break and indentation for `depth`, or nothing if there is no indent."""
         return b"" if self.indent is None else b"\n" + b" " * (self.indent * depth)
 
     def before_member(self, depth: int, is_first: bool) -> bytes:
+        """Return the text before a member at `depth`, with the comma unless it is the first."""
         return self.line(depth) if is_first else self.comma + self.line(depth)
 
     def before_end(self, depth: int, is_empty: bool) -> bytes:
+        """Return the text before the closing bracket that follows members at `depth`."""
         return b"" if is_empty else self.line(depth - 1)
 
 
@@ -38,6 +42,7 @@ _NAMED = {
 
 
 def layout_for(whitespace: Any) -> JsonLayout:
+    """Return the layout for a value of the `whitespace` option, or raise ConstraintError."""
     if type(whitespace) is int and 0 <= whitespace <= _WIDEST_INDENT:
         return JsonLayout(comma=b",", indent=whitespace)
     if whitespace is None or (isinstance(whitespace, str) and whitespace in _NAMED):
@@ -52,4 +57,5 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def serialize(scalar: Any) -> bytes:
+    """Return a scalar as JSON in UTF-8, with only the escapes that JSON requires."""
     return _encode(scalar).encode()

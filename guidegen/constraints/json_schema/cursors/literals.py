@@ -1,4 +1,4 @@
-"""A cursor within one of a list of spellings: keys, enumerated strings, true, false and null."""
+"""The cursor inside one of a fixed list of values: named keys, enum strings, true, false, null."""
 
 import json
 from bisect import bisect_left
@@ -13,9 +13,9 @@ _PREFERENCE_BONUS = 1 << 30
 
 
 class Literals:
-    """Values by their spellings, of which none starts another.
+    """A list of values, indexed by their JSON spellings. No spelling is a prefix of another.
 
-    A closing takes the shortest, unless one of `preferred` is still possible.
+    A closing takes the lowest of the `costs`: the shortest spelling, with `preferred` values first.
     """
 
     def __init__(self, values: Iterable[Any], preferred: Container[Any] = ()) -> None:
@@ -30,6 +30,7 @@ class Literals:
 
 @lru_cache(maxsize=4096, typed=True)
 def _spellings(value: Any) -> list[bytes]:
+    """Return the spelling of `value` in UTF-8, and if that is not ASCII, its escaped one too."""
     plain = serialize(value)
     return [plain] if plain.isascii() else [plain, json.dumps(value).encode()]
 
@@ -42,7 +43,11 @@ def _common_start(left: bytes, right: bytes) -> bytes:
 
 
 class LiteralCursor(InString):
-    """After `head`, which `spellings` start with. An option is tested once the text nears it."""
+    """A cursor that has read `head`, the start of each of the `spellings` that remain.
+
+    `fits` says whether a value may fill the slot. It can be costly, so it is called only until one
+    of the remaining values passes.
+    """
 
     __slots__ = ("_fits", "_literals", "head", "slot", "spellings")
 
@@ -84,12 +89,14 @@ class LiteralCursor(InString):
         return None
 
     def _after(self, head: bytes) -> Cursor | None:
+        """Return the cursor for a longer `head`, which may be a whole literal."""
         if head in self._literals.values:
             return self.slot.fill(self._literals.values[head])
         after = LiteralCursor(self._literals, self.slot, self._fits, head)
         return after if self._fitting(after.spellings) else None
 
     def _fitting(self, spellings: Iterable[bytes]) -> bytes | None:
+        """Return the first of `spellings` whose value may fill the slot."""
         for spelling in spellings:
             if self._fits(self._literals.values[spelling]):
                 return spelling

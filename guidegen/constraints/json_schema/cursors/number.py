@@ -1,4 +1,4 @@
-"""A cursor within a number, which ends only when something else begins."""
+"""The cursor inside a number."""
 
 from collections.abc import Iterable
 
@@ -11,6 +11,11 @@ _TRIES = 32
 
 
 class NumberCursor(Cursor):
+    """A cursor that has read `text`, the start of a number.
+
+    A number has no closing mark, so this cursor also takes the first byte of whatever follows it.
+    """
+
     __slots__ = ("_after", "_is_ended", "_slot", "rule", "text")
 
     def __init__(self, rule: NumberRule, slot: ValueSlot, text: str = "") -> None:
@@ -36,7 +41,10 @@ class NumberCursor(Cursor):
         return bool(after and after.can_end())
 
     def closing(self) -> bytes | None:
-        """Nearly always the first number fits. If the slot refuses it, try longer starts."""
+        """Complete the number and close the rest.
+
+        The first completion nearly always fits. If the slot refuses it, longer starts are tried.
+        """
         starts = [self.text]
         for start in starts:
             if number := self.rule.completions[start]:
@@ -48,7 +56,7 @@ class NumberCursor(Cursor):
         return None
 
     def ended(self) -> Cursor | None:
-        """The place after the number, if it can end here."""
+        """Return the cursor after the number, or None if the number cannot end here."""
         if not self._is_ended:
             is_valid = self.rule.completions[self.text] == self.text
             self._after = self._slot.fill(parse(self.text)) if is_valid else None

@@ -1,4 +1,8 @@
-"""What is known of a place whatever was written in it, kept for every run of one schema."""
+"""Plans: what may be written under a formula, worked out once for all outputs of a schema.
+
+A cursor holds the text of one output. A plan depends only on a formula and on the keys used so far,
+so the rows of a batch share it, and seldom need the solver.
+"""
 
 from functools import cached_property
 from typing import Any
@@ -21,9 +25,12 @@ BRACKETS: dict[Kind, tuple[bytes, bytes]] = {"object": (b"{", b"}"), "array": (b
 _NO_KEYS: frozenset[str] = frozenset()
 
 Members = tuple[tuple[str | None, Any], ...]
+"""Pairs of key and value. An array's keys are None."""
 
 
 class Plans:
+    """The solver, the layout and the cached plans of one schema."""
+
     def __init__(self, solver: Solver, layout: JsonLayout) -> None:
         self.solver = solver
         self.layout = layout
@@ -35,14 +42,17 @@ class Plans:
             lambda key: PendingMember(solver, *key)
         )
 
-    def serialize(self, value: Any, pending: PendingMember | Formula, depth: int) -> bytes | None:
-        """`value` as text that its place takes: an object's keys have to come in their order."""
+    def serialize(self, value: Any, place: PendingMember | Formula, depth: int) -> bytes | None:
+        """Return `value` as text that the cursors accept.
+
+        Unlike `json.dumps`, it puts an object's keys in the order that key_order.py requires.
+        """
         kind = KINDS[type(value)]
         if kind not in BRACKETS:
             return serialize(value)
         if not value:
             return b"".join(BRACKETS[kind])
-        formula = pending.formula if isinstance(pending, PendingMember) else pending
+        formula = place.formula if isinstance(place, PendingMember) else place
         members = value.items() if kind == "object" else ((None, item) for item in value)
         container = self.value_plans[formula].opened(kind)
         text = container.serialize(tuple(members), depth + 1, is_first=True) if container else None
@@ -50,7 +60,7 @@ class Plans:
 
 
 class ValuePlan:
-    """The ways to start a value that meets a formula."""
+    """The ways in which a value that meets one formula can start."""
 
     def __init__(self, plans: Plans, formula: Formula) -> None:
         self._plans = plans
@@ -67,6 +77,7 @@ class ValuePlan:
 
     @cached_property
     def branches(self) -> list[StringBranch]:
+        """The branches of the string rule that have at least one valid string."""
         return [
             branch
             for branch in self.strings.branches
@@ -87,6 +98,7 @@ class ValuePlan:
         return bytes(sorted(found))
 
     def opened(self, kind: Kind) -> "ContainerPlan | None":
+        """Return the plan just inside the opening bracket, or None if this kind cannot come."""
         if kind not in self._opened:
             formula = of_kind(self._formula, kind)
             is_possible = formula is not FALSE and self._plans.solver.members(kind, formula)
@@ -97,7 +109,10 @@ class ValuePlan:
 
 
 class ContainerPlan:
-    """An object or array between two members. `formula` is what it still has to meet."""
+    """What may come next in an object or array, before its first member or after any member.
+
+    `formula` is what the further members must meet, and `seen` has the keys written so far.
+    """
 
     def __init__(self, plans: Plans, kind: Kind, formula: Formula, seen: frozenset[str]) -> None:
         self.plans = plans
@@ -108,20 +123,21 @@ class ContainerPlan:
         self._closings: dict[tuple[int, bool], tuple[bytes | None, Members]] = {}
 
     def begin_member(self, key: str | None) -> PendingMember:
-        return self.plans.pending_members[
-            self.kind, self.plans.solver.formula_after_key[self._formula, key]
-        ]
+        begun = self.plans.solver.formula_after_key[self._formula, key]
+        return self.plans.pending_members[self.kind, begun]
 
     def after(self, key: str | None, rest: Formula) -> "ContainerPlan":
-        return self.plans.container_plans[
-            self.kind, rest, self._seen if key is None else self._seen | {key}
-        ]
+        """Return the plan after the member `key`, when `rest` is what is still required."""
+        seen = self._seen if key is None else self._seen | {key}
+        return self.plans.container_plans[self.kind, rest, seen]
 
     def takes(self, key: str | None) -> bool:
+        """Return whether the container can be completed if `key` is next. Order is not checked."""
         return self.begin_member(key).witness is not None
 
     @cached_property
     def may_continue(self) -> bool:
+        """Whether another member may come."""
         if self.kind == "array":
             return self.takes(None)
         return (
@@ -130,10 +146,12 @@ class ContainerPlan:
 
     @cached_property
     def key_literals(self) -> Literals:
+        """The literal keys that the order allows next. A closing prefers a required one."""
         return Literals(self._literal_keys, {atom.key for atom in atoms(self._formula, HasKey)})
 
     @cached_property
     def key_branches(self) -> list[StringBranch]:
+        """The branches for the keys that the model may make up."""
         branches = self._other_keys.branches if self._other_keys else []
         return [
             branch
@@ -142,7 +160,7 @@ class ContainerPlan:
         ]
 
     def closing(self, depth: int, is_first: bool) -> tuple[bytes | None, Members]:
-        """The text that closes this container, and the members in that text."""
+        """Return the text that closes this container, and the members that it adds."""
         if (depth, is_first) not in self._closings:
             found = None if self.may_end else self.plans.solver.members(self.kind, self._formula)
             members = tuple(found.members()) if found else ()
@@ -151,11 +169,11 @@ class ContainerPlan:
         return self._closings[depth, is_first]
 
     def serialize(self, members: Members, depth: int, is_first: bool) -> bytes | None:
+        """Return `members` in an allowed order, and then the closing bracket, or None if stuck."""
         layout, container, left, pieces = self.plans.layout, self, list(members), []
         while left:
-            position = next(
-                (at for at, (key, _) in enumerate(left) if container._is_in_order(key)), None
-            )
+            in_order = (at for at, (key, _) in enumerate(left) if container._is_in_order(key))
+            position = next(in_order, None)
             if position is None:
                 return None
             key, value = left.pop(position)
@@ -179,10 +197,10 @@ class ContainerPlan:
 
     @cached_property
     def _literal_keys(self) -> list[str]:
-        """The keys in turn that the schema spells out."""
+        """The keys that the order allows next and that are known by name."""
         if self._next_keys.withheld is None:
             return list(self._next_keys.keys)
-        # The solver's own keys keep a way open where the lanes' search would not find one.
+        # The witness's keys are added, since a search of the branches might not find them.
         found = None if self.may_end else self.plans.solver.members(self.kind, self._formula)
         known = [*self._named, *(str(key) for key, _ in (found.members() if found else ()))]
         named = [key for key in known if key not in self._seen and self._is_in_order(key)]
@@ -194,6 +212,7 @@ class ContainerPlan:
 
     @cached_property
     def _other_keys(self) -> StringRule | None:
+        """The rule for unused keys that the formula does not name, or None if they must wait."""
         if self._next_keys.withheld is None:
             return None
         possible = possible_keys(self._formula, self.plans.solver.value)

@@ -1,4 +1,7 @@
-"""Cursors that hold a schema's quotes to one source. The plans beneath them know of no source."""
+"""The cursors that hold a schema's quotes to one source text.
+
+They wrap the ordinary cursors, whose plans know of no source and so stay shared between rows.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -27,11 +30,16 @@ _is_quote: Memo[Formula, bool] = Memo(lambda formula: IsQuote() in atoms(formula
 
 
 def alternatives(cursor: Cursor | None) -> list[Cursor]:
+    """Return the alternatives of a UnionCursor, any other cursor alone, or nothing for None."""
     return cursor.alternatives if type(cursor) is UnionCursor else [cursor] if cursor else []
 
 
 class QuoteCursor(InString):
-    """Within a quote that began at `opening`. `string` follows it through the schema."""
+    """A cursor inside a quote, which both the schema and the source must accept.
+
+    `string` follows the text through the schema, and `places` tracks where it occurs in the source.
+    `opening` is the string's cursor just after its opening quotation mark.
+    """
 
     __slots__ = ("_opening", "places", "string")
 
@@ -45,7 +53,7 @@ class QuoteCursor(InString):
 
     def read_some(self, data: bytes, at: int) -> tuple[Cursor | None, int]:
         string, end = self.string.read_some(data, at)
-        if string and not isinstance(string, InString):  # That was the closing mark.
+        if string and not isinstance(string, InString):  # The string has ended.
             return string if self.places.can_end() else None, end
         places = string and self.places.after(data[at:end])
         if string and places and any(_quotes(self._opening.branch, places)):
@@ -66,7 +74,10 @@ class QuoteCursor(InString):
 
 
 class SourceBoundCursor(Cursor):
-    """Any cursor, with a source. It turns each quote that opens into a Quotation."""
+    """Wraps any cursor, and switches to a QuoteCursor wherever a quote opens.
+
+    `starts` maps a string branch to the places in the source at which its quotes can start.
+    """
 
     __slots__ = ("_starts", "inner")
 
@@ -76,7 +87,10 @@ class SourceBoundCursor(Cursor):
 
     @classmethod
     def at(cls, first: Cursor, everywhere: Occurrences) -> "SourceBoundCursor":
-        """A pattern's first match may be far into the source, so it is sought once."""
+        """Wrap the first cursor of an output. `everywhere` has every start in the source.
+
+        A pattern's first match may be far into the source, so it is searched for once per branch.
+        """
 
         def starts(branch: StringBranch) -> Occurrences | None:
             quote = next(_quotes(branch, everywhere), None)
@@ -99,11 +113,11 @@ class SourceBoundCursor(Cursor):
         return self.inner.can_end()
 
     def forced(self) -> bytes:
-        """No further than a quote's opening, after which the schema alone does not decide."""
+        """Return the forced text up to the next quotation mark, where a quote may open."""
         return b"".join(self.inner.forced().partition(_QUOTATION_MARK)[:2])
 
     def closing(self) -> bytes | None:
-        """The schema's own closing, with null or a real quote for each quote that it made up."""
+        """Return the schema's closing, with null or a real quote for each quote that it made up."""
         cursor: Cursor | None = self.inner
         done, rest = bytearray(), self.inner.closing()
         while cursor and rest:
@@ -118,6 +132,7 @@ class SourceBoundCursor(Cursor):
         return bytes(done) if cursor and rest is not None else None
 
     def _with_quote_cursors(self, cursor: Cursor | None) -> Cursor | None:
+        """Return `cursor`, with a QuoteCursor for each alternative that has just opened a quote."""
         return union_cursor(
             self._quote_cursor(r) if _opens_quote(r) else r for r in alternatives(cursor)
         )
@@ -133,13 +148,16 @@ def _opens_quote(cursor: Cursor) -> bool:
 
 
 def _quotes(branch: StringBranch, places: Occurrences) -> Iterator[str]:
-    """The quotes that `places` can become, and that the string's other keywords take."""
+    """Yield the quotes that `places` can become, and that meet the string's other keywords."""
     candidates = islice(_candidates(branch, places), _MOST_CANDIDATES)
     return (quote for quote in candidates if quote and branch.formula.holds(quote))
 
 
 def _candidates(branch: StringBranch, places: Occurrences) -> Iterator[str]:
-    """An empty one stands for work that found nothing."""
+    """Yield the passages from `places` that the branch's automaton and lengths accept.
+
+    A passage that is not accepted yields an empty string, so that the caller can bound the work.
+    """
     text = places.index.source.text
     for start, ends in places.candidate_spans():
         state, done = branch.start, start

@@ -1,4 +1,4 @@
-"""A cursor within a string that is not from a list."""
+"""The cursors inside a string that is not one of a list of literals."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,11 +17,14 @@ from guidegen.constraints.json_schema.formula import TRUE
 from guidegen.constraints.json_schema.logic.string_rule import StringBranch
 from guidegen.constraints.json_schema.strings.automaton import DfaState, characters_by_preference
 
-_QUOTE = 0x22
+QUOTATION_MARK = 0x22
 
 
 class StringCursor(InString):
-    """After the opening quote and `text`, which has led to `state`."""
+    """A cursor that has read the opening quotation mark and then the characters `text`.
+
+    `state` is the state of the branch's automaton after that text.
+    """
 
     __slots__ = ("branch", "slot", "state", "text")
 
@@ -34,7 +37,7 @@ class StringCursor(InString):
         self.text = text
 
     def step(self, byte: int) -> Cursor | None:
-        if byte != _QUOTE:
+        if byte != QUOTATION_MARK:
             return _read_character(self, BYTES[byte])
         if (
             not self.state.accepts
@@ -49,11 +52,12 @@ class StringCursor(InString):
         return self.step(data[at]), at + 1
 
     def extended(self, more: str) -> "StringCursor | None":
+        """Return the cursor after the decoded characters `more`, if the string can still end."""
         branch, text = self.branch, self.text + more
         state = self.state if self.state.formula is TRUE else self.state.read(more)
         if state is None or branch.shortest(state, len(text)) is None:
             return None
-        # Under a guard, a search that finds no ending proves too little.
+        # With an inexact pattern, an ending may exist even if the search finds none.
         is_open = (
             branch.could_match(text)
             if branch.inexact_patterns
@@ -68,7 +72,7 @@ class StringCursor(InString):
         may_end = self.state.accepts and len(self.text) >= self.branch.min_length
         coming = self.state.next_characters if len(self.text) < self.branch.max_length else ()
         if not coming:
-            return b'"' if may_end and self.step(_QUOTE) else b""
+            return b'"' if may_end and self.step(QUOTATION_MARK) else b""
         if may_end or len(coming) > 1 or coming[0][0] != coming[0][1]:
             return b""
         only = b"" if intersection(coming, escapes.ESCAPABLE) else BYTES[coming[0][0]]
@@ -88,7 +92,7 @@ class StringCursor(InString):
 
 
 class InCharacter(InString):
-    """Within the spelling of one of `candidates`."""
+    """A cursor partway through an escape or a UTF-8 sequence for one of `candidates`."""
 
     __slots__ = ("_before", "_candidates", "_spelling")
 
@@ -109,7 +113,7 @@ class InCharacter(InString):
         return next((text for text in closings if text is not None), None)
 
     def endings(self) -> Iterable[tuple[int, StringCursor]]:
-        """A character from each class that this can still become, with the cursor after it."""
+        """Yield a possible character from each of the automaton's classes, and the next cursor."""
         state = self._before.state
         for number, _ in state.moves():
             if ranges := intersection(self._candidates, state.alphabet.classes[number]):
@@ -123,7 +127,7 @@ class InCharacter(InString):
 
 
 def _cheapest_character(ranges: Ranges, spelling: bytes) -> int:
-    """After a bare backslash, one more byte can make a line feed."""
+    r"""Return an ordinary character of `ranges`. After a bare backslash, prefer the short `\n`."""
     return (
         0x0A
         if len(spelling) == 1 and intersection(ranges, ((10, 10),))
@@ -132,8 +136,9 @@ def _cheapest_character(ranges: Ranges, spelling: bytes) -> int:
 
 
 def _read_character(before: StringCursor, spelling: bytes) -> Cursor | None:
+    """Return the cursor after `spelling`, which is one character or the start of one."""
     candidates, is_whole = escapes.read(spelling)
-    if spelling[0] == 0x5C and before.state.formula is not TRUE:
+    if spelling[0] == escapes.BACKSLASH and before.state.formula is not TRUE:
         candidates = intersection(candidates, escapes.ESCAPABLE)
     if not candidates:
         return None

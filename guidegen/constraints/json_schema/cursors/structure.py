@@ -1,4 +1,9 @@
-"""The cursors between strings and numbers, and the slots that link a value to its container."""
+"""The cursors for brackets, commas and keys, and the slots that link a value to its container.
+
+An object is read by `BeforeValue` for "{", and then for each member by `BetweenMembers`,
+`BeforeKey`, the key's cursor, `BeforeValue` and the value's cursor. The value fills a `MemberSlot`,
+which returns the next `BetweenMembers`. An array is the same without the keys.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
@@ -18,7 +23,7 @@ from guidegen.constraints.json_schema.cursors.cursor import (
 from guidegen.constraints.json_schema.cursors.literals import LiteralCursor, Literals
 from guidegen.constraints.json_schema.cursors.number import DIGITS, NumberCursor
 from guidegen.constraints.json_schema.cursors.plans import BRACKETS, ContainerPlan, Members, Plans
-from guidegen.constraints.json_schema.cursors.string import StringCursor
+from guidegen.constraints.json_schema.cursors.string import QUOTATION_MARK, StringCursor
 from guidegen.constraints.json_schema.formula import Formula
 from guidegen.constraints.json_schema.logic.solver import MAX_DEPTH, Witness
 from guidegen.constraints.json_schema.logic.string_rule import StringBranch
@@ -28,11 +33,12 @@ _KIND_OPENED: dict[int, Kind] = {pair[0][0]: kind for kind, pair in BRACKETS.ite
 
 
 def start(plans: Plans, formula: Formula) -> Cursor:
+    """Return the cursor at the start of a JSON value that must meet `formula`."""
     return spaced(plans.layout, BeforeValue(plans, RootSlot(formula, plans.solver.value(formula))))
 
 
 class RootSlot:
-    """The slot of the whole value."""
+    """The slot of the whole JSON value. It has the same attributes as a MemberSlot."""
 
     depth = 0
     has_fixed_closing = True
@@ -53,11 +59,7 @@ class RootSlot:
 
 
 class MemberSlot:
-    """The slot of a member's value.
-
-    It `has_fixed_closing` if what follows, to the very end, is the same for every value. Then one
-    closing serves each token of the value.
-    """
+    """The slot of a member's value in an object or array."""
 
     def __init__(self, before: "BetweenMembers", key: str | None) -> None:
         self._before = before
@@ -67,6 +69,8 @@ class MemberSlot:
         self.has_fixed_closing: bool = (
             pending.fixed_rest is not None and before.slot.has_fixed_closing
         )
+        """Whether the closing after this value is the same for every value, and so can be cached.
+        """
         self._closing: bytes | None = None
         self._follow_set: FollowSet | None = None
 
@@ -90,22 +94,20 @@ class MemberSlot:
                 separator if not after or after.may_continue else None,
                 ending if not after or after.may_end else None,
             )
-            self._follow_set = (here, *(self._before.slot.follow_set if here[1] else ()))[
-                :FOLLOW_LEVELS
-            ]
+            outer = self._before.slot.follow_set if here[1] else ()
+            self._follow_set = (here, *outer)[:FOLLOW_LEVELS]
         return self._follow_set
 
     def fits(self, value: Any) -> bool:
+        """Return whether the container can be completed if this member has `value`."""
         return self._pending.rest(value) is not None
 
     def fill(self, value: Any) -> Cursor | None:
         before, rest = self._before, self._pending.rest(value)
         if rest is None:
             return None
-        container, members = (
-            before.container.after(self._key, rest),
-            (*before.members, (self._key, value)),
-        )
+        container = before.container.after(self._key, rest)
+        members = (*before.members, (self._key, value))
         return spaced(container.plans.layout, BetweenMembers(container, members, before.slot))
 
     def closing_after(self, value: Any) -> bytes | None:
@@ -116,7 +118,7 @@ class MemberSlot:
 
 
 class CachingCursor(Cursor):
-    """A cursor with few ways on. Each is made once, for masks, forced text and reading alike."""
+    """A cursor with few successors, each made once for masks, forced text and reading alike."""
 
     __slots__ = ("_steps",)
 
@@ -133,6 +135,8 @@ class CachingCursor(Cursor):
 
 
 class BeforeValue(CachingCursor):
+    """The cursor before a value. The first byte decides which kind of cursor follows."""
+
     __slots__ = ("_plans", "_slot")
 
     def __init__(self, plans: Plans, slot: RootSlot | MemberSlot) -> None:
@@ -153,28 +157,27 @@ class BeforeValue(CachingCursor):
             if slot.depth >= MAX_DEPTH:
                 return self._last_level(byte)
             container = value_plan.opened(_KIND_OPENED[byte])
-            return (
-                spaced(self._plans.layout, BetweenMembers(container, (), slot))
-                if container
-                else None
-            )
-        if byte in DIGITS or byte == 0x2D:
+            if container is None:
+                return None
+            return spaced(self._plans.layout, BetweenMembers(container, (), slot))
+        if byte in DIGITS or byte == 0x2D:  # a minus sign
             return NumberCursor(value_plan.numbers, slot).step(byte)
         return _scalar(value_plan.literals, value_plan.branches, slot, slot.fits, byte)
 
     def _last_level(self, byte: int) -> Cursor | None:
-        """This deep, a container can only be the smallest one."""
+        """Open a container at the depth limit, where only the solver's witness may be written."""
         text, witness = self._smallest(), self._slot.witness
         after = self._slot.fill(witness.value) if text and witness and text[0] == byte else None
         return fixed(text[1:], after) if text and after else None
 
     def _smallest(self) -> bytes | None:
+        """Return the slot's witness as text."""
         slot = self._slot
         return slot.witness and self._plans.serialize(slot.witness.value, slot.formula, slot.depth)
 
 
 class BeforeKey(CachingCursor):
-    """Also the slot of that key."""
+    """The cursor before an object's key. It is also the slot that the key fills."""
 
     __slots__ = ("_before", "_values", "follow_set")
 
@@ -188,7 +191,7 @@ class BeforeKey(CachingCursor):
         return b'"'
 
     def closing(self) -> bytes | None:
-        inside = self.step(0x22)
+        inside = self.step(QUOTATION_MARK)
         return joined(b'"', inside.closing()) if inside else None
 
     def fill(self, value: Any) -> Cursor | None:
@@ -211,7 +214,7 @@ class BeforeKey(CachingCursor):
 
 
 class BetweenMembers(CachingCursor):
-    """Just inside an object or array, or after one of its members."""
+    """The cursor just inside an object or array, or after one of its `members`."""
 
     __slots__ = ("_closing", "_ending", "_separator", "container", "depth", "members", "slot")
 
@@ -246,7 +249,10 @@ class BetweenMembers(CachingCursor):
         return after and fixed(self._ending[1:], after)
 
     def _member(self) -> Cursor:
-        """The way to the next member, kept among the steps under a number that is no byte."""
+        """Return the cursor that reads the separator and the next member.
+
+        It is cached in `_steps` under -1, which is no byte.
+        """
         member = self._steps.get(-1)
         if not member:
             plans, is_array = self.container.plans, self.container.kind == "array"
@@ -257,6 +263,7 @@ class BetweenMembers(CachingCursor):
         return member
 
     def _value(self, added: Members) -> Any:
+        """Return the finished container: the members so far, and then `added`."""
         return build_container(self.container.kind, self.members + added)
 
 
@@ -267,9 +274,9 @@ def _scalar(
     fits: Callable[[Any], bool],
     byte: int,
 ) -> Cursor | None:
-    """The place after the first byte of a listed value or of any other string."""
-    listed = LiteralCursor(literals, slot, fits).step(byte) if literals.spellings else None
-    texts = (
-        [StringCursor(branch, slot, branch.start) for branch in branches] if byte == 0x22 else []
-    )
-    return union_cursor([listed, *texts])
+    """Return the cursor after the first byte of a literal, or of a string from `branches`."""
+    literal = LiteralCursor(literals, slot, fits).step(byte) if literals.spellings else None
+    if byte != QUOTATION_MARK:
+        return literal
+    strings = [StringCursor(branch, slot, branch.start) for branch in branches]
+    return union_cursor([literal, *strings])

@@ -1,7 +1,10 @@
-"""Atoms that test objects and arrays, one member at a time.
+"""The atoms that test objects and arrays, and how they change as members are written.
 
-`after(key)` is what an atom still asks once a member has begun. Its answer may hold atoms that
-wait for that member's value, which `after_value` then resolves.
+A container's formula always describes the members that are still to come. It advances in two steps.
+`after_key` gives the formula once a member has begun, by calling each atom's `after`. That formula
+may hold `Deferred` atoms, which depend on the member's value, and `after_value` resolves them. For
+example, `HasKey("a", v)` becomes `MemberValue(v)` after the key "a", and then TRUE or FALSE. After
+any other key it stays as it is.
 """
 
 from abc import abstractmethod
@@ -24,20 +27,22 @@ from guidegen.constraints.json_schema.logic.values import KINDS, Condition, Kind
 
 
 class Deferred(Formula):
-    """An atom that depends on the value of the member in progress."""
+    """An atom that depends on the value of the member that is being written."""
 
     __slots__ = ()
 
     @abstractmethod
-    def given(self, value: Any) -> Formula: ...
+    def given(self, value: Any) -> Formula:
+        """Return what is left of this atom once the member has `value`."""
 
     @abstractmethod
-    def assumed(self, met: bool) -> Formula: ...
+    def assumed(self, met: bool) -> Formula:
+        """Return what is left for the most favourable value if `met`, or else for the least."""
 
 
 @dataclass(frozen=True, slots=True)
 class MemberValue(Deferred):
-    """The member's value meets `formula`."""
+    """The value of the member that is being written meets `formula`."""
 
     formula: Formula
 
@@ -59,21 +64,22 @@ def _value(formula: Formula) -> Formula:
 
 
 def has_deferred(formula: Formula) -> bool:
+    """Return whether `formula` depends on the value of the member that is being written."""
     return any(atoms(formula, Deferred))  # type: ignore[type-abstract]
 
 
 def after_key(formula: Formula, key: str | None) -> Formula:
-    """What `formula` asks once a member has begun. An array's members have no key."""
+    """Return what `formula` asks once a member has begun. An array's members have the key None."""
     return rewrite(formula, lambda atom: atom.after(key))
 
 
 def after_value(formula: Formula, value: Any) -> Formula:
-    """What `formula` asks of the further members, now that this one has its value."""
+    """Return what `formula` asks of the further members, now that this one has `value`."""
     return rewrite(formula, lambda atom: atom.given(value) if isinstance(atom, Deferred) else atom)
 
 
 def assuming(formula: Formula, met: bool) -> Formula:
-    """The same for the best value imaginable, or for the worst."""
+    """Return a bound on `after_value`: as if the value passed every test if `met`, or else none."""
     return rewrite(formula, lambda atom: atom.assumed(met) if isinstance(atom, Deferred) else atom)
 
 
@@ -96,7 +102,10 @@ class HasKey(Formula):
 
 @dataclass(slots=True, eq=False)
 class Properties(Formula):
-    """Each of these keys that is present has a fitting value. `declares` sets their order too."""
+    """Each of these keys that is present has a value that meets its formula.
+
+    `declares` is set for a schema's own `properties`, whose order key_order.py follows.
+    """
 
     values: dict[str, Formula]
     declares: bool = False
@@ -120,9 +129,10 @@ class Properties(Formula):
 
 @dataclass(frozen=True, slots=True)
 class MemberCount(Formula):
-    """At least `count` members have a key in `keys` and a value in `value`, or else fewer do.
+    """At least `count` members have a key that meets `keys` and a value that meets `value`.
 
-    `taken` has the keys written so far, which a member that is still needed cannot use.
+    With `at_least` off, fewer than `count` do. `taken` has the keys written so far, which a member
+    that is still needed cannot use.
     """
 
     keys: Formula
@@ -152,7 +162,7 @@ class MemberCount(Formula):
 
 @dataclass(frozen=True, slots=True)
 class ItemCount(Formula):
-    """At least `count` items from `start` up to `stop` meet `value`, or else fewer do."""
+    """At least `count` of `items[start:stop]` meet `value`, or with `at_least` off, fewer do."""
 
     value: Formula
     count: int
@@ -181,6 +191,7 @@ class ItemCount(Formula):
 def member_count(
     keys: Formula, value: Formula, count: int, at_least: bool, taken: frozenset[str] = frozenset()
 ) -> Formula:
+    """Return a MemberCount, or TRUE or FALSE where the answer is known already."""
     if count <= 0 or keys is FALSE or value is FALSE:
         return truth((count <= 0) == at_least)
     return MemberCount(keys, value, count, at_least, taken)
@@ -189,26 +200,33 @@ def member_count(
 def item_count(
     value: Formula, count: int, at_least: bool, start: int = 0, stop: int | None = None
 ) -> Formula:
+    """Return an ItemCount, or TRUE or FALSE where the answer is known already."""
     if count <= 0 or stop == 0 or value is FALSE:
         return truth((count <= 0) == at_least)
     return ItemCount(value, count, at_least, start, stop)
 
 
 def every_member(keys: Formula, value: Formula) -> Formula:
+    """Return the formula: each member whose key meets `keys` has a value that meets `value`."""
     return member_count(keys, value.negated(), 1, at_least=False)
 
 
 def every_item(value: Formula, start: int = 0, stop: int | None = None) -> Formula:
+    """Return the formula: each of `items[start:stop]` meets `value`."""
     return item_count(value.negated(), 1, False, start, stop)
 
 
 def _counts(test: Formula, value: Any, at_least: bool) -> bool:
-    """A disputed value meets neither a test nor its negation. The doubt goes against it."""
+    """Return whether `value` is counted as meeting `test`.
+
+    A value on which validators disagree meets neither a test nor its negation. It is counted
+    towards a maximum but not towards a minimum, so that the result is valid for all of them.
+    """
     return test.holds(value) if at_least else not test.negated().holds(value)
 
 
 def _count_if(value: Formula, counted: Formula, same: Formula) -> Formula:
-    """A member counts or not, by its value."""
+    """Return the formula that is `counted` if the member meets `value`, and otherwise `same`."""
     if value is TRUE:
         return counted
     if counted is TRUE:
@@ -225,7 +243,7 @@ class Unique(Formula):
     positive: bool = True
     seen: tuple[Any, ...] = field(default=(), compare=False)
     hashables: frozenset[Any] = frozenset()
-    """The same items, hashable."""
+    """The items of `seen` in a hashable form."""
 
     def holds(self, value: Any) -> bool:
         hashables = set(map(_hashable, value))
@@ -245,7 +263,7 @@ class Unique(Formula):
 
 @dataclass(frozen=True, slots=True)
 class DeferredUnique(Deferred):
-    """`unique` goes on, with the item in progress among those that it has seen."""
+    """Becomes `unique` again once the current item is known, with that item added to `seen`."""
 
     unique: Unique
 
@@ -264,7 +282,7 @@ class DeferredUnique(Deferred):
 
 
 def constants(values: Sequence[Any]) -> Formula:
-    """The value equals one of `values`."""
+    """Return the formula: the value equals one of `values`."""
 
     def lower(kind: Kind) -> Formula:
         fitting = [value for value in values if KINDS[type(value)] == kind]
@@ -286,7 +304,7 @@ def _equal_array(value: list[Any]) -> Formula:
 
 
 def _hashable(value: Any) -> Any:
-    """A hashable stand-in that is equal for equal JSON values: 1 is 1.0, and is not true."""
+    """Return a hashable form that is equal for equal JSON values: 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((key, _hashable(member)) for key, member in value.items())
     if isinstance(value, list):

@@ -1,8 +1,8 @@
-"""The order of an object's keys. It steers the model and has no part in what is valid.
+"""The order in which an object's keys are written. It steers the model, and is not validated.
 
-No key comes ahead of a required key that the same `properties` declares before it, and keys that
-nothing declares wait for all the required ones that are. An optional key that the model passed
-over may still come later: otherwise it would be lost without a word.
+No key comes ahead of a required key that the same `properties` declares before it. Keys that
+nothing declares wait until all the declared, required keys are written. An optional key that the
+model passed over may still come later: otherwise its value would be lost silently.
 """
 
 from collections.abc import Set
@@ -13,10 +13,12 @@ from guidegen.constraints.json_schema.logic.containers import HasKey, Properties
 
 
 class NextKeys(NamedTuple):
+    """The keys that the order allows next."""
+
     keys: dict[str, None]
     """The declared keys that may come next."""
     withheld: frozenset[str] | None
-    """Any key outside these may come too. None while a declared key is owed."""
+    """Any key outside this set may come too. It is None while a declared key is still required."""
 
 
 def next_keys(
@@ -25,7 +27,10 @@ def next_keys(
     needed: frozenset[str] = frozenset(),
     declared: frozenset[str] = frozenset(),
 ) -> NextKeys:
-    """`needed` and `declared` come from the formulas around this one."""
+    """Return the keys that may come next in an object that has the keys `seen`.
+
+    In a recursive call, `needed` and `declared` have the keys of the enclosing formulas.
+    """
     parts = conjuncts(formula)
     needed = needed.union([part.key for part in parts if type(part) is HasKey])
     keys: dict[str, None] = {}

@@ -1,4 +1,10 @@
-"""The spellings of the numbers that meet a formula, in exact arithmetic."""
+"""Decides whether the start of a number can become one that meets a formula, and completes it.
+
+The formula's bounds cut the number line into intervals, in each of which the valid numbers are
+multiples of a few steps. The digits so far allow a series of ranges: "12" can become 12 to 13, 120
+to 130, and so on. The search tries the first few multiples where a range meets an interval, and
+checks each against the formula. The search uses exact fractions.
+"""
 
 import math
 import re
@@ -25,6 +31,7 @@ MAX_DIGITS = 20
 """The longest run of digits, unless the schema's own numbers need more. 2**64 has as many."""
 
 _PREFIX = re.compile(r"(-?)(?:(0|[1-9]\d*)(?:(\.\d*)?|((?:\.\d+)?[eE])([+-]?\d{0,3})))?", re.ASCII)
+"""The start of a JSON number. See `NumberRule._completion` for the meaning of its groups."""
 _FLOAT_DIGITS = 15
 _EXACT_FLOATS = 2**53
 _TRIES = 24
@@ -34,7 +41,10 @@ _MOST_STEPS = 16
 
 @dataclass(frozen=True, slots=True)
 class _Interval:
-    """Numbers that no bound separates. Valid ones are multiples of a step; 0 stands for any."""
+    """The numbers between two neighbouring bounds, where None is no bound.
+
+    Each valid one is a multiple of one of `steps`. A step of 0 stands for any number.
+    """
 
     low: Fraction | None
     high: Fraction | None
@@ -46,16 +56,18 @@ def parse(text: str) -> int | float:
 
 
 class NumberRule:
+    """The spellings of the numbers that meet one formula."""
+
     def __init__(self, formula: Formula) -> None:
         self._formula = formula
         self._is_whole = rewrite(formula, lambda atom: truth(type(atom) is not IsInteger)) is FALSE
         self._lists = list(atoms(formula, Among))
         self._limits = sorted({atom.limit for atom in atoms(formula, Bound)})
         self.completions = Memo(self._completion, 512)
-        """For the start of a number, a short valid number that it starts, or None."""
+        """Maps the start of a number to a short valid number that starts with it, or to None."""
 
     def accepts(self, text: str) -> bool:
-        """Whether a finished spelling is valid: as written, and as the float that it becomes."""
+        """Return whether a finished number is valid, as written and as the float it becomes."""
         number = parse(text)
         if isinstance(number, int):
             return self._formula.holds(number)
@@ -66,6 +78,11 @@ class NumberRule:
         return (len(text) <= _FLOAT_DIGITS and number != 0) or self._formula.holds(Decimal(text))
 
     def _completion(self, text: str) -> str | None:
+        """Return a short valid number that starts with `text`, or None.
+
+        `text` is a sign and a `whole` part, and then either a `fraction` such as ".5", or a
+        `marker` such as ".5e" with the `exponent` so far.
+        """
         found = _PREFIX.fullmatch(text)
         if not found:
             return None
@@ -93,6 +110,7 @@ class NumberRule:
 
     @cached_property
     def _longest_run(self) -> int:
+        """The most digits allowed in a row: MAX_DIGITS, or more if the schema's numbers need it."""
         constants = [value for atom in self._lists for value in atom.values]
         steps = [
             Decimal(a.step.numerator) / a.step.denominator for a in atoms(self._formula, MultipleOf)
@@ -102,12 +120,16 @@ class NumberRule:
         return max([MAX_DIGITS, *(len(run) + 1 for run in runs)])
 
     def _needed_limits(self) -> list[int | Decimal]:
-        """The bounds that keep numbers away from zero or close to it. A far ceiling is neither."""
+        """Return the bounds that can force long numbers, which are very large or very small.
+
+        A high ceiling, such as `"maximum": 1e300`, forces neither.
+        """
         bounds = atoms(self._formula, Bound)
         return [b.limit for b in bounds if -1 < b.limit < 1 or (b.limit > 0) == b.is_lower]
 
     @cached_property
     def _intervals(self) -> list[_Interval]:
+        """The intervals that may hold valid numbers, in ascending order."""
         edges = [None, *map(Fraction, self._limits), None]
         intervals = []
         for low, high in pairwise(edges):
@@ -116,7 +138,10 @@ class NumberRule:
         return intervals
 
     def _search(self, sign: str, whole: str, fraction: str) -> str | None:
-        """Try each count of further digits before the point, and then after it."""
+        """Return a short valid number without an exponent that starts with these parts.
+
+        It tries each count of further digits before the point, and then each count after it.
+        """
         best: str | None = None
         tries = _TRIES + sum(len(atom.values) for atom in self._lists if not atom.positive)
         for low, high in self._magnitudes(whole, fraction):
@@ -130,7 +155,7 @@ class NumberRule:
         return best
 
     def _magnitudes(self, whole: str, fraction: str) -> Iterator[tuple[Fraction, Fraction]]:
-        """The ranges, without their upper ends, that the number can still fall in."""
+        """Yield the half-open ranges that the number's absolute value can still fall in."""
         if fraction or whole == "0":
             low = Fraction(whole + fraction.rstrip("."))
             yield low, low + Fraction(1, 10 ** len(fraction[1:]))
@@ -150,7 +175,7 @@ class NumberRule:
         fraction: str,
         tries: int,
     ) -> Iterator[str]:
-        """The first few multiples of each step, with ever more digits after the point."""
+        """Yield the first few multiples of each step, with ever more digits after the point."""
         near, far = (interval.high, interval.low) if sign else (interval.low, interval.high)
         low = low if near is None else max(low, -near if sign else near)
         stop = stop if far is None else min(stop, -far if sign else far)
@@ -166,14 +191,14 @@ class NumberRule:
 
 
 def _is_beyond(interval: _Interval, sign: str, magnitude: Fraction) -> bool:
-    """Whether the stretch has numbers of this sign that are larger in size than `magnitude`."""
+    """Return whether the interval has numbers of this sign that exceed `magnitude` in size."""
     if sign:
         return interval.low is None or interval.low < -magnitude
     return interval.high is None or interval.high > magnitude
 
 
 def _between(formula: Formula, low: Fraction | None) -> Formula:
-    """What `formula` asks of the unlisted numbers from just above `low` to the next bound."""
+    """Return what `formula` asks between `low` and the next bound, leaving constants aside."""
 
     def decide(atom: Formula) -> Formula:
         if isinstance(atom, Bound):
@@ -184,6 +209,7 @@ def _between(formula: Formula, low: Fraction | None) -> Formula:
 
 
 def _steps(formula: Formula) -> tuple[Fraction, ...]:
+    """Return steps such that every valid number is a multiple of one. A step of 0 allows any."""
     if isinstance(formula, AnyOf):
         steps = [step for part in formula.parts for step in _steps(part)]
     elif isinstance(formula, AllOf):
@@ -199,12 +225,14 @@ def _steps(formula: Formula) -> tuple[Fraction, ...]:
 
 
 def _common_multiple(a: Fraction, b: Fraction) -> Fraction:
+    """Return the least common multiple of two steps, where 0 stands for any number."""
     if not a or not b:
         return a or b
     return Fraction(math.lcm(a.numerator, b.numerator), math.gcd(a.denominator, b.denominator))
 
 
 def _decimal(units: int, places: int) -> str:
+    """Return `units / 10**places`, written with `places` digits after the point."""
     digits = str(units).zfill(places + 1)
     return f"{digits[:-places]}.{digits[-places:]}" if places else digits
 
@@ -215,7 +243,7 @@ def _spellings(number: int | Decimal) -> list[str]:
 
 
 def _with_exponents(head: str, exponent: str) -> Iterator[str]:
-    """Short numbers that go on from the start of an exponent."""
+    """Yield short numbers that go on from the start of an exponent."""
     signs = [""] if exponent else ["", "-"]
     for digits in map(str, range((40, 40, 10, 0)[len(exponent.lstrip("+-"))])):
         yield from (head + exponent + sign + digits for sign in signs)

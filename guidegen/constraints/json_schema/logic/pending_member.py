@@ -1,4 +1,4 @@
-"""What a member's value must be, if the rest of its object or array is to stay possible."""
+"""Works out what a member's value must be, if its object or array is to stay completable."""
 
 from functools import cached_property
 from typing import Any
@@ -28,7 +28,12 @@ _MOST_CASES = 32
 
 
 class PendingMember:
-    """A member that has begun. `begun` is its container's formula, waiting for the value."""
+    """A member that has begun, but has no value yet.
+
+    `begun` is its container's formula from `after_key`. Usually that is one rule for this value and
+    a separate one for the later members. But under `if` or `oneOf`, this value can decide what is
+    asked of them, and a value that would leave them impossible must be refused.
+    """
 
     def __init__(self, solver: Solver, kind: Kind, begun: Formula) -> None:
         self._solver = solver
@@ -36,33 +41,41 @@ class PendingMember:
         self._begun = begun
         self._demanded, self._others = _split(begun)
         self.fixed_rest = None if has_deferred(self._others) else self._others
-        """What is asked of the further members, unless that depends on the value."""
+        """What is asked of the further members, or None if that depends on this value."""
 
     @cached_property
     def witness(self) -> Witness | None:
-        """A value that leaves the container possible, or None if this member is a dead end."""
+        """A value with which the container can be completed, or None if there is none."""
         return None if self._begun is FALSE else self._solver.member(self._kind, self._begun)
 
     @cached_property
     def formula(self) -> Formula:
-        """The values worth starting. It may be too lenient, since `rest` has the last word."""
+        """The formula for this member's value. It may be too lenient: `rest` is the final check."""
         if self.fixed_rest is not None:
             return self._demanded
         return self._values(self._begun, [_MOST_CASES])
 
     def rest(self, value: Any) -> Formula | None:
-        """What the further members must meet after a value from `formula`, if they can."""
+        """Return what the further members must meet after `value`, or None if they cannot.
+
+        `value` must meet `formula`.
+        """
         rest = self.unchecked_rest(value)
         return rest if self.fixed_rest is not None or self._is_possible(rest) else None
 
     def unchecked_rest(self, value: Any) -> Formula:
+        """Return what the further members must meet, without asking whether they can."""
         return after_value(self._begun, value) if self.fixed_rest is None else self.fixed_rest
 
     def _is_possible(self, rest: Formula) -> bool:
         return rest is not FALSE and bool(self._solver.members(self._kind, rest))
 
     def _values(self, begun: Formula, cases_left: list[int]) -> Formula:
-        """Split into cases until the rest is possible for every value, or for none."""
+        """Return the formula for the values after which the container can be completed.
+
+        It splits `begun` into cases, until in each the rest is possible for every value or for
+        none. When it runs out of cases, it returns a formula that is too lenient.
+        """
         demanded, others = _split(begun)
         if begun is FALSE or not self._solver.value(demanded):
             return FALSE
@@ -83,7 +96,7 @@ class PendingMember:
 
 
 def _split(begun: Formula) -> tuple[Formula, Formula]:
-    """What the value must meet in any case, and the other conjuncts."""
+    """Return what the value must meet in any case, and the other conjuncts of `begun`."""
     parts = conjuncts(begun)
     demanded = all_of([part.formula for part in parts if type(part) is MemberValue])
     return demanded, all_of([part for part in parts if type(part) is not MemberValue])

@@ -10,7 +10,7 @@ from guidegen.constraints.json_schema.formula import FALSE, Formula
 
 
 def exact(number: int | float | Decimal) -> int | Decimal:
-    """A number as JSON spells it: 0.1 is a tenth, not the float that is nearest to one."""
+    """Return a number as JSON spells it: 0.1 is a tenth, not the float that is nearest to one."""
     return Decimal(repr(number)) if isinstance(number, float) else number
 
 
@@ -31,12 +31,15 @@ class Among(Formula):
 
 
 def among(values: Iterable[Any]) -> Formula:
+    """Return the formula: the value is one of `values`, which are scalars of one kind."""
     constants = dict.fromkeys(map(exact, values))
     return Among(constants) if constants else FALSE
 
 
 @dataclass(frozen=True, slots=True)
 class Bound(Formula):
+    """The number is above `limit` if `is_lower`, or else below. It may be equal unless strict."""
+
     limit: int | Decimal
     is_lower: bool
     is_strict: bool
@@ -53,6 +56,8 @@ class Bound(Formula):
 
 @dataclass(frozen=True, slots=True)
 class MultipleOf(Formula):
+    """The number is a multiple of `step`, or with `positive` off, it is not."""
+
     step: Fraction
     positive: bool = True
 
@@ -66,7 +71,11 @@ class MultipleOf(Formula):
 
 @dataclass(frozen=True, slots=True)
 class IsInteger(Formula):
-    """Drafts differ on 1.0, so it is written neither as an integer nor as a number that is none."""
+    """The number is an integer.
+
+    JSON Schema's drafts differ on whether 1.0 is one, so it meets neither this atom nor its
+    negation.
+    """
 
     def holds(self, value: Any) -> bool:
         return type(value) is int

@@ -1,7 +1,10 @@
-"""Finding a small value that meets a formula, which both proves a path open and can close it.
+"""Finds a witness: a small value that meets a formula.
 
-A search is a generator that yields the goals it depends on and is sent their answers. So an
-object of a thousand members needs no deep stack, and every answer is remembered.
+A witness proves that the text so far can still be completed, and it supplies the closing.
+
+The search is recursive, but runs on a stack of its own. Each goal is solved by a generator, which
+yields the goals that it depends on and is sent their answers. So an object of a thousand members
+needs no deep Python stack, and every answer is cached in one place.
 """
 
 import json
@@ -39,15 +42,22 @@ from guidegen.constraints.json_schema.logic.values import Condition, Kind, build
 from guidegen.constraints.json_schema.memo import Memo
 
 MAX_DEPTH = 100
+"""The deepest nesting that is searched, and that the model may choose to write."""
 _DEPTHS = (4, 8, 16, 32, 64, MAX_DEPTH)
 _ALTERNATIVES_COMPARED = 3
 _WIDEST_COMPARED = 24
 _MOST_ANSWERS = 20_000
 MAX_BYTES = 1 << 20
+"""The size of the largest witness."""
 
 
 class Witness(NamedTuple):
-    """A value and about its size in bytes. For members: the first, and the others in `rest`."""
+    """A value that meets a formula, with its approximate size in bytes.
+
+    For the members of a container it is a linked list: `key` and `value` are those of the first
+    member, and `rest` has the others. The list ends with a node that has no `rest` and is no
+    member.
+    """
 
     size: int
     value: Any = None
@@ -62,21 +72,31 @@ class Witness(NamedTuple):
 
 
 _Goal = tuple[str, Kind, Formula]
+"""What to find: "value", "members" or "member", a container's kind, and the formula to meet.
+
+The first part names the method of Solver that searches for it. A "value" ignores the kind.
+"""
 _Search = Generator[_Goal, Witness | None, Witness | None]
 _NO_MEMBERS = Witness(0)
 
 
 @dataclass(slots=True)
 class _Frame:
+    """A search in progress, which may use `depth` more levels of nesting."""
+
     goal: _Goal
     depth: int
     search: _Search
     reach: float = 0
-    """How many levels of nesting the answer rests on: infinite if `depth` cut the search short."""
+    """The levels of nesting that the search has needed: infinite if `depth` cut it short."""
 
 
 class Solver:
-    """Answers for one schema. None means that no value was found: nearly always, none is."""
+    """Finds and caches witnesses for the formulas of one schema.
+
+    Each question gets `seconds` of CPU time. The answer None means that no value was found, which
+    nearly always means that none exists.
+    """
 
     def __init__(self, seconds: float = 1.0) -> None:
         self.strings = Memo(StringRule)
@@ -85,26 +105,30 @@ class Solver:
             lambda pair: after_key(*pair)
         )
         self.gave_up = False
-        """Whether some search has run out of time, or found only what is too large."""
+        """Whether some search ran out of time, or found only a value that is too large."""
         self.went_too_deep = False
+        """Whether some search found nothing within MAX_DEPTH, and could have gone deeper."""
         self._seconds = seconds
         self._known: dict[Any, tuple[Witness | None, float]] = {}
         self._answers = Memo(self._solve)
 
     def value(self, formula: Formula) -> Witness | None:
-        """A value that meets a formula of conditions."""
+        """Return a value that meets a formula of conditions."""
         return self._answers["value", "null", formula]
 
     def members(self, kind: Kind, formula: Formula) -> Witness | None:
-        """The further members of an object or array."""
+        """Return further members with which an object or array meets `formula`."""
         return self._answers["members", kind, formula]
 
     def member(self, kind: Kind, formula: Formula) -> Witness | None:
-        """The same where one member has begun, so that `formula` waits for its value."""
+        """Return a value for the member that has begun, with the further members in its `rest`.
+
+        `formula` comes from `after_key`.
+        """
         return self._answers["member", kind, formula]
 
     def _solve(self, goal: _Goal) -> Witness | None:
-        """Bounding the depth is what ends the search in a recursive schema."""
+        """Search with a growing limit on depth, without which a recursive schema would not end."""
         deadline = time.thread_time() + self._seconds
         for depth in _DEPTHS:
             try:
@@ -120,6 +144,10 @@ class Solver:
     def _search_to_depth(
         self, goal: _Goal, depth: int, deadline: float
     ) -> tuple[Witness | None, float]:
+        """Run the generators for `goal`, and return its witness and its reach.
+
+        It raises OverflowError when the deadline has passed.
+        """
         answer = self._recall(goal, depth)
         stack = [] if answer else [self._frame(goal, depth)]
         iterations = 0
@@ -146,12 +174,14 @@ class Solver:
         return _Frame(goal, depth, search(*goal[1:]))
 
     def _recall(self, goal: _Goal, depth: int) -> tuple[Witness | None, float] | None:
+        """Return a cached witness and reach that are valid at `depth`, or None to search anew."""
         if depth < 0:
             return None, math.inf
         answer = self._known.get(goal)
         return answer if answer and answer[1] <= depth else self._known.get((goal, depth))
 
     def _record(self, frame: _Frame, found: Witness | None) -> tuple[Witness | None, float]:
+        """Cache the answer of a finished search. One that was cut short holds only at its depth."""
         if found and found.size > MAX_BYTES:
             self.gave_up, found = True, None
         if len(self._known) > _MOST_ANSWERS:
@@ -161,6 +191,7 @@ class Solver:
         return answer
 
     def _value(self, _: Kind, formula: Formula) -> _Search:
+        """Search for the smallest of a scalar, an array and an object that meet `formula`."""
         parts = conjuncts(formula)
         if len(parts) > 1 and any(type(p) is Condition and p.negated() in parts for p in parts):
             return None
@@ -173,6 +204,7 @@ class Solver:
         return best
 
     def _scalar(self, formula: Formula) -> Witness | None:
+        """Return a short null, boolean, number or string that meets `formula`."""
         values: list[Any] = [v for v in (None, False, True) if formula.holds(v)]
         if (numbers := of_kind(formula, "number")) is not FALSE:
             number = self.numbers[numbers].completions[""]
@@ -186,7 +218,10 @@ class Solver:
         return min(found, key=lambda one: one.size, default=None)
 
     def _members(self, kind: Kind, formula: Formula) -> _Search:
-        """Only what is unmet needs work: most of a formula is met by ending the container."""
+        """Search for members, by adding one for a conjunct that is still unmet.
+
+        Most conjuncts need no work, because they hold if the container ends here.
+        """
         parts = conjuncts(formula)
         unmet: Formula | None = next((part for part in parts if type(part) is HasKey), None)
         empty: Any = {} if kind == "object" else []
@@ -205,7 +240,7 @@ class Solver:
     def _ways_to_meet(
         self, atom: Formula, formula: Formula
     ) -> Iterator[tuple[str | None, Formula]]:
-        """Members that bring `atom` nearer, each as its key and what is then asked."""
+        """Yield next members that could help to meet `atom`: a key, and the formula after it."""
         if isinstance(atom, HasKey):
             yield atom.key, self.formula_after_key[formula, atom.key]
         elif isinstance(atom, MemberCount):
@@ -225,6 +260,7 @@ class Solver:
                 yield None, begun
 
     def _member(self, kind: Kind, formula: Formula) -> _Search:
+        """Search for the value of a member that has begun, and then for the members after it."""
         parts = conjuncts(formula)
         value = yield "value", "null", all_of([p.formula for p in parts if type(p) is MemberValue])
         if not value:
@@ -244,16 +280,19 @@ class Solver:
 
 
 def _fails_within(clause: Formula, value: Any) -> bool:
+    """Return whether `value` fails any of the tests that `clause` makes of it."""
     return not all(atom.holds(value) for atom in atoms(clause, MemberValue))
 
 
 def _demanding(value: Formula, begun: Formula) -> Formula:
+    """Return `begun` with the added demand that the member's value meets `value`."""
     if value is TRUE or value is FALSE:
         return all_of([value, begun])
     return all_of([MemberValue(value), begun])
 
 
 def _smallest(goals: Iterable[_Goal], compared: int = _ALTERNATIVES_COMPARED) -> _Search:
+    """Search the goals in order, and return the smallest of the first `compared` witnesses."""
     answers: list[Witness] = []
     for goal in goals:
         if goal[2] is not FALSE and (found := (yield goal)):

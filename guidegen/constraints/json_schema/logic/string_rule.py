@@ -1,4 +1,4 @@
-"""The strings that meet a formula: some listed ones, and languages with a range of lengths."""
+"""Describes the strings that meet a formula, and completes one that has begun."""
 
 import heapq
 import itertools
@@ -21,16 +21,17 @@ from guidegen.constraints.json_schema.strings.patterns import Matches, Pattern
 
 UNBOUNDED = 1 << 62
 MAX_FILLER_LENGTH = 100_000
+"""The most characters that are made up to reach a `minLength`."""
 _TRIES = 200
 _MOST_VARIETY = 64
 
 
 @dataclass(frozen=True, slots=True)
 class StringBranch:
-    """The strings of `min_length` to `max_length` characters that an automaton accepts, and `formula` too.
+    """The strings in one range of lengths that an automaton accepts and that meet `formula`.
 
-    `formula` has the last word, since it leaves out listed strings and has what an automaton
-    cannot follow. `inexact_patterns` are the patterns of that sort which must match.
+    The automaton and the lengths are a fast test that may be too lenient. `formula` is the final
+    check, since it also excludes single strings and has what an automaton cannot follow.
     """
 
     start: DfaState
@@ -38,12 +39,18 @@ class StringBranch:
     max_length: int
     formula: Formula
     excluded_count: int
+    """How many single strings the formula excludes. A search may need as many more tries."""
     inexact_patterns: tuple[Pattern, ...]
+    """The patterns that must match and that the automaton only approximates: see `could_match`."""
 
     def completion(
         self, state: DfaState, text: str, accept: Callable[[str], Any] | None = None
     ) -> str | None:
-        """A short ending for `text`, which has led to `state`, of those that `accept` takes."""
+        """Return a short ending that makes `text` valid, or None if none was found.
+
+        `state` is the automaton's state after `text`. `accept` is a further test of the whole
+        string.
+        """
         rest = self.shortest(state, len(text))
 
         def fits(ending: str) -> bool:
@@ -55,7 +62,7 @@ class StringBranch:
         return next(filter(fits, others), None)
 
     def shortest(self, state: DfaState, length: int) -> str | None:
-        """The shortest ending by the automaton and the lengths alone."""
+        """Return the shortest ending after `length` characters, by automaton and lengths alone."""
         missing = max(self.min_length - length, 0)
         if state.formula is TRUE:
             rest = "a" * missing if missing <= MAX_FILLER_LENGTH else None
@@ -64,15 +71,15 @@ class StringBranch:
         return rest if rest is not None and length + len(rest) <= self.max_length else None
 
     def could_match(self, text: str) -> bool:
+        """Return whether each inexact pattern, such as a back-reference, can still match."""
         return all(pattern.could_match(text) for pattern in self.inexact_patterns)
 
     def _endings(self, first: DfaState, text: str) -> Iterator[str]:
-        """Other endings that the automaton takes, the shorter ones sooner."""
+        """Yield other endings that the automaton accepts, roughly the shortest first."""
         waiting, tried = [(0, 0, "", first)], set()
         variety = min(self.excluded_count + 2, _MOST_VARIETY)
-        tie_breakers = itertools.count(
-            1, -1 if self.inexact_patterns else 1
-        )  # A guard prunes, so go deep.
+        # Inexact patterns rule out many endings early, so with them the search goes depth first.
+        tie_breakers = itertools.count(1, -1 if self.inexact_patterns else 1)
         for _ in range(_TRIES + self.excluded_count + len(text) * bool(self.inexact_patterns)):
             if not waiting:
                 return
@@ -90,6 +97,11 @@ class StringBranch:
 
 
 class StringRule:
+    """The strings that meet one formula, in two parts.
+
+    `literals` are those that the schema lists, as in an `enum`. `branches` describe all the others.
+    """
+
     def __init__(self, formula: Formula) -> None:
         lists = list(atoms(formula, Among))
         listed = dict.fromkeys(value for atom in lists if atom.positive for value in atom.values)
@@ -99,12 +111,16 @@ class StringRule:
         )
 
     def witness(self) -> str | None:
+        """Return a short string that meets the formula, or None if none was found."""
         found = (branch.completion(branch.start, "") for branch in self.branches)
         return min([*self.literals, *(t for t in found if t is not None)], key=len, default=None)
 
 
 def _branches(formula: Formula, excluded_count: int) -> list[StringBranch]:
-    """Between two lengths that the formula names, it depends on the patterns alone."""
+    """Return a branch for each range between two lengths that `formula` names.
+
+    Within such a range only the patterns matter, so one automaton serves it.
+    """
     unlisted = rewrite(formula, lambda a: truth(not a.positive) if isinstance(a, Among) else a)
     if unlisted is FALSE:
         return []
@@ -131,6 +147,7 @@ def _branches(formula: Formula, excluded_count: int) -> list[StringBranch]:
 
 
 def _at_length(formula: Formula, length: int) -> Formula:
+    """Return `formula` with its tests of length decided for a string of `length` characters."""
     return rewrite(
         formula,
         lambda a: truth((length >= a.count) == a.positive) if isinstance(a, MinLength) else a,

@@ -1,4 +1,4 @@
-"""Tests of a whole JSON value, which split into one formula for each kind of value."""
+"""The kinds of JSON value, and `Condition`, which gives one formula for each kind."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -9,21 +9,21 @@ Kind = Literal["null", "boolean", "number", "string", "array", "object"]
 
 
 class BuiltObject(dict[str, Any]):
-    """A finished object, which remembers what it was tested against."""
+    """A finished object that caches whether it meets each condition that it was tested against."""
 
     __slots__ = ("verdicts",)
     verdicts: dict["Condition", bool]
 
 
 class BuiltArray(list[Any]):
-    """A finished array, which remembers what it was tested against."""
+    """A finished array that caches whether it meets each condition that it was tested against."""
 
     __slots__ = ("verdicts",)
     verdicts: dict["Condition", bool]
 
 
 def build_container(kind: Kind, members: Sequence[tuple[Any, Any]]) -> BuiltObject | BuiltArray:
-    """An object or array from pairs of key and value. An array's keys are None."""
+    """Return an object or array made from pairs of key and value. An array's keys are None."""
     built = (
         BuiltObject(members) if kind == "object" else BuiltArray([value for _, value in members])
     )
@@ -45,7 +45,11 @@ KINDS: dict[type, Kind] = {
 
 
 class Condition(Formula):
-    """A subschema as an atom. It is lowered when a value reaches it, so recursion is free."""
+    """An atom that stands for a whole subschema, and tests a value of any kind.
+
+    `lower` gives its formula for one kind. It is called only when that formula is first needed, so
+    a recursive schema is unfolded only as deep as a value goes.
+    """
 
     __slots__ = ("_formulas", "_lower", "_opposite")
 
@@ -55,7 +59,7 @@ class Condition(Formula):
         self._opposite: Condition | None = None
 
     def of(self, kind: Kind) -> Formula:
-        """What is asked of a value of this kind."""
+        """Return the formula that a value of this kind must meet."""
         formula = self._formulas.get(kind)
         return self._formulas.setdefault(kind, self._lower(kind)) if formula is None else formula
 
@@ -76,7 +80,7 @@ class Condition(Formula):
 
 
 def of_kind(formula: Formula, kind: Kind) -> Formula:
-    """What a formula of conditions asks of a value of one kind."""
+    """Return what a formula whose atoms are all conditions asks of a value of one kind."""
     if type(formula) is Condition:
         return formula.of(kind)
     return rewrite(formula, lambda condition: condition.of(kind))

@@ -1,8 +1,12 @@
-"""Closing a schema's objects, so that a model cannot invent keys.
+"""Forbids the keys that a schema does not name, so that a model cannot invent any.
 
-Several subschemas can describe one object between them, as under `allOf`. They form a group, which
-is closed at its head, to the keys that any of them names. Closing only ever narrows a schema: a
-subschema that a value may be required to fail, as under `not`, is left as it is.
+Setting `"additionalProperties": false` everywhere would be wrong, because several subschemas can
+describe one object between them, as under `allOf`, and each would forbid the others' keys. Such
+subschemas form a group. Only its heads, the subschemas through which a value enters the group, are
+closed, and they allow every key that any member names.
+
+The result never accepts a value that the original refuses. So a subschema that a value may be
+required to fail, as under `not`, is left as it is.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +29,10 @@ Subschemas = list[Subschema]
 
 
 def close_objects(schema: dict[str, Any] | bool) -> dict[str, Any] | bool:
-    """A copy whose objects that list properties take no others, unless it says otherwise."""
+    """Return a copy of `schema` in which an object that lists properties takes no others.
+
+    An object that sets `additionalProperties` or `unevaluatedProperties` itself is not changed.
+    """
     copy: dict[str, Any] | bool = plain_copy(schema)
     everything = SchemaDocument(copy).subschemas
     unsafe = set(_reachable(_unsafe_to_close(everything), lambda steps: True))
@@ -44,6 +51,7 @@ def close_objects(schema: dict[str, Any] | bool) -> dict[str, Any] | bool:
 
 
 def _reachable(starts: Iterable[Subschema], follows: Callable[[JsonPath], bool]) -> Subschemas:
+    """Return `starts`, and every subschema below them along the links that `follows` accepts."""
     found = list(dict.fromkeys(starts))
     seen = set(found)
     for schema in found:
@@ -55,12 +63,15 @@ def _reachable(starts: Iterable[Subschema], follows: Callable[[JsonPath], bool])
 
 
 def applying_in_place(heads: Iterable[Subschema]) -> Subschemas:
-    """These subschemas, and those that describe the same value through them."""
+    """Return `heads`, and the subschemas that apply to the same value, as through `$ref`."""
     return _reachable(heads, lambda steps: steps[0] in IN_PLACE and steps[0] != "not")
 
 
 def _unsafe_to_close(everything: Subschemas) -> Iterator[Subschema]:
-    """The subschemas whose narrowing could let new values in, and those of other documents."""
+    """Yield the subschemas whose narrowing could let new values in, and those of meta-schemas.
+
+    The alternatives of a `oneOf` are among them, unless the solver shows that no two overlap.
+    """
     lowering = Lowering()
     for schema in everything:
         yield from (child for keyword in _TESTING_KEYWORDS for child in schema.under(keyword))
@@ -74,7 +85,10 @@ def _unsafe_to_close(everything: Subschemas) -> Iterator[Subschema]:
 
 
 def _key_origins(schema: Subschema) -> set[JsonPath]:
-    """The places, here or in place below, that say something of keys. Alternatives count once."""
+    """Return where the rules on this object's keys come from: `()` for `schema`, or a child.
+
+    All the alternatives of one `anyOf` or `oneOf` count as one origin.
+    """
     own: set[JsonPath] = {()} if _named_keys([schema]) or _rules_on_extra_keys([schema]) else set()
     return own | {
         steps[:1] if steps[0] in ("anyOf", "oneOf") else steps
@@ -85,7 +99,10 @@ def _key_origins(schema: Subschema) -> set[JsonPath]:
 
 
 def _groups(root: Subschema, shared: set[Subschema]) -> Iterator[tuple[Subschemas, Subschemas]]:
-    """For each place in a value, the heads of its subschemas, and all of them."""
+    """Yield, for each position in a value, the heads of its group and the whole group.
+
+    `shared` has the subschemas that must not be closed alone.
+    """
     waiting, seen = [[root]], set[frozenset[Subschema]]()
     while waiting and len(seen) < _MOST_GROUPS:
         heads = waiting.pop()
@@ -106,7 +123,10 @@ def _groups(root: Subschema, shared: set[Subschema]) -> Iterator[tuple[Subschema
 
 
 def _delegates(schema: Subschema, shared: set[Subschema]) -> Subschemas:
-    """The target of a lone reference, or lone alternatives: each can be closed by itself."""
+    """Return the children that can be closed in place of `schema`, each by itself, if any.
+
+    These are the target of a lone `$ref` or one-part `allOf`, or a lone list of alternatives.
+    """
     keywords = {steps[0] for steps in schema.children}
     children = list(schema.children.values())
     is_lone = keywords in ({"$ref"}, {"anyOf"}, {"oneOf"}) or (
@@ -120,6 +140,7 @@ def _delegates(schema: Subschema, shared: set[Subschema]) -> Subschemas:
 
 
 def _named_keys(group: Subschemas) -> list[str]:
+    """Return the keys that any subschema of `group` declares, requires or depends on."""
     names: list[str] = []
     for schema in group:
         names += [*schema.keywords.get("properties", ()), *schema.keywords.get("required", ())]
@@ -134,6 +155,7 @@ def _rules_on_extra_keys(group: Subschemas) -> bool:
 
 
 def _close(head: Subschema, group: Subschemas) -> None:
+    """Edit `head` so that it takes only the keys and patterns that `group` names."""
     contents = head.node.contents
     if _rules_on_extra_keys(group) or not any(
         member.keywords.get("properties") for member in group

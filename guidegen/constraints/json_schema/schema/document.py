@@ -1,4 +1,4 @@
-"""A schema document that has passed its checks, with a validator that owes nothing to matchers."""
+"""Checks a schema document, warns of likely mistakes, and validates finished values against it."""
 
 import math
 import warnings
@@ -28,7 +28,11 @@ _LATER_FORMATS = {name: form.test for name, form in FORMATS.items() if name not 
 
 
 def plain_copy(document: Any) -> Any:
-    """A copy that is JSON through and through, and of a size that other code can walk."""
+    """Return a deep copy made only of JSON values.
+
+    It raises ConstraintError for anything else, and for a document too large or deep to walk
+    safely.
+    """
     return _copy(document, (), [_MOST_VALUES])
 
 
@@ -63,6 +67,7 @@ def _copy(value: Any, path: JsonPath, values_left: list[int]) -> Any:
 
 
 def _text(text: Any, path: JsonPath) -> str:
+    """Return `text` as a plain `str`. Raise if it is no string, or has a lone surrogate."""
     try:
         return str.encode(text).decode()
     except (TypeError, UnicodeError) as error:
@@ -72,8 +77,10 @@ def _text(text: Any, path: JsonPath) -> str:
 
 
 class SchemaDocument:
+    """A valid schema: its linked subschemas, and a validator that is independent of the matcher."""
+
     def __init__(self, contents: dict[str, Any] | bool) -> None:
-        """Without `$schema`, the newest draft in which `contents` is a schema applies."""
+        """Check `contents`. Without `$schema`, the newest draft in which it is valid applies."""
         declared = declared_draft(contents)
         if declared is not None and declared not in DRAFTS:
             raise ConstraintError(f"Draft {declared} is not supported. Use draft 4 or later.").at(
@@ -87,7 +94,7 @@ class SchemaDocument:
                 break
             except ConstraintError as error:
                 errors.append(error)
-                if error.__cause__ is None:  # Too large, in whichever draft.
+                if error.__cause__ is None:  # A fault in every draft, such as a loop or its size.
                     raise
         else:
             raise errors[0]
@@ -96,6 +103,7 @@ class SchemaDocument:
         _warn_of_mistakes(self.subschemas)
 
     def check(self, value: Any, text: str) -> None:
+        """Raise a Rejection, with the span of the fault in `text`, if `value` is not valid."""
         try:
             self._validator.validate(value)
         except jsonschema_rs.ValidationError as error:
@@ -107,6 +115,7 @@ class SchemaDocument:
 
 
 def _validator(contents: dict[str, Any] | bool, draft: int) -> jsonschema_rs.Validator:
+    """Build the validator of one draft. This also checks `contents` against the meta-schema."""
     if isinstance(contents, dict) and isinstance(contents.get("$schema"), str):
         # The draft is settled, and the validator would want to fetch a URI that it does not know.
         contents = {key: value for key, value in contents.items() if key != "$schema"}
@@ -130,7 +139,7 @@ def _validator(contents: dict[str, Any] | bool, draft: int) -> jsonschema_rs.Val
 
 
 def _warn_of_ignored_keywords(schemas: list[Subschema]) -> None:
-    """A draft gives no effect to the keywords of later ones, nor before 2019 to a `$ref`'s."""
+    """Warn of keywords that come from a later draft, or stand beside a `$ref` before 2019."""
     idle = [
         schema.pointer(keyword)
         for schema in schemas
@@ -148,12 +157,13 @@ def _warn_of_ignored_keywords(schemas: list[Subschema]) -> None:
 
 
 def _warn_of_mistakes(schemas: list[Subschema]) -> None:
-    """An unknown keyword is an annotation, but some were clearly meant as more."""
+    """Warn of the first unknown keyword that was clearly meant as a rule, and not as a note."""
     if mistake := next(_mistakes(schemas), None):
         warnings.warn(mistake, stacklevel=2)
 
 
 def _mistakes(schemas: list[Subschema]) -> Iterator[str]:
+    """Yield a message for each misspelt keyword, each `nullable`, and a root without rules."""
     for schema in schemas:
         for key, value in schema.keywords.items():
             meant = _BY_LOWER_CASE.get(key.replace("_", "").lower(), key)

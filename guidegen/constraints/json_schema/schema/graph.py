@@ -1,4 +1,4 @@
-"""The subschemas that a value can meet, linked with their references resolved."""
+"""Links the subschemas of a document into a graph, with every reference resolved."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,21 +27,30 @@ _TESTED_TWICE = ("oneOf", "if")
 
 @dataclass(slots=True, eq=False)
 class Subschema:
+    """One subschema in the graph. A recursive schema makes the graph cyclic."""
+
     node: SchemaNode
     scope: dict[str, SchemaNode]
-    """The dynamic anchors in force, which can make one place into several subschemas."""
+    """The dynamic anchors in force. A node reached under different ones is several subschemas."""
     keywords: dict[str, Any]
+    """The keywords that have effect in its draft, with their values."""
     children: dict[JsonPath, "Subschema"] = field(default_factory=dict)
+    """Its subschemas by the steps to them, such as `("properties", "age")` or `("$ref",)`."""
 
     def under(self, keyword: str) -> list["Subschema"]:
+        """Return the children under one keyword."""
         return [child for steps, child in self.children.items() if steps[0] == keyword]
 
     def pointer(self, *steps: str | int) -> str:
+        """Return the location of this subschema, or of a part of it, for a message."""
         return schema_pointer(self.node.path + steps)
 
 
 def link(document: dict[str, Any] | bool, draft: int) -> list[Subschema]:
-    """Every subschema in use, the root first. Raises for what a validator might not survive."""
+    """Return every subschema that can be reached from the root, the root first.
+
+    It raises ConstraintError for loops and sizes on which a validator could hang or crash.
+    """
     index = ReferenceIndex(document, draft)
     found: list[Subschema] = []
     known: dict[tuple[SchemaNode, ...], Subschema] = {}
@@ -84,7 +93,10 @@ def link(document: dict[str, Any] | bool, draft: int) -> list[Subschema]:
 def _extent(
     schema: Subschema, above: list[Subschema], known: dict[Subschema, tuple[int, int]]
 ) -> tuple[int, int]:
-    """The longest chain of subschemas that apply to one value from here, and their number."""
+    """Measure the subschemas that apply to the same value as `schema`, and enforce the limits.
+
+    Return the length of their longest chain, and their number. `above` is the chain that led here.
+    """
     if schema in known:
         return known[schema]
     chain, count = 1, 1

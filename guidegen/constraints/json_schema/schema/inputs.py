@@ -1,4 +1,4 @@
-"""From what a caller passes as `schema=` to a JSON Schema document."""
+"""Turns what a caller passes as `schema=` into a JSON Schema document."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ def is_python_type(source: Any) -> bool:
 
 
 def schema_document(source: Any) -> dict[str, Any] | bool:
-    """A new JSON Schema for a dict, a boolean, JSON text, a path or a Python type."""
+    """Return a new JSON Schema for a dict, a boolean, JSON text, a path or a Python type."""
     if isinstance(source, Path):
         source = _parse(read_text(source), str(source))
     elif isinstance(source, str):

@@ -1,4 +1,8 @@
-"""What each keyword asks of a value of one kind, as a formula."""
+"""Translates ("lowers") the keywords of a subschema to a formula.
+
+Each keyword has a rule: a function from its context and its value to a formula. The tables at the
+end of the file list the rules for each kind of value, and those that apply to every kind.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -46,13 +50,18 @@ _LONGEST_ADDRESS = {"hostname": 253, "idn-hostname": 63, "email": 254, "idn-emai
 
 
 class Lowering:
-    """Turns subschemas into conditions. Equal ones share one, so that `a and not a` shows."""
+    """Turns subschemas into conditions.
+
+    Equal subschemas share one condition, so that the solver sees at once that `a and not a` is
+    false.
+    """
 
     def __init__(self) -> None:
         self._by_schema: dict[Subschema, Formula] = {}
         self._by_content: dict[Any, Formula] = {}
 
     def condition(self, schema: Subschema) -> Formula:
+        """Return the formula for a whole subschema: a Condition, TRUE or FALSE."""
         if schema not in self._by_schema:
             self._by_schema.setdefault(schema, self._condition(schema))
         return self._by_schema[schema]
@@ -68,10 +77,11 @@ class Lowering:
         return self._by_content.setdefault(key, self.for_keywords(schema, keywords))
 
     def for_keywords(self, schema: Subschema, keywords: Iterable[str]) -> Condition:
-        """The condition that some of a subschema's keywords set."""
+        """Return the condition that only some of a subschema's keywords set."""
         return Condition(partial(self._lower, schema, frozenset(keywords)))
 
     def _lower(self, schema: Subschema, keywords: frozenset[str], kind: Kind) -> Formula:
+        """Return what `keywords` ask of a value of one kind."""
         context, parts = KeywordContext(self, schema, kind), []
         if "type" in keywords and (typed := _type(context, schema.keywords["type"])) is not TRUE:
             if typed is FALSE:
@@ -83,33 +93,36 @@ class Lowering:
 
 
 class KeywordContext:
-    """A subschema, as it bears on values of one kind."""
+    """What a keyword's rule can see: its subschema, and the kind of value being lowered."""
 
     def __init__(self, lowering: Lowering, schema: Subschema, kind: Kind) -> None:
         self._lowering = lowering
         self.schema = schema
         self.kind = kind
         self.get = schema.keywords.get
+        """Looks up another keyword of the same subschema."""
 
     def for_member(self, *steps: str | int) -> Formula:
-        """The condition of a subschema, for a member's value. An absent one asks nothing."""
+        """Return the condition of the child at `steps`, for any kind of value. TRUE if absent."""
         child = self.schema.children.get(steps)
         return TRUE if child is None else self._lowering.condition(child)
 
     def for_same_value(self, *steps: str | int) -> Formula:
-        """What a subschema asks of this same value."""
+        """Return what the child at `steps` asks of this same value, whose kind is known."""
         return of_kind(self.for_member(*steps), self.kind)
 
     def for_each(self, keyword: str) -> list[Formula]:
+        """Return `for_same_value` of each child in the list under `keyword`."""
         return [
             self.for_same_value(keyword, at) for at in range(len(self.schema.keywords[keyword]))
         ]
 
     def into(self, *steps: str | int) -> "KeywordContext":
+        """Return the context of the child at `steps`, for the same kind of value."""
         return KeywordContext(self._lowering, self.schema.children[steps], self.kind)
 
     def prefix(self) -> tuple[str, int]:
-        """The keyword that gives the first items their own subschemas, and how many."""
+        """Return the keyword that gives the first items their own subschemas, and their number."""
         keyword = "items" if isinstance(self.get("items"), list) else "prefixItems"
         return keyword, len(self.get(keyword, ()))
 
@@ -122,7 +135,7 @@ def _type(context: KeywordContext, names: str | list[str]) -> Formula:
 
 
 def _one_of(context: KeywordContext, _: Any) -> Formula:
-    """A long list of titled constants is common, and is one list to a matcher."""
+    """Lower `oneOf`. Alternatives that are all constants, as is common, become one `Among`."""
     parts = [part for part in context.for_each("oneOf") if part is not FALSE]
     lists = [part.values for part in parts if isinstance(part, Among) and part.positive]
     if len(lists) < len(parts):
@@ -180,6 +193,7 @@ def _properties(context: KeywordContext, names: dict[str, Any]) -> Formula:
 
 
 def _required(context: KeywordContext, names: list[str]) -> Formula:
+    """Lower `required`, with the keys in the order in which `properties` declares them."""
     rank = {name: at for at, name in enumerate(context.get("properties", ()))}
     return all_of(map(HasKey, sorted(names, key=lambda name: rank.get(name, len(rank)))))
 
@@ -199,6 +213,7 @@ def _additional_properties(context: KeywordContext, _: Any) -> Formula:
 
 
 def _property_names(context: KeywordContext, _: Any) -> Formula:
+    """Lower `propertyNames` as "no member has a key that fails the subschema"."""
     return every_member(of_kind(context.for_member("propertyNames"), "string").negated(), FALSE)
 
 
@@ -269,9 +284,10 @@ _FOR_ALL: dict[str, _Rule] = {
     "if": _conditional,
 }
 _RULES = {kind: rules | _FOR_ALL for kind, rules in _FOR_KIND.items()}
-# A subschema's own `properties` comes first, since the first list to name a key sets its place.
+# A subschema's own `properties` comes first, as the first list to name a key sets its order.
 _ORDER = [*(keyword for rules in _FOR_KIND.values() for keyword in rules), *_FOR_ALL]
 _RANK = {keyword: rank for rank, keyword in enumerate(_ORDER)}
 _READ_BY_OTHERS = ["type", "then", "else", "additionalItems", "minContains", "maxContains"]
 
 ENFORCED = frozenset([*_ORDER, *_READ_BY_OTHERS])
+"""Every keyword that constrains a value. Any other is an annotation."""

@@ -1,4 +1,4 @@
-"""Python types as schemas, and finished text as their instances."""
+"""Converts a Python type to a JSON Schema, and finished text to an instance of that type."""
 
 import json
 import re
@@ -35,7 +35,10 @@ _NOT_VALIDATION = ("serialization", "metadata", "default")
 
 
 class _FullSchemaGenerator(GenerateJsonSchema):
-    """Pydantic's schema, with what it leaves to its validator: a model must be told beforehand."""
+    """Pydantic's schema generator, extended with rules that pydantic only checks in validation.
+
+    A rule must be in the schema if it is to steer the model while it writes.
+    """
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         described = super().model_schema(schema)
@@ -48,13 +51,14 @@ class _FullSchemaGenerator(GenerateJsonSchema):
         return _closed(super().typed_dict_schema(schema))
 
     def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> JsonSchemaValue:
-        """The tag is needed even where each class has a default for it."""
+        """Require the tag, which pydantic needs even where each class has a default for it."""
         described = super().tagged_union_schema(schema)
         if tag := described.get("discriminator", {}).get("propertyName"):
             return described | {"required": [tag]}
         return {"anyOf" if key == "oneOf" else key: value for key, value in described.items()}
 
     def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+        """Hold the keys to strings that pydantic can convert to the dict's key type."""
         described = super().dict_schema(schema)
         keys = self.resolve_ref_schema(described.get("propertyNames", {}))
         if keys.get("type") == "integer" and "enum" in keys:
@@ -65,7 +69,7 @@ class _FullSchemaGenerator(GenerateJsonSchema):
         return described | {"additionalProperties": False} if is_patterned else described
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """A default is never written, so it may be what JSON cannot hold, such as infinity."""
+        """Drop a default that JSON cannot hold, such as infinity. The model never writes it."""
         described = super().default_schema(schema)
         try:
             json.dumps(described.get("default"), allow_nan=False)
@@ -80,7 +84,10 @@ class _FullSchemaGenerator(GenerateJsonSchema):
         return _zoned(LOCAL_TIME, schema.get("tz_constraint"))
 
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
-        """The `duration` format has no sign, no fraction, and no seconds straight after hours."""
+        """Use a pattern, since the `duration` format is narrower than a timedelta.
+
+        That format has no sign, no fraction, and no seconds straight after hours.
+        """
         described = super().timedelta_schema(schema)
         return {"type": "string", "pattern": _TIMEDELTA} if "format" in described else described
 
@@ -99,18 +106,24 @@ class _FullSchemaGenerator(GenerateJsonSchema):
 
 
 def _closed(described: JsonSchemaValue) -> JsonSchemaValue:
+    """Forbid extra keys, unless the class has its own setting for them."""
     if "properties" in described:
         described.setdefault("additionalProperties", False)
     return described
 
 
 def _zoned(local: str, rule: str | int | None) -> JsonSchemaValue:
-    """The `time` and `date-time` formats would make a model invent a zone."""
+    """Return the schema of a time or datetime whose zone is optional, required or forbidden.
+
+    The `time` and `date-time` formats always require a zone, which a model would have to invent.
+    """
     zone = "" if rule == "naive" else f"{ZONE}?" if rule is None else ZONE
     return {"type": "string", "pattern": f"^{local}{zone}$"}
 
 
 class PythonType:
+    """A type that pydantic understands, with its JSON Schema and its conversion from text."""
+
     def __init__(self, annotation: Any) -> None:
         if not _is_annotation(annotation):
             raise ConstraintError(
@@ -126,7 +139,7 @@ class PythonType:
         self._has_decimals = "'type': 'decimal'" in repr(self._adapter.core_schema)
 
     def convert(self, text: str) -> Any:
-        """Runs the type's own validators. Their refusal is a Rejection."""
+        """Return the instance for `text`. If the type's validators refuse it, raise a Rejection."""
         try:
             exact = _FRACTIONS.sub(_as_exact, text) if self._has_decimals else text
             # By name too: the schema lists a field with an AliasPath under its own name.
@@ -140,14 +153,17 @@ class PythonType:
 
 
 def _as_exact(found: re.Match[str]) -> str:
-    """Pydantic reads a number through a float, so one with more digits goes in as a string."""
+    """Put a number in quotation marks if a float would lose some of its digits.
+
+    Pydantic reads a JSON number through a float even for a Decimal, but reads a string exactly.
+    """
     number = found["number"]
     loses_digits = number and Decimal(number) != Decimal(repr(float(number)))
     return f'"{number}"' if loses_digits else found[0]
 
 
 def _has_validators(part: Any) -> bool:
-    """Whether a core schema checks more than its JSON Schema says."""
+    """Return whether a pydantic core schema checks more than its JSON Schema says."""
     if isinstance(part, list | tuple):
         return any(map(_has_validators, part))
     if not isinstance(part, dict):
@@ -172,7 +188,10 @@ def _is_annotation(source: Any) -> bool:
 
 
 def _with_new_typed_dicts(annotation: Any, made: dict[Any, Any]) -> Any:
-    """Pydantic refuses the standard TypedDict before Python 3.12, so each is made again."""
+    """Return `annotation` with each `typing.TypedDict` rebuilt from `typing_extensions`.
+
+    Pydantic refuses the standard one before Python 3.12. `made` has those rebuilt so far.
+    """
     if typing.is_typeddict(annotation) and type(annotation).__module__ == "typing":
         if annotation not in made:
             made[annotation] = twin = typing_extensions.TypedDict(annotation.__name__, {})  # type: ignore

@@ -1,4 +1,7 @@
-"""Where a `$ref` leads: within the document or to a draft's own schema, never to the network."""
+"""Resolves `$ref` and its relatives, within the document or to a draft's own meta-schema.
+
+Nothing is ever fetched from the network.
+"""
 
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -25,17 +28,21 @@ class Resource:
     draft: int
     anchors: dict[str, "SchemaNode"] = field(default_factory=dict)
     dynamic_anchors: dict[str, "SchemaNode"] = field(default_factory=dict)
-    """`$recursiveAnchor` is here under the empty name."""
+    """Each `$dynamicAnchor` by its name. A `$recursiveAnchor` is here under the empty name."""
 
 
 @dataclass(slots=True, eq=False)
 class SchemaNode:
+    """A subschema as it is written: its JSON, its path in the document, and its resource."""
+
     contents: Any
     path: JsonPath
     resource: Resource
 
 
 class ReferenceIndex:
+    """The nodes, URIs and anchors of one document, in which references are looked up."""
+
     def __init__(self, document: dict[str, Any] | bool, draft: int) -> None:
         self._nodes: dict[int, SchemaNode] = {}
         self._resources: dict[str, SchemaNode] = {}
@@ -43,11 +50,15 @@ class ReferenceIndex:
         self._resources.setdefault("", self.root)
 
     def within(self, parent: SchemaNode, steps: JsonPath, contents: Any) -> SchemaNode:
+        """Return the node of `contents`, which lies at `steps` below `parent`."""
         known = self._nodes.get(id(contents))
         return known or self._add(contents, parent.path + steps, parent.resource)
 
     def resolve(self, node: SchemaNode, keyword: str, scope: dict[str, SchemaNode]) -> SchemaNode:
-        """Follow a reference. `scope` has the outermost dynamic anchor of each name so far."""
+        """Return the node that the reference under `keyword` leads to, or raise ConstraintError.
+
+        `scope` has the outermost dynamic anchor of each name on the way here.
+        """
         reference = node.contents[keyword]
         where = schema_pointer((*node.path, keyword))
         if not isinstance(reference, str):
@@ -66,6 +77,7 @@ class ReferenceIndex:
         return scope.get(fragment, target) if is_dynamic else target
 
     def _resource(self, uri: str) -> SchemaNode:
+        """Return the root node of the resource at `uri`. A meta-schema is indexed on first use."""
         if uri not in self._resources:
             draft = declared_draft({"$schema": uri})
             if draft is None:
@@ -74,6 +86,7 @@ class ReferenceIndex:
         return self._resources[uri]
 
     def _find(self, node: SchemaNode, fragment: str) -> SchemaNode:
+        """Return the node that an anchor or a JSON pointer names, starting from `node`."""
         if fragment and not fragment.startswith("/"):
             return node.resource.anchors[fragment]
         contents, steps = node.contents, list[str | int]()
@@ -92,6 +105,7 @@ class ReferenceIndex:
         return self.within(node, tuple(steps), contents)
 
     def _add(self, contents: Any, path: JsonPath, resource: Resource) -> SchemaNode:
+        """Index `contents` and every subschema within it, and return its node."""
         node = SchemaNode(contents, path, resource)
         if isinstance(contents, dict):
             self._nodes[id(contents)] = node
@@ -101,7 +115,7 @@ class ReferenceIndex:
         return node
 
     def _name(self, node: SchemaNode) -> None:
-        """Note the URI and the anchors that a subschema gives itself."""
+        """Record the URI and the anchors that a subschema gives itself."""
         contents, outer = node.contents, node.resource
         identifier = contents.get("id" if outer.draft == 4 else "$id")
         anchors = [contents.get("$anchor")] if outer.draft >= 2019 else []
@@ -121,6 +135,7 @@ class ReferenceIndex:
 
 
 def _joined(base: str, address: str) -> str:
+    """Resolve `address` against the URI `base`."""
     if not address:
         return base
     scheme = urlsplit(base).scheme
@@ -136,6 +151,7 @@ def _refuse(uri: str) -> NoReturn:
 
 @lru_cache(maxsize=32)
 def _meta_schema(uri: str) -> Any:
+    """Return a draft's meta-schema, from the copies that jsonschema-rs bundles."""
     registry = jsonschema_rs.Registry([("urn:guidegen", {"$ref": uri})], retriever=_refuse)
     try:
         return registry.resolver("urn:guidegen").lookup(uri).contents

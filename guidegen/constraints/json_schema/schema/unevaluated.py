@@ -1,4 +1,10 @@
-"""`unevaluatedProperties` and `unevaluatedItems`, which depend on the subschemas that hold."""
+"""Lowers `unevaluatedProperties` and `unevaluatedItems`.
+
+These keywords apply to the members that no other subschema of the same value has evaluated. That
+can depend on the value: an alternative of `anyOf` evaluates its properties only if it holds. So
+each set of members that a subschema evaluates, called a cover, is paired with the formula for when
+it does, and the result has a case for each combination of covers.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import combinations
@@ -24,6 +30,7 @@ _Cover = TypeVar("_Cover")
 
 
 def properties(context: "KeywordContext", _: Any) -> Formula:
+    """Lower `unevaluatedProperties`. Each named key gets a clause, and patterns are the covers."""
     rest = context.for_member("unevaluatedProperties")
     named: dict[str, list[Formula]] = {}
     patterns: list[tuple[Formula, Formula]] = []
@@ -45,6 +52,7 @@ def properties(context: "KeywordContext", _: Any) -> Formula:
 
 
 def items(context: "KeywordContext", _: Any) -> Formula:
+    """Lower `unevaluatedItems`. A cover is a number of first items, or a test of an item."""
     rest = context.for_member("unevaluatedItems")
     covers: list[tuple[Formula, tuple[int, Formula | None]]] = []
     for when, part in _applied(context, TRUE):
@@ -66,6 +74,7 @@ def items(context: "KeywordContext", _: Any) -> Formula:
 def _covers_all(
     top: "KeywordContext", part: "KeywordContext", remainder: str, unevaluated: str
 ) -> bool:
+    """Return whether `part` evaluates all remaining members, apart from `top`'s own keyword."""
     return part.get(remainder) is not None or (
         part is not top and part.get(unevaluated) is not None
     )
@@ -74,7 +83,7 @@ def _covers_all(
 def _applied(
     context: "KeywordContext", when: Formula
 ) -> Iterator[tuple[Formula, "KeywordContext"]]:
-    """Each subschema that can evaluate members of this value, and when it does."""
+    """Yield each subschema that can evaluate members of this value, after the test for when."""
     yield when, context
     for steps in context.schema.children:
         keyword = steps[0]
@@ -103,7 +112,10 @@ def _by_cases(
     covers: list[tuple[Formula, _Cover]],
     others: Callable[[list[_Cover]], Formula],
 ) -> Formula:
-    """For some set of covers that apply, the members outside them meet `others`."""
+    """Return the formula: some set of covers applies, and `others` of that set holds.
+
+    `others` gives what is asked of the members outside those covers.
+    """
     always = [cover for when, cover in covers if when is TRUE]
     cases: dict[_Cover, list[Formula]] = {}
     for when, cover in covers:

@@ -1,4 +1,4 @@
-"""Saying where and why a schema has no value."""
+"""Explains where and why no value meets a schema."""
 
 import time
 
@@ -12,7 +12,11 @@ _SECONDS_EACH = 0.1
 
 
 def unsatisfiable_error(root: Subschema, lowering: Lowering, failed: Solver) -> ConstraintError:
-    """Go down from `root`, which has no value, to the fewest keywords that have none."""
+    """Return the error for a schema on which the solver `failed` found no value.
+
+    It drops each keyword that the conflict does not need, and then descends into a needed subschema
+    that has no value itself. So the error names a deep place and few keywords, as time allows.
+    """
     solver, deadline = Solver(_SECONDS_EACH), time.thread_time() + _SECONDS
     visited: list[Subschema] = []
     schema: Subschema | None = root
@@ -45,7 +49,7 @@ def unsatisfiable_error(root: Subschema, lowering: Lowering, failed: Solver) -> 
 
 
 def _involved(schema: Subschema, keywords: list[str]) -> list[Subschema]:
-    """The subschemas under these keywords that a value cannot do without."""
+    """Return the subschemas under `keywords` that may be why `schema` has no value."""
     required = schema.keywords.get("required", ()) if "required" in keywords else ()
     return [
         child

@@ -1,4 +1,4 @@
-"""The drafts of JSON Schema: which keywords each has, and where they hold subschemas."""
+"""The versions ("drafts") of JSON Schema: their keywords, and which of those hold subschemas."""
 
 import re
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ _SINCE = {
     **dict.fromkeys(["unevaluatedItems", "unevaluatedProperties", "$recursiveRef"], 2019),
     **dict.fromkeys(["prefixItems", "$dynamicRef"], 2020),
 }
+"""The draft that introduced each keyword that draft 4 lacks."""
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 IN_PLACE = frozenset(
     [
@@ -32,24 +33,27 @@ IN_PLACE = frozenset(
         *["dependencies", "dependentSchemas"],
     ]
 )
-"""Keywords whose subschemas apply to the same value."""
+"""The keywords whose subschemas apply to the same value, and not to one of its members."""
 
 DEFINITIONS = frozenset(["$defs", "definitions"])
 _BY_NAME = DEFINITIONS | {"properties", "patternProperties", "dependencies", "dependentSchemas"}
+"""The keywords whose value maps names to subschemas."""
 _DIRECT = (IN_PLACE - _BY_NAME - set(REFERENCES)) | {
     *["additionalProperties", "unevaluatedProperties", "propertyNames"],
     *["items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"],
 }
+"""The keywords whose value is a subschema, or a list of them."""
 
 
 def declared_draft(schema: Any) -> int | None:
+    """Return the draft that `$schema` names, such as 7 or 2020, or None if it names none."""
     uri = schema.get("$schema") if isinstance(schema, dict) else None
     found = _DRAFT_URI.match(uri) if isinstance(uri, str) else None
     return int(found[1] or found[2]) if found else None
 
 
 def in_force(schema: dict[str, Any], draft: int) -> dict[str, Any]:
-    """The keywords that count in this draft. Before 2019, a `$ref` hides all beside it."""
+    """Return the keywords that have effect in `draft`. Before 2019, a `$ref` hides all others."""
     if draft < 2019 and "$ref" in schema:
         return {"$ref": schema["$ref"]}
     known = {key: value for key, value in schema.items() if _SINCE.get(key, 0) <= draft}
@@ -59,7 +63,7 @@ def in_force(schema: dict[str, Any], draft: int) -> dict[str, Any]:
 
 
 def subschemas(schema: dict[str, Any]) -> Iterator[tuple[JsonPath, dict[str, Any] | bool]]:
-    """The subschemas directly within `schema`, each with the way to it."""
+    """Yield the subschemas directly within `schema`, each after the steps that lead to it."""
     for keyword, value in schema.items():
         if keyword in _BY_NAME and isinstance(value, dict):
             named = value.items()
