@@ -1,4 +1,4 @@
-"""Ways to drive a schema's matcher, and an independent judge of what it takes."""
+"""Ways to drive a schema's matcher, and an independent validator to compare it with."""
 
 import json
 import random
@@ -17,7 +17,7 @@ def matcher_for(schema, whitespace=None, vocabulary=BYTES):
 
 
 def takes(schema, text, whitespace=None):
-    """Whether the text is taken byte by byte, each byte being in the mask too."""
+    """Return whether the matcher accepts the text byte by byte. Each byte must be in the mask."""
     language = schema if isinstance(schema, JsonSchema) else JsonSchema(schema, whitespace)
     matcher = language.matcher(BYTES)
     for byte in text if isinstance(text, bytes) else text.encode():
@@ -29,8 +29,8 @@ def takes(schema, text, whitespace=None):
 
 
 def is_valid(schema, value):
-    judge = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    return judge(schema, format_checker=jsonschema.FormatChecker()).is_valid(value)
+    validator = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    return validator(schema, format_checker=jsonschema.FormatChecker()).is_valid(value)
 
 
 def strict_loads(text):
@@ -41,14 +41,14 @@ def strict_loads(text):
     return json.loads(text, object_pairs_hook=without_repeats)
 
 
-def wander(matcher, seed, steps, vocabulary=BYTES):
-    """Take random allowed tokens, with a taste for punctuation. Yields the text at each place."""
-    chance, text = random.Random(seed), b""
+def random_walk(matcher, seed, steps, vocabulary=BYTES):
+    """Consume random allowed tokens, often punctuation, and yield the text after each."""
+    rng, text = random.Random(seed), b""
     yield text
     for _ in range(steps):
         options = [vocabulary.tokens[token] for token in np.flatnonzero(matcher.allowed())]
-        chance.shuffle(options)
-        liked = chance.choice([b'"', b'",]}', b"ab01,", b"[{", b""])
+        rng.shuffle(options)
+        liked = rng.choice([b'"', b'",]}', b"ab01,", b"[{", b""])
         options.sort(key=lambda data: data[0] not in liked)
         data = next(filter(matcher.consume, options), None)
         if data is None:

@@ -48,14 +48,14 @@ def test_alternatives_are_closed_each_by_itself():
     assert not is_valid(schema, {"a": 1, "b": 1})
 
 
-def test_a_schema_that_says_otherwise_stays_open():
+def test_a_schema_that_allows_additional_properties_stays_open():
     assert is_valid(close_objects(A | {"additionalProperties": True}), {"a": 1, "z": 1})
 
 
 def test_closing_never_lets_a_new_value_in():
     for seed in range(300):
-        chance = random.Random(seed)
-        schema = generated.schema(chance)
+        rng = random.Random(seed)
+        schema = generated.schema(rng)
         closed = close_objects(schema)
-        for value in (generated.value(chance) for _ in range(10)):
+        for value in (generated.value(rng) for _ in range(10)):
             assert is_valid(schema, value) or not is_valid(closed, value), (schema, value)

@@ -57,7 +57,7 @@ BAD = {
 
 
 @pytest.mark.parametrize("name", BAD)
-def test_a_bad_schema_is_refused_with_its_place_and_cause(name):
+def test_a_bad_schema_is_refused_with_its_location_and_cause(name):
     schema, message = BAD[name]
     with pytest.raises(ConstraintError, match=message):
         JsonSchema(schema)
@@ -79,7 +79,7 @@ def test_a_keyword_that_its_draft_ignores_gets_a_warning():
         JsonSchema({"$schema": "http://json-schema.org/draft-04/schema#", "const": 1})
 
 
-def test_seventy_nested_objects_and_thirty_long_strings_are_ordinary():
+def test_seventy_nested_objects_and_thirty_long_strings_are_within_the_limits():
     assert matcher_for(nested(70, holding)).closing() == b'{"a": ' * 70 + b"0" + b"}" * 70
     fields = {f"f{n}": {"type": "string", "maxLength": 300} for n in range(30)}
     assert takes({"properties": fields}, '{"f29": "' + "x" * 300 + '"}')
@@ -99,7 +99,7 @@ def test_finished_text_is_checked_apart_from_the_matcher():
         (holding({"type": "string", "nullable": True}), 'Add "null"'),
     ],
 )
-def test_what_was_meant_as_a_rule_and_is_none_gets_a_warning(schema, message):
+def test_an_annotation_that_was_meant_as_a_rule_gets_a_warning(schema, message):
     with pytest.warns(UserWarning, match=message):
         JsonSchema(schema)
 

@@ -1,4 +1,4 @@
-"""Generated schemas, against the `jsonschema` package."""
+"""The matcher on random schemas, compared with the `jsonschema` package."""
 
 import itertools
 import json
@@ -9,7 +9,7 @@ import pytest
 from guidegen.constraints.json_schema import JsonSchema
 from guidegen.errors import ConstraintError
 from tests.constraints.json_schema import generated
-from tests.constraints.json_schema.support import BYTES, is_valid, strict_loads, wander
+from tests.constraints.json_schema.support import BYTES, is_valid, random_walk, strict_loads
 
 BATCHES = [range(start, start + 100) for start in range(0, 400, 100)]
 
@@ -26,8 +26,8 @@ def in_every_order(value):
 
 
 def compiled(seed, whitespace=None):
-    chance = random.Random(seed)
-    schema = generated.schema(chance, chance.choice([1, 2, 2, 3]))
+    rng = random.Random(seed)
+    schema = generated.schema(rng, rng.choice([1, 2, 2, 3]))
     try:
         return schema, JsonSchema(schema, whitespace)
     except ConstraintError:
@@ -40,11 +40,11 @@ def is_taken(language, value):
 
 
 @pytest.mark.parametrize("seeds", BATCHES)
-def test_a_value_is_taken_in_some_key_order_just_if_it_is_valid(seeds):
+def test_a_value_is_accepted_in_some_key_order_exactly_when_it_is_valid(seeds):
     for seed in seeds:
         schema, language = compiled(seed)
-        chance = random.Random(-seed)
-        for value in (generated.value(chance) for _ in range(20)):
+        rng = random.Random(-seed)
+        for value in (generated.value(rng) for _ in range(20)):
             taken = bool(language) and any(is_taken(language, v) for v in in_every_order(value))
             assert taken == is_valid(schema, value), (schema, value)
 
@@ -56,7 +56,7 @@ def test_every_place_that_a_model_can_reach_has_a_valid_closing(seeds, whitespac
     for seed in seeds:
         schema, language = compiled(seed, whitespace)
         matcher = language.matcher(BYTES) if language else None
-        for text in wander(matcher, seed, 30) if matcher else ():
+        for text in random_walk(matcher, seed, 30) if matcher else ():
             closing = matcher.closing()
             assert is_valid(schema, strict_loads(text + closing)), (schema, text, closing)
             assert closing.startswith(matcher.forced())

@@ -139,8 +139,8 @@ def test_an_impossible_date_becomes_a_real_one():
 
 @pytest.mark.parametrize("schema", [Assorted, Pet, Tree])
 def test_a_random_model_gives_an_instance(schema):
-    noise = np.random.default_rng(0)
-    with gg.from_function(lambda tokens: noise.normal(size=257)) as lm:
+    rng = np.random.default_rng(0)
+    with gg.from_function(lambda tokens: rng.normal(size=257)) as lm:
         for _ in range(3):
             result = lm.generate("", schema=schema, max_tokens=300)
             assert isinstance(result.value, Assorted | Cat | Dog | dict)

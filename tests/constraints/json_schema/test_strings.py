@@ -8,7 +8,7 @@ import pytest
 
 from guidegen.constraints.json_schema import JsonSchema
 from guidegen.constraints.json_schema.strings.formats import FORMATS
-from tests.constraints.json_schema.support import BYTES, matcher_for, takes, wander
+from tests.constraints.json_schema.support import BYTES, matcher_for, random_walk, takes
 
 SHORT_TEXTS = ["".join(text) for n in range(5) for text in itertools.product("abA1 ", repeat=n)]
 
@@ -58,7 +58,7 @@ def test_a_length_counts_characters_and_only_valid_spellings_pass(text, is_taken
     ],
 )
 @pytest.mark.parametrize("is_negated", [False, True])
-def test_a_pattern_takes_what_python_finds(pattern, is_negated):
+def test_a_pattern_accepts_the_strings_that_re_search_matches(pattern, is_negated):
     test = {"pattern": pattern}
     language = JsonSchema(string(**({"not": test} if is_negated else test)))
     for text in SHORT_TEXTS:
@@ -81,7 +81,7 @@ def test_text_that_validators_disagree_on_is_never_written():
     assert takes(string(pattern=r"^\p{L}$"), '"é"')
 
 
-def test_a_listed_string_has_its_plain_and_its_escaped_spelling():
+def test_an_enum_string_is_accepted_plain_or_escaped():
     schema = {"enum": ["晴", "km/h"]}
     assert all(takes(schema, text) for text in ['"晴"', r'"\u6674"', '"km/h"'])
 
@@ -117,11 +117,11 @@ def test_a_known_format_is_enforced_in_every_draft(name):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_start_of_a_format_can_be_closed(name):
-    judge = jsonschema_rs.validator_for(string(format=name), validate_formats=True)
+    validator = jsonschema_rs.validator_for(string(format=name), validate_formats=True)
     for seed in range(3):
         matcher = matcher_for(string(format=name))
-        for text in wander(matcher, seed, 40):
-            assert judge.is_valid(json.loads(text + matcher.closing())), text
+        for text in random_walk(matcher, seed, 40):
+            assert validator.is_valid(json.loads(text + matcher.closing())), text
 
 
 def test_an_unknown_format_is_an_annotation():

@@ -14,7 +14,7 @@ WHY = {"properties": {"note": {}, "why": {}, "answer": {}}, "required": ["answer
     ("whitespace", "options"),
     [(None, {}), ("compact", {"separators": (",", ":")}), (0, {"indent": 0}), (2, {"indent": 2})],
 )
-def test_a_layout_has_one_spelling_and_the_flexible_one_has_all(whitespace, options):
+def test_a_fixed_layout_accepts_one_spacing_and_the_flexible_one_accepts_all(whitespace, options):
     text = json.dumps(VALUE, **options)
     assert matcher_for({"const": VALUE}, whitespace).closing().decode() == text
     assert takes(True, text, whitespace)
@@ -42,7 +42,7 @@ def test_an_unknown_layout_is_refused(whitespace):
         ("other why answer", False),
     ],
 )
-def test_no_key_passes_a_required_one(keys, is_taken):
+def test_no_key_comes_before_a_required_key_declared_earlier(keys, is_taken):
     assert takes(WHY, json.dumps(dict.fromkeys(keys.split()))) == is_taken
 
 
@@ -65,7 +65,7 @@ def test_a_key_never_repeats(again):
     assert not takes({"properties": {"a": {}}}, f'{{"a": 1, {again}: 2}}')
 
 
-def test_a_value_that_would_doom_a_later_member_is_refused_at_its_start():
+def test_a_value_that_makes_a_later_member_impossible_is_refused_at_its_start():
     schema = {
         "properties": {"a": {"type": "boolean"}, "b": {"const": 1}},
         "required": ["a", "b"],
@@ -77,7 +77,7 @@ def test_a_value_that_would_doom_a_later_member_is_refused_at_its_start():
     assert matcher.forced().startswith(b"false")
 
 
-def test_one_key_can_meet_several_needs():
+def test_one_key_can_meet_several_required_patterns():
     needs = [{"not": {"patternProperties": {source: False}}} for source in ("^11", "777", "z$")]
     matcher = matcher_for({"type": "object", "allOf": needs, "maxProperties": 1})
     assert matcher.forced() == b'{"11'
@@ -85,7 +85,7 @@ def test_one_key_can_meet_several_needs():
     assert matcher.closing() == b'777z": 0}'
 
 
-def test_nesting_without_end_is_brought_to_a_close():
+def test_nesting_stops_at_the_depth_limit_and_can_be_closed():
     matcher = matcher_for({"type": "array", "items": {"$ref": "#"}})
     depth = sum(matcher.consume(b"[") for _ in range(500))
     assert depth == 101

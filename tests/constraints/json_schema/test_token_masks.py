@@ -1,4 +1,4 @@
-"""Masks over a real vocabulary, against trying each token."""
+"""Masks over a real vocabulary, compared with trying each token on the matcher."""
 
 import numpy as np
 import pytest
@@ -50,7 +50,7 @@ def taken_tokens(matcher, vocabulary, healing_prefix):
         ('{ "name" : "ab', "flexible"),
     ],
 )
-def test_a_mask_has_every_token_that_is_taken_and_hardly_another(vocabulary, text, whitespace):
+def test_a_mask_has_every_accepted_token_and_few_others(vocabulary, text, whitespace):
     matcher = matcher_for(SCHEMA, whitespace, vocabulary)
     assert matcher.consume(text.encode())
     mask, taken = matcher.allowed(), taken_tokens(matcher, vocabulary, b"")
