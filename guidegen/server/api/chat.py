@@ -57,7 +57,7 @@ async def chat(body: ChatRequest, service: ServiceDependency) -> Response:
     prompt = await body.chat_prompt(service)
     offer = prompt.offer
     arguments = _arguments(body, service, is_structured=bool(offer or body.constraint_field))
-    settings = {"draft": body.draft, "chat_arguments": prompt.variables}
+    settings = {"draft": body.options["draft"], "chat_arguments": prompt.variables}
 
     def planned(index: int, own: dict[str, Any]) -> PlannedRun:
         write, read = body.writer(own), single_call_reader(own.get("max_tokens"))
@@ -80,7 +80,7 @@ def _arguments(body: ChatRequest, service: Service, is_structured: bool) -> dict
         raise ApiError("top_logprobs needs logprobs to be true.", param="top_logprobs")
     if (asked := body.max_completion_tokens or 0) > service.settings.max_tokens:
         raise limits.LimitError("max_completion_tokens", asked, service.settings.max_tokens)
-    think = body.think
+    think = body.options["think"]
     if think is None and body.reasoning_effort:
         think = min(_THINKING_TOKENS[body.reasoning_effort], service.settings.max_tokens)
     return body.arguments(

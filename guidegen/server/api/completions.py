@@ -47,14 +47,14 @@ async def complete(body: CompletionRequest, service: ServiceDependency) -> Respo
         raise limits.LimitError(param, count, service.settings.max_n, "choices in all")
     is_structured = body.constraint_field is not None
     arguments = body.arguments(service, is_structured=is_structured, logprobs=body.logprobs)
-    if not (is_structured or body.max_tokens):
+    if not (is_structured or body.options["max_tokens"]):
         most = min(_MAX_TOKENS, service.settings.max_tokens)
-        arguments["max_tokens"] = max(most, body.min_tokens)
+        arguments["max_tokens"] = max(most, body.options["min_tokens"])
     runs = [
         PlannedRun(
             one_call(Raw(prompt) if body.raw else prompt, body.writer(own)),
             single_call_reader(arguments.get("max_tokens")),
-            {"draft": body.draft},
+            {"draft": body.options["draft"]},
             first_index=number * body.n + index,
             repeats_prompt=index > 0,
         )

@@ -1,4 +1,4 @@
-"""The fields that chat and completions share, and the call that they ask for."""
+"""The fields that chat and completion requests share, and the model call that they ask for."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, Self
@@ -12,31 +12,25 @@ from guidegen.records.options.declaration import declarations
 from guidegen.server import limits
 from guidegen.server.bodies import RequestObject
 from guidegen.server.errors import ApiError
+from guidegen.server.option_fields import CALL_OPTIONS, OptionFields, as_list
 from guidegen.server.service import Service
 
 AnswerWriter = Callable[[Transcript], Awaitable[Any]]
-
-# Of the fields that have the names of a call's arguments, `logprobs` means another thing in a chat.
-_PASSED_ON = {*declarations(ARGUMENTS["gen"]), "probabilities"} - {"logprobs"}
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+"""Makes the model call that writes an answer, at the end of the transcript that it is given."""
 
 
 def _prompts(value: Any) -> list[Any]:
     if isinstance(value, list) and any(isinstance(prompt, int | list) for prompt in value):
         raise ValueError("This server takes text, and not token ids")
-    return _listed(value)
+    return as_list(value)
 
 
-Texts = Annotated[list[str], FailFast(), BeforeValidator(_listed)]
-"""One string, or a list of them."""
 Prompts = Annotated[list[str], FailFast(), BeforeValidator(_prompts)]
+"""One prompt, or a list of them."""
 
 
 class ModelRequest(RequestObject):
-    """A field that is null counts as left out."""
+    """A request that may name a model. A field that is null counts as left out."""
 
     model: str | None = None
     user: str | None = None
@@ -61,6 +55,8 @@ class StreamOptions(RequestObject):
 
 
 class NamedSchema(RequestObject):
+    """The `json_schema` of a `response_format`. Only its schema is used."""
+
     name: str | None = None
     description: str | None = None
     strict: bool | None = None
@@ -79,43 +75,41 @@ class ResponseFormat(RequestObject):
 
     @property
     def document(self) -> dict[str, Any] | None:
+        """The JSON Schema that the answer must meet, or None for free text."""
         if self.json_schema:
             return self.json_schema.schema_
         return {"type": "object"} if self.type == "json_object" else None
 
 
-class GenerationRequest(ModelRequest):
+class GenerationRequest(ModelRequest, OptionFields):
+    """The fields that chat and completion requests share.
+
+    The options of `gen` and `select` are inherited from `OptionFields`. Only what the API has
+    besides them, or in another form, is written here.
+    """
+
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    n: int = Field(1, ge=1)
-    max_tokens: int | None = Field(None, ge=1)
-    temperature: float | None = Field(None, ge=0)
-    top_p: float = Field(1, ge=0, le=1)
-    seed: int | None = None
-    stop: Texts = Field(default_factory=list)
     response_format: ResponseFormat = ResponseFormat(type="text")
+    schema_: dict[str, Any] | None = Field(None, alias="schema")
+    choices: list[str] | None = Field(None, min_length=1, fail_fast=True)
+    """The options of a `select`."""
+
+    # Restated so that a value that is too low is refused in pydantic's words. The default of
+    # temperature also depends on the request: see `arguments`.
+    n: int = Field(1, ge=1)
+    temperature: float | None = Field(None, ge=0)
+
+    @field_validator("top_k", mode="before", check_fields=False)
+    @classmethod
+    def _minus_one_is_off(cls, top_k: Any) -> Any:
+        """Some clients turn top_k off with -1."""
+        return 0 if isinstance(top_k, int) and top_k == -1 else top_k
+
+    # OpenAI's fields that are not declared as options. Clients send them at their defaults.
     presence_penalty: float = 0
     frequency_penalty: float = 0
     logit_bias: dict[str, Any] = Field(default_factory=dict)
-
-    # Beyond OpenAI's API: the arguments of `gen`, `select` and `quote`
-    regex: str | None = None
-    grammar: str | None = None
-    schema_: dict[str, Any] | None = Field(None, alias="schema")
-    choices: list[str] | None = Field(None, min_length=1, fail_fast=True)
-    probabilities: bool = False
-    source: str | None = None
-    stop_regex: Texts = Field(default_factory=list)
-    followed_by: Texts = Field(default_factory=list)
-    whitespace: Any = None
-    on_limit: Literal["close", "error"] = "close"
-    min_tokens: int = Field(0, ge=0)
-    think: int | None = Field(None, ge=0)
-    top_k: int = Field(0, ge=-1)  # Some clients say "off" as -1.
-    min_p: float = Field(0, ge=0, le=1)
-    repetition_penalty: float = Field(1, gt=0)
-    token_healing: bool = True
-    draft: bool = True
 
     @field_validator("presence_penalty", "frequency_penalty", "logit_bias")
     @classmethod
@@ -132,33 +126,37 @@ class GenerationRequest(ModelRequest):
         first, others = self.constraint_field, self._constraints()[1:]
         if others:
             raise ApiError(f"{others[0]} cannot go with {first}. Choose one.", param=others[0])
-        if self.source is not None and first in ("regex", "grammar", "choices"):
+        if self.options["source"] is not None and first in ("regex", "grammar", "choices"):
             raise ApiError(f"source cannot go with {first}. Choose one.", param="source")
         return self
 
     @property
     def constraint_field(self) -> str | None:
-        return next(iter(self._constraints()), None if self.source is None else "source")
+        """The name of the field that constrains the answer, if one does."""
+        return next(iter(self._constraints()), None if self.options["source"] is None else "source")
 
     @property
     def function(self) -> str:
+        """The Transcript method that writes the answer: `gen`, `select` or `quote`."""
         return {"choices": "select", "source": "quote"}.get(self.constraint_field or "", "gen")
 
     def arguments(self, service: Service, *, is_structured: bool, **own: Any) -> dict[str, Any]:
-        """Those of `function`, but for `n`. `own` are those that a route has in its own form."""
+        """Check the request against the server's limits, and return the arguments of `function`.
+
+        They lack `n`, which `arguments_per_run` deals with. `is_structured` says whether the answer
+        has a constraint or tools. `own` are options that the route has read from fields of its own.
+        """
         service.check_model(self.model)
-        given = self.model_dump(include=_PASSED_ON, exclude_defaults=True)
+        given = self.model_dump(include=set(CALL_OPTIONS), exclude_defaults=True)
         document = self.response_format.document
         own["schema"] = self.schema_ if document is None else document
         given |= {name: value for name, value in own.items() if value is not None}
-        if self.top_k < 0:
-            del given["top_k"]
         limits.check_limits(service.settings, given | {"choices": self.choices})
         given.pop("n", None)
         given = limits.default_limits(service.settings) | given
-        # OpenAI's default is 1. Of one structured answer, the likeliest is what is wanted.
+        # OpenAI's default is 1, but whoever asks for one structured answer wants the likeliest.
         given.setdefault("temperature", 0 if is_structured and self.n == 1 else 1)
-        # A job holds an option to max_tokens.
+        # `select` takes no max_tokens, but `single_call_reader` holds the chosen option to it.
         if refused := given.keys() - {*declarations(ARGUMENTS[self.function]), "max_tokens"}:
             name, rival = min(refused), self.constraint_field
             fault = "needs choices" if name == "probabilities" else f"cannot go with {rival}"
@@ -168,19 +166,25 @@ class GenerationRequest(ModelRequest):
     def arguments_per_run(
         self, arguments: dict[str, Any], separately: bool = False
     ) -> list[dict[str, Any]]:
-        """One `gen` makes all the choices. Any other answer takes a run, with a seed of its own."""
+        """Return the arguments of each run that it takes to make `n` choices.
+
+        One `gen` makes all of them, unless `separately` is set. Otherwise each choice takes a run,
+        with a seed of its own.
+        """
         if self.function == "gen" and not separately:
             return [arguments | {"n": self.n}]
-        seed = self.seed
+        seed = self.options["seed"]
         return [
             arguments | {"seed": None if seed is None else seed + index * 2**64}
             for index in range(self.n)
         ]
 
     def bytes_per_run(self) -> int:
+        """Return the size of the part of the request that each run has to read."""
         return len(self.model_dump_json(exclude_defaults=True).encode())
 
     def writer(self, arguments: dict[str, Any]) -> AnswerWriter:
+        """Return a function that calls `function` with `arguments`."""
         if (options := self.choices) is not None:
             given = {name: value for name, value in arguments.items() if name != "max_tokens"}
             return lambda p: p.select(None, options, **given)
@@ -189,11 +193,12 @@ class GenerationRequest(ModelRequest):
         return lambda p: p.gen(**arguments)
 
     def _constraints(self) -> list[str]:
+        """Return the names of the given constraint fields, other than `source`."""
         values = {
             "response_format": self.response_format.document,
             "schema": self.schema_,
-            "regex": self.regex,
-            "grammar": self.grammar,
+            "regex": self.options["regex"],
+            "grammar": self.options["grammar"],
             "choices": self.choices,
         }
         return [name for name, value in values.items() if value is not None]

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, model_validator
 from guidegen.programs.arguments import checked
 from guidegen.server.bodies import RequestObject
 from guidegen.server.limits import check_limits, default_limits
+from guidegen.server.option_fields import options_from_json
 from guidegen.server.programs import limits
 from guidegen.server.settings import Settings
 
@@ -23,7 +24,7 @@ class RunOptionsRequest(RequestObject):
     stream: bool = False
 
     def settings(self, server: Settings) -> dict[str, Any]:
-        given = self.model_extra or {}
+        given = options_from_json(self.model_extra or {})
         check_limits(server, given)
         return default_limits(server) | checked("run", given)
 

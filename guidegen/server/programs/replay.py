@@ -11,6 +11,7 @@ from guidegen.errors import GuidegenError
 from guidegen.programs.lists import ListLoop
 from guidegen.programs.transcript import Raw, Transcript
 from guidegen.server.limits import check_limits
+from guidegen.server.option_fields import options_from_json
 from guidegen.server.programs import limits, wire
 from guidegen.server.programs.children import ChildConnection
 from guidegen.server.settings import Settings
@@ -99,7 +100,7 @@ class Replay:
         check_limits(self._settings, arguments)
         name = arguments.pop("name", None)
         async with self._child.waiting_for_model():
-            return await getattr(self._p, function)(name, **arguments), name
+            return await getattr(self._p, function)(name, **options_from_json(arguments)), name
 
     def _begin_list(self, loop: ListLoop) -> int:
         self._totals.add("blocks")
