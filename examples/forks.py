@@ -1,4 +1,4 @@
-"""Ask three things about one text at once. The branches share its cache and each pass."""
+"""Ask three questions about one text at once. The forks share its KV cache, and are batched."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Write arithmetic that is sure to parse."""
+"""Generate an arithmetic expression under a grammar, so that it always parses."""
 
 import guidegen as gg
 

@@ -1,4 +1,4 @@
-"""Stream a template, and show what else the model had in mind."""
+"""Stream a template, and show the likeliest alternatives to the tokens that were generated."""
 
 import math
 from pathlib import Path

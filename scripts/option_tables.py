@@ -6,11 +6,12 @@
     <!-- end -->
 
 `option table` gives a table of names, defaults and docstrings. `option names` gives only the names,
-on one line, for use inside a sentence or a table's cell.
+on one line, for use inside a sentence or a table's cell. `option support` is followed by kinds of
+server, and gives a table of the sampling options that each supports.
 
-The first word after the colon is a TypedDict of options, and by default all its keys are shown.
-Further words pick among them, in order. Each is a key, another TypedDict (its keys), or `*` (all
-keys), and a leading `-` leaves those keys out:
+For the first two, the first word after the colon is a TypedDict of options, and by default all its
+keys are shown. Further words pick among them, in order. Each is a key, another TypedDict (its
+keys), or `*` (all keys), and a leading `-` leaves those keys out:
 
     <!-- option table: LocalOptions draft_depth draft_width -->
     <!-- option table: GenArguments name schema * -SamplingOptions -->
@@ -25,11 +26,15 @@ from pathlib import Path
 
 import griffe
 
+from guidegen.records.options.calls import SamplingOptions
 from guidegen.records.options.declaration import declarations
+from guidegen.remote.loading import DIALECTS
 
 ROOT = Path(__file__).parents[1]
 _PACKAGE = "guidegen.records.options"
-_REGION = re.compile(r"(<!-- option (table|names): ([^>]+) -->).*?(<!-- end -->)", re.DOTALL)
+_REGION = re.compile(
+    r"(<!-- option (table|names|support): ([^>]+) -->).*?(<!-- end -->)", re.DOTALL
+)
 
 
 def with_current_tables(page: str) -> str:
@@ -37,12 +42,45 @@ def with_current_tables(page: str) -> str:
 
     def fill(region: re.Match[str]) -> str:
         opening, kind, selection, closing = region.groups()
-        options, *words = selection.split()
-        keys = _selected_keys(options, words)
-        body = f"\n\n{_table(options, keys)}\n\n" if kind == "table" else _names(keys)
-        return opening + body + closing
+        if kind == "names":
+            return opening + _names(selection) + closing
+        table = option_table(selection) if kind == "table" else _support_table(selection.split())
+        return f"{opening}\n\n{table}\n\n{closing}"
 
     return _REGION.sub(fill, page)
+
+
+def option_table(selection: str, with_types: bool = False) -> str:
+    """Return the Markdown table of the options that the words of a marker select."""
+    options, *words = selection.split()
+    declared, members = declarations(_typed_dict(options)), _source(options).all_members
+    headings = ["Option", *["Type"] * with_types, "Default", "Meaning"]
+    rows = [_row(headings), "|---" * len(headings) + "|"]
+    for key in _selected_keys(options, words):
+        docstring = members[key].docstring
+        if docstring is None:
+            raise LookupError(f"{options} has no docstring under {key}.")
+        type_ = members[key].annotation.slice.elements[0]  # the T of Annotated[T, Option(...)]
+        default, meaning = _default(declared[key].default), " ".join(docstring.value.split())
+        rows.append(_row([f"`{key}`", *[f"`{type_}`"] * with_types, default, meaning]))
+    return "\n".join(rows)
+
+
+def _support_table(servers: list[str]) -> str:
+    rows = [_row(["Option", *(f"`{kind}`" for kind in servers)]), "|---" * (1 + len(servers)) + "|"]
+    for key in declarations(SamplingOptions):
+        cells = ["Yes" if key in DIALECTS[kind].sampling_table else "Refused" for kind in servers]
+        rows.append(_row([f"`{key}`", *cells]))
+    return "\n".join(rows)
+
+
+def _row(cells: list[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def _names(selection: str) -> str:
+    options, *words = selection.split()
+    return ", ".join(f"`{key}`" for key in _selected_keys(options, words))
 
 
 def _selected_keys(options: str, words: list[str]) -> list[str]:
@@ -59,22 +97,6 @@ def _selected_keys(options: str, words: list[str]) -> list[str]:
     left_out = {key for word in words if word.startswith("-") for key in keys_of(word[1:])}
     keys = dict.fromkeys(key for word in wanted for key in keys_of(word))
     return [key for key in keys if key not in left_out]
-
-
-def _table(options: str, keys: list[str]) -> str:
-    declared, members = declarations(_typed_dict(options)), _source(options).all_members
-    rows = ["| Option | Default | Meaning |", "|---|---|---|"]
-    for key in keys:
-        docstring = members[key].docstring
-        if docstring is None:
-            raise LookupError(f"{options} has no docstring under {key}.")
-        meaning = " ".join(docstring.value.split()).replace("|", r"\|")
-        rows.append(f"| `{key}` | {_default(declared[key].default)} | {meaning} |")
-    return "\n".join(rows)
-
-
-def _names(keys: list[str]) -> str:
-    return ", ".join(f"`{key}`" for key in keys)
 
 
 def _default(value: object) -> str:

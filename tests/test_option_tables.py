@@ -40,6 +40,12 @@ def test_the_words_of_a_marker_pick_and_order_the_keys(words, names):
     assert with_current_tables(f"{opening}<!-- end -->") == f"{opening}{names}<!-- end -->"
 
 
+def test_the_support_table_says_which_server_refuses_a_sampling_option():
+    rows = with_current_tables("<!-- option support: vllm openai --><!-- end -->").splitlines()
+    assert "| `top_k` | Yes | Refused |" in rows
+    assert "| `top_p` | Yes | Yes |" in rows
+
+
 def test_a_marker_that_names_no_option_is_an_error():
     with pytest.raises(LookupError, match="jion"):
         with_current_tables("<!-- option table: ListOptions jion --><!-- end -->")
