@@ -2,7 +2,7 @@ PYTHON ?= python3
 PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt
 VENUES = examples/venues
 
-.PHONY: demo test lint installs option-tables
+.PHONY: demo test lint installs docs option-tables
 
 demo: .venv/base
 	.venv/bin/guidegen extract $(VENUES)/rows.jsonl --schema $(VENUES)/schema.json \
@@ -16,6 +16,11 @@ lint: .venv/all
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+# Builds the manual and the API reference into site/. A broken link or docstring fails it.
+# mkdocstrings looks for ruff on the PATH, to wrap long signatures.
+docs: .venv/all
+	PATH="$(CURDIR)/.venv/bin:$$PATH" mkdocs build --strict
 
 # Rewrites the option tables in docs/ from guidegen/records/options. A test fails if one is stale.
 option-tables: .venv/all
