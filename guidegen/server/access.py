@@ -1,4 +1,4 @@
-"""Who may ask: the Host and Origin headers, and the API key."""
+"""Access control: the checks of the Host header, the Origin header and the API key."""
 
 import hmac
 import ipaddress
@@ -12,8 +12,9 @@ from guidegen.server.settings import Settings
 
 
 def check_access(request: Request, settings: Settings) -> None:
+    """Raise ApiError if the request's host, origin or API key is not allowed."""
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
-    # A page can point its own name at this machine. Then only the Host header gives it away.
+    # Against DNS rebinding: a site can point its name at this server, and only Host shows that.
     if not _is_our_host(host, settings):
         raise ApiError(
             f"This server does not answer to the host {host!r}. Start it with --allow-host.",
@@ -36,11 +37,16 @@ def check_access(request: Request, settings: Settings) -> None:
 
 
 def is_loopback(name: str) -> bool:
+    """Return whether a host name or an IP address is `localhost` or a loopback address."""
     address = _address(name)
     return address.is_loopback if address else name.lower() == "localhost"
 
 
 def _is_our_host(header: str, settings: Settings) -> bool:
+    """Return whether a Host header names this server.
+
+    A server that listens beyond loopback also answers to any IP address and to its host's name.
+    """
     try:
         name = urlsplit(f"//{header}").hostname or ""
     except ValueError:
@@ -63,7 +69,10 @@ def _is_listed(value: str, allowed: tuple[str, ...]) -> bool:
 
 
 def _needs_key(request: Request) -> bool:
-    """The playground's files and `/health` hold nothing, and a browser fetches them without it."""
+    """Return False for the playground's files and `/health`.
+
+    They hold nothing private, and a browser fetches them without the key.
+    """
     is_private = request.scope["path"].startswith(("/v1", "/metrics"))
     return is_private or request.method not in ("GET", "HEAD")
 

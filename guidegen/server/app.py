@@ -1,4 +1,4 @@
-"""The application: its routes, behind the gate."""
+"""The ASGI application: its routes, error handlers and middleware."""
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -16,7 +16,7 @@ from guidegen.server.settings import Settings
 
 
 def create_app(model: Model, settings: Settings | None = None) -> FastAPI:
-    """The caller closes the model."""
+    """Return the application that serves `model`. Closing the model is left to the caller."""
     service = Service(model, settings or Settings())
     # FastAPI's own documentation pages load scripts from another host.
     app = FastAPI(title="guidegen", openapi_url=None)
@@ -34,6 +34,7 @@ def create_app(model: Model, settings: Settings | None = None) -> FastAPI:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
+    """Answer one of FastAPI's own errors in OpenAI's form."""
     if isinstance(error, HTTPException):
         error.detail = f"{request.method} {request.url.path:.200}: {error.detail}"
     return as_api_error(error).response()

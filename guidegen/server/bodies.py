@@ -1,4 +1,4 @@
-"""Reading a request's JSON within the limits on size and nesting."""
+"""Reading a request's JSON within the limits on size and nesting, and validating it strictly."""
 
 import asyncio
 import codecs
@@ -15,18 +15,25 @@ from guidegen.server.settings import Settings
 
 
 class RequestObject(BaseModel):
-    """A request's JSON. An unknown field, or a value of another type, is refused."""
+    """The base of the pydantic models for a request's body and for the objects inside it.
+
+    An unknown field, or a value of another type, is refused.
+    """
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     @classmethod
     def field_names(cls) -> set[str]:
+        """Return the fields' names as they are spelt in JSON."""
         return {field.alias or name for name, field in cls.model_fields.items()}
 
     @model_validator(mode="before")
     @classmethod
-    def _has_few_faults(cls, body: Any) -> Any:
-        """Only the first unknown field is reported, and an error for each would take seconds."""
+    def _keeps_one_unknown_field(cls, body: Any) -> Any:
+        """Drop all unknown fields but the first, which is the only one that is reported.
+
+        Making an error for each of many would take seconds.
+        """
         if cls.model_config["extra"] != "forbid" or not isinstance(body, dict):
             return body
         known = cls.field_names()
@@ -35,7 +42,10 @@ class RequestObject(BaseModel):
 
 
 async def read_body(request: Request, settings: Settings) -> bytes:
-    """The body, once it is known to be strict JSON that holds only valid text."""
+    """Return the request's body, once it is known to be a JSON object within the limits.
+
+    NaN, infinite numbers and invalid Unicode are refused too, with an ApiError.
+    """
     _check_size(int(request.headers.get("content-length", 0)), settings.max_body_bytes)
     received = bytearray()
     try:
@@ -65,7 +75,10 @@ def _check_size(size: int, most: int) -> None:
 
 
 def _check_values(body: dict[str, Any], most_levels: int) -> None:
-    """Bytes alone do not bound the work of validating: two of them make a value."""
+    """Refuse a body that has too many values, nests too deeply, or has an infinite number.
+
+    The limit on bytes does not bound the work of validation, since a value can take only two.
+    """
     level: list[Any] = [body]
     count = 0
     for _ in range(most_levels):

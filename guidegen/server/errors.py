@@ -1,4 +1,4 @@
-"""Every failure as an HTTP status and a body in OpenAI's form."""
+"""Turning every failure into an HTTP status and an error body in OpenAI's form."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 class ApiError(Exception):
-    """A refusal. `param` names the field at fault, and `details` are further keys of the error."""
+    """An error response. `param` names the field at fault, and `details` are further keys."""
 
     def __init__(
         self,
@@ -42,7 +42,11 @@ class ApiError(Exception):
 
 
 def as_api_error(error: Exception, param: str | None = None) -> ApiError:
-    """An error of ours has its class as `kind`. An unforeseen one is logged, and not shown."""
+    """Return the error response for any exception.
+
+    A GuidegenError has the name of its class as `kind`, and `param` as the field at fault. An
+    unexpected exception is logged, and the client gets a 500 that does not show it.
+    """
     if isinstance(error, ApiError):
         return error
     if isinstance(error, RequestValidationError):
@@ -52,12 +56,12 @@ def as_api_error(error: Exception, param: str | None = None) -> ApiError:
         refusal.headers |= error.headers or {}
         return refusal
     if isinstance(error, GuidegenError):
-        return _ours(error, param)
+        return _from_guidegen_error(error, param)
     _log.error("A request failed.", exc_info=error)
     return ApiError("The server failed on this request. Its log has the cause.", 500)
 
 
-def _ours(error: GuidegenError, param: str | None) -> ApiError:
+def _from_guidegen_error(error: GuidegenError, param: str | None) -> ApiError:
     kind = type(error).__name__
     if isinstance(error, LimitError):
         kind, param = "InputError", error.param
@@ -72,11 +76,12 @@ def _status(error: GuidegenError) -> int:
     return 408 if isinstance(error, DeadlineError) else 400
 
 
-def _invalid_field(faults: Sequence[Mapping[str, Any]]) -> ApiError:
-    fault = faults[0]
-    steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"][1:]]
+def _invalid_field(errors: Sequence[Mapping[str, Any]]) -> ApiError:
+    """Report the first of pydantic's errors, with a path such as `messages[0].role` as `param`."""
+    first = errors[0]
+    steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"][1:]]
     param = "".join(steps).removeprefix(".") or None
-    cause = fault["msg"].removeprefix("Value error, ").removesuffix(".")
-    if fault["type"] == "extra_forbidden":
+    cause = first["msg"].removeprefix("Value error, ").removesuffix(".")
+    if first["type"] == "extra_forbidden":
         cause = "This server has no such parameter. Leave it out"
     return ApiError(f"{param or 'The body'}: {cause}.", param=param)

@@ -1,4 +1,4 @@
-"""Answers as JSON: whole, or as server-sent events."""
+"""JSON responses: as one body, or as a stream of server-sent events."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -26,10 +26,11 @@ def _encoded(value: Json) -> bytes:
 
 
 class EventStream(Response):
-    """Sends each value as JSON, then `[DONE]`. The generator is closed however the stream ends.
+    """A response that sends each of a generator's values as a JSON event, and then `[DONE]`.
 
-    The status waits for the first value. So an error before it is an HTTP error, and one after it
-    is the last event.
+    The HTTP status is sent only with the first value. So an error before that is an HTTP error, and
+    the middleware sends a later one as the last event. The generator is closed however the stream
+    ends.
     """
 
     def __init__(self, events: AsyncGenerator[Json, None]) -> None:

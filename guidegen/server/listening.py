@@ -1,4 +1,4 @@
-"""The socket, and uvicorn on it."""
+"""Opening the listening socket, and running uvicorn on it."""
 
 import asyncio
 import socket
@@ -12,12 +12,12 @@ from guidegen.server.app import create_app
 from guidegen.server.service import Service
 from guidegen.server.settings import Settings
 
-_LAST_WORDS = 2  # seconds for cancelled requests to tell their clients
-_KEEP_ALIVE = 75  # seconds. Clients reuse a connection for less, so none is closed under them.
+_SECONDS_TO_SEND_ERRORS = 2  # after the grace period, for the requests that it cancels
+_KEEP_ALIVE_SECONDS = 75  # longer than clients keep one, so none closes as it is reused
 
 
 def listen(settings: Settings) -> socket.socket:
-    """Port 0 is any that is free."""
+    """Open the server's socket, or raise InputError. Port 0 takes any free port."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family)
@@ -38,7 +38,10 @@ def url_of(listener: socket.socket) -> str:
 
 
 class Server(uvicorn.Server):
-    """When told to stop, it gives requests their grace, and then answers the rest with 503."""
+    """The uvicorn server for a model.
+
+    When told to stop, it lets requests run for the grace period, and answers the rest with 503.
+    """
 
     def __init__(self, model: Model, settings: Settings) -> None:
         app = create_app(model, settings)
@@ -49,13 +52,16 @@ class Server(uvicorn.Server):
             lifespan="off",
             log_config=None,
             access_log=False,
-            timeout_keep_alive=_KEEP_ALIVE,
-            timeout_graceful_shutdown=round(settings.grace_seconds) + _LAST_WORDS,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=round(settings.grace_seconds) + _SECONDS_TO_SEND_ERRORS,
         )
         super().__init__(config)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """A second signal ends the grace. Unlike uvicorn's own, this lets `run` return."""
+        """Start to shut down, or at a second signal, end the grace period at once.
+
+        Unlike uvicorn's own handler, this lets `run` return.
+        """
         if self.should_exit:
             asyncio.get_running_loop().call_soon_threadsafe(self.service.close)
         self.should_exit = True

@@ -1,4 +1,4 @@
-"""What `/metrics` shows."""
+"""The Prometheus metrics that `/metrics` shows."""
 
 from collections.abc import Callable
 
@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from guidegen.records.outputs import Usage
 
-_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
-_WORK = {
+_DURATION_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_USAGE_COUNTERS = {
     "prompt_tokens": "Tokens in prompts.",
     "cached_tokens": "Prompt tokens that came from the cache.",
     "generated_tokens": "Tokens in answers.",
@@ -16,6 +16,8 @@ _WORK = {
 
 
 class Metrics:
+    """One server's counts of requests, their durations, and the model's work for them."""
+
     def __init__(self, queue_length: Callable[[], int]) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -32,11 +34,11 @@ class Metrics:
             "From a request's start to its end.",
             ["route"],
             registry=registry,
-            buckets=_SECONDS,
+            buckets=_DURATION_BUCKETS,
         )
-        self._work = {
+        self._usage = {
             name: Counter(f"guidegen_{name}", text, registry=registry)
-            for name, text in _WORK.items()
+            for name, text in _USAGE_COUNTERS.items()
         }
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
@@ -44,6 +46,6 @@ class Metrics:
         self._seconds.labels(route).observe(seconds)
 
     def count_usage(self, usage: Usage) -> None:
-        """Call it once for each run, when the run has ended."""
-        for name, counter in self._work.items():
+        """Add to the counters of tokens and passes. Call it once for each run, at the run's end."""
+        for name, counter in self._usage.items():
             counter.inc(getattr(usage, name))

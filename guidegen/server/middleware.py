@@ -1,4 +1,4 @@
-"""The way of every request: access, the body's limits, the queue, and one form for errors."""
+"""What every request passes through: access checks, the queue, body limits and error handling."""
 
 import asyncio
 import json
@@ -12,15 +12,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from guidegen.server.access import check_access
 from guidegen.server.bodies import read_body
 from guidegen.server.errors import ApiError, as_api_error
-from guidegen.server.service import Service, cancel
+from guidegen.server.service import Service, cancel_request
 
-_CLIENT_LEFT = 499
+_CLIENT_LEFT = 499  # nginx's status for this. It shows only in the metrics.
 
 
 class RequestMiddleware:
-    """A POST holds a place in the queue until it is answered.
+    """ASGI middleware that admits requests, cancels abandoned ones, and reports their errors.
 
-    Its route is cancelled if the client leaves, or if the server stops and its grace has run out.
+    A POST holds a slot in the queue until it is answered. Its route is cancelled if the client
+    disconnects, or if the server is stopping and the grace period is over.
     """
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
@@ -51,17 +52,19 @@ class RequestMiddleware:
     async def _handle_post(
         self, request: Request, sender: "_ResponseSender", slot: asyncio.Timeout
     ) -> None:
+        """Read and check the body, and then run the route while watching for a disconnect."""
         body = await read_body(request, self._service.settings)
         inbox: asyncio.Queue[Message] = asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": body})
-        # `curl -d` calls any body a form. The Origin check is what keeps other sites' forms out.
+        # `curl -d` labels any body as a form, so the content type is ignored. Other sites' forms
+        # are kept out by the Origin check.
         MutableHeaders(scope=request.scope)["content-type"] = "application/json"
 
         async def watch() -> None:
-            await request.receive()  # With the body read, only the connection's end is left.
+            await request.receive()  # After the body, the only message left is the disconnect.
             if not sender.is_complete:
                 sender.is_abandoned = True
-                cancel(slot)
+                cancel_request(slot)
 
         watcher = asyncio.create_task(watch())
         try:
@@ -71,7 +74,7 @@ class RequestMiddleware:
 
 
 class _ResponseSender:
-    """How far an answer has got."""
+    """Wraps ASGI's `send` with a timeout, and records how much of the response has been sent."""
 
     def __init__(self, send: Send, patience: float) -> None:
         self._send = send
@@ -88,11 +91,12 @@ class _ResponseSender:
         try:
             async with asyncio.timeout(self._patience):
                 await self._send(message)
-        except TimeoutError:  # A client that reads nothing would hold its place for ever.
+        except TimeoutError:  # A client that reads nothing would hold its slot for ever.
             self.is_abandoned = True
             raise
 
     async def fail(self, error: ApiError, request: Request) -> None:
+        """Send `error` as the response, or as the last event if a stream has started."""
         if not self.status:
             await error.response()(request.scope, request.receive, self.send)
         elif not self.is_complete:  # Only an event stream is sent in parts.

@@ -1,4 +1,4 @@
-"""What every route shares."""
+"""The state that all routes share."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -17,7 +17,10 @@ _ANY_MODEL = ("default", "guidegen")
 
 
 class Service:
-    """Used on the server's event loop only."""
+    """One server's model, settings, request queue, metrics and template processes.
+
+    Use it only on the server's event loop.
+    """
 
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model = model
@@ -29,7 +32,11 @@ class Service:
 
     @asynccontextmanager
     async def queue_slot(self) -> AsyncIterator[asyncio.Timeout]:
-        """A place in the queue. Its work is cancelled when the timeout is brought forward."""
+        """Hold a slot in the request queue, or raise ApiError if it is full or closed.
+
+        The slot is a timeout with no deadline. `cancel_request` makes it expire, which cancels the
+        work inside this block.
+        """
         if self._is_closed:
             raise _shutting_down()
         if len(self._slots) >= (most := self.settings.max_queue):
@@ -48,12 +55,13 @@ class Service:
             self._slots.discard(slot)
 
     def close(self) -> None:
-        """Cancel every request, and take no more."""
+        """Cancel every request, and refuse new ones."""
         self._is_closed = True
         for slot in self._slots:
-            cancel(slot)
+            cancel_request(slot)
 
     def check_model(self, name: str | None) -> None:
+        """Raise a 404 if a request names a model other than this server's."""
         if name and name not in (self.settings.name, *_ANY_MODEL):
             message = f"This server has one model, {self.settings.name!r}, and not {name!r:.200}."
             raise ApiError(message, 404, param="model", code="model_not_found")
@@ -63,7 +71,8 @@ def _shutting_down() -> ApiError:
     return ApiError("The server is shutting down.", 503, code="shutdown")
 
 
-def cancel(slot: asyncio.Timeout) -> None:
+def cancel_request(slot: asyncio.Timeout) -> None:
+    """Cancel the work of the request that holds `slot`."""
     if not slot.expired():
         slot.reschedule(0)
 
@@ -74,4 +83,4 @@ async def _service(request: Request) -> Service:
 
 
 ServiceDependency = Annotated[Service, Depends(_service)]
-"""The annotation by which a route gets the Service."""
+"""A route gets the Service through a parameter with this annotation."""

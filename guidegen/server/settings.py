@@ -1,10 +1,12 @@
-"""What the one who starts a server decides."""
+"""The settings of a server."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """A server's address, access rules and limits. `guidegen serve` fills it from its flags."""
+
     name: str = "guidegen"
     """The model's id in the API."""
     host: str = "127.0.0.1"
@@ -16,14 +18,14 @@ class Settings:
     """Other sites whose pages may call the server. `*` is any."""
     max_body_bytes: int = 4 * 2**20
     max_depth: int = 128
-    """Of the arrays and objects in a body."""
+    """How deeply the arrays and objects in a body may nest."""
     max_n: int = 128
     """The most choices in one request, over all its prompts."""
     max_tokens: int = 32_768
-    """The most that a request may ask for in one choice."""
+    """The most tokens that a request may ask for in one choice."""
     max_queue: int = 256
     """The most requests that wait or run."""
     patience_seconds: float = 120.0
-    """How long a client may take to send its body, or to make room for more of its answer."""
+    """How long a client may take to send its body, or to read more of its response."""
     grace_seconds: float = 10.0
     """How long requests may go on once the server is told to stop."""

@@ -1,4 +1,4 @@
-"""The routes that describe the server."""
+"""The routes that describe the server: `/health`, `/metrics` and `/v1/models`."""
 
 import time
 from typing import Any

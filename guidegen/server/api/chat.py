@@ -1,4 +1,4 @@
-"""`/v1/chat/completions`."""
+"""The route `/v1/chat/completions`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -27,11 +27,14 @@ from guidegen.server.service import Service, ServiceDependency
 
 router = APIRouter()
 
+# The budget for thinking at each `reasoning_effort`.
 _THINKING_TOKENS = {"none": 0, "minimal": 128, "low": 512, "medium": 2048, "high": 8192}
 _THINKING_TOKENS |= {"xhigh": 16_384, "max": 32_768}
 
 
 class ChatRequest(ConversationRequest, GenerationRequest):
+    """The body of a chat request."""
+
     max_completion_tokens: int | None = Field(None, ge=1)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=limits.TOP_LOGPROBS)
@@ -41,7 +44,7 @@ class ChatRequest(ConversationRequest, GenerationRequest):
     modalities: list[Literal["text"]] | None = Field(None, fail_fast=True)
     verbosity: Literal["medium"] | None = None
 
-    # These change no answer.
+    # These are accepted and ignored, since they do not change the answer.
     metadata: Any = None
     prediction: Any = None
     prompt_cache_key: Any = None
@@ -59,23 +62,22 @@ async def chat(body: ChatRequest, service: ServiceDependency) -> Response:
     arguments = _arguments(body, service, is_structured=bool(offer or body.constraint_field))
     settings = {"draft": body.options["draft"], "chat_arguments": prompt.variables}
 
-    def planned(index: int, own: dict[str, Any]) -> PlannedRun:
+    def plan_run(index: int, own: dict[str, Any]) -> PlannedRun:
         write, read = body.writer(own), single_call_reader(own.get("max_tokens"))
         if offer:
             constrained = write if body.constraint_field else None
-            answer = AnswerWithTools(
-                offer, syntax_of(service.model.chat_template), own, constrained
-            )
+            syntax = syntax_of(service.model.chat_template)
+            answer = AnswerWithTools(offer, syntax, own, constrained)
             write, read = answer.write, partial(read_tool_deltas, answer)
         return PlannedRun(prompt.program(write), read, settings, index, repeats_prompt=index > 0)
 
     each = body.arguments_per_run(arguments, separately=offer is not None)
-    return await respond(
-        service, body, [planned(*run) for run in enumerate(each)], _ChatSerializer(body)
-    )
+    runs = [plan_run(index, own) for index, own in enumerate(each)]
+    return await respond(service, body, runs, _ChatSerializer(body))
 
 
 def _arguments(body: ChatRequest, service: Service, is_structured: bool) -> dict[str, Any]:
+    """Return the model call's arguments, with the chat's own fields translated into options."""
     if body.top_logprobs and not body.logprobs:
         raise ApiError("top_logprobs needs logprobs to be true.", param="top_logprobs")
     if (asked := body.max_completion_tokens or 0) > service.settings.max_tokens:
@@ -93,18 +95,21 @@ def _arguments(body: ChatRequest, service: Service, is_structured: bool) -> dict
 
 
 class _ChatSerializer:
+    """The ChoiceSerializer for one chat response."""
+
     id_prefix = "chatcmpl"
     object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
     def __init__(self, body: ChatRequest) -> None:
         self._body = body
-        self._begun = 0
+        self._begun = 0  # how many choices have had their opening event
 
-    def parts(self, delta: AnswerDelta) -> list[Json]:
-        """As in OpenAI's streams, the role and the finish reason have events of their own.
+    def stream_choices(self, delta: AnswerDelta) -> list[Json]:
+        """Return a delta's events. As at OpenAI, the role and the finish reason get their own.
 
-        Choices begin in order, since OpenAI's client files them in the order that it meets them.
+        Choices are opened in the order of their indices, since OpenAI's client stores them in the
+        order in which it first sees them.
         """
         choice, parts = delta.choice, []
         empty = {"index": choice.index, "delta": {}, "logprobs": None, "finish_reason": None}
@@ -121,7 +126,7 @@ class _ChatSerializer:
             parts.append(empty | {"delta": shown, "logprobs": self._logprobs(delta)})
         return [*parts, empty | finish_fields(delta)] if choice.finish_reason else parts
 
-    def whole(self, deltas: Sequence[AnswerDelta]) -> Json:
+    def final_choice(self, deltas: Sequence[AnswerDelta]) -> Json:
         delta, calls = merge_deltas(deltas), dict[int, Json]()
         for part in (each.tool_call for each in deltas if each.tool_call):
             if part.index in calls:

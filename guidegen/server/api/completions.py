@@ -1,4 +1,4 @@
-"""`/v1/completions`."""
+"""The route `/v1/completions`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,20 +20,22 @@ from guidegen.server.service import ServiceDependency
 
 router = APIRouter()
 
-_MAX_TOKENS = 16  # OpenAI's default. A constraint ends its own text.
+_MAX_TOKENS = 16  # OpenAI's default. It is not applied under a constraint, which ends the text.
 
 
 class CompletionRequest(GenerationRequest):
+    """The body of a completion request."""
+
     prompt: Prompts = Field(min_length=1)
     logprobs: int | None = Field(None, ge=0, le=limits.TOP_LOGPROBS)
     echo: bool = False
     best_of: int = 1
     suffix: str = ""
     raw: bool = False
-    """Whether the spellings of control tokens in the prompt count as those."""
+    """Whether text such as `<|im_end|>` in the prompt is read as a control token."""
 
     def bytes_per_run(self) -> int:
-        """On average, since a run has only one of the prompts."""
+        """Return the average size, since each run reads only one of the prompts."""
         prompts = sum(len(prompt.encode()) for prompt in self.prompt)
         shared = self.model_dump_json(exclude={"prompt"}, exclude_defaults=True)
         return len(shared.encode()) + prompts // len(self.prompt)
@@ -65,6 +67,7 @@ async def complete(body: CompletionRequest, service: ServiceDependency) -> Respo
 
 
 def _check_support(body: CompletionRequest) -> None:
+    """Refuse the features of OpenAI's API that this server does not have."""
     refusals = {
         "suffix": (body.suffix, "write before a given text"),
         "best_of": (body.best_of not in (1, body.n), "rank choices"),
@@ -76,15 +79,17 @@ def _check_support(body: CompletionRequest) -> None:
 
 
 class _CompletionSerializer:
+    """The ChoiceSerializer for one completion response."""
+
     id_prefix = "cmpl"
     object = chunk_object = "text_completion"
 
     def __init__(self, body: CompletionRequest) -> None:
         self._body = body
         self._begun: set[int] = set()
-        self._characters: Counter[int] = Counter()  # in the tokens that each answer has had
+        self._characters: Counter[int] = Counter()  # in each choice's tokens so far
 
-    def parts(self, delta: AnswerDelta) -> list[Json]:
+    def stream_choices(self, delta: AnswerDelta) -> list[Json]:
         choice, body = delta.choice, self._body
         prompt = body.prompt[choice.index // body.n]
         echo = prompt if body.echo and choice.index not in self._begun else ""
@@ -94,10 +99,11 @@ class _CompletionSerializer:
         thinking = {"reasoning_content": choice.thinking} if choice.thinking else {}
         return [part | thinking | finish_fields(delta)]
 
-    def whole(self, deltas: Sequence[AnswerDelta]) -> Json:
-        return self.parts(merge_deltas(deltas))[0]
+    def final_choice(self, deltas: Sequence[AnswerDelta]) -> Json:
+        return self.stream_choices(merge_deltas(deltas))[0]
 
     def _logprobs(self, delta: AnswerDelta, start: int) -> dict[str, list[Any]]:
+        """Return a delta's logprobs in the legacy format. Offsets count from `start`."""
         index, entries = delta.choice.index, logprob_entries(delta.choice.tokens)
         lengths = [len(entry["token"]) for entry in entries]
         *offsets, _ = accumulate(lengths, initial=start + self._characters[index])
@@ -105,14 +111,17 @@ class _CompletionSerializer:
         return {
             "tokens": [entry["token"] for entry in entries],
             "token_logprobs": [entry["logprob"] for entry in entries],
-            "top_logprobs": [_by_text(entry) for entry in entries],
+            "top_logprobs": [_logprobs_by_text(entry) for entry in entries],
             "text_offset": offsets,
             "content": entries,
         }
 
 
-def _by_text(entry: Json) -> dict[str, float]:
-    """The likeliest tokens, and the chosen one. Of those with one text, the likeliest stands."""
+def _logprobs_by_text(entry: Json) -> dict[str, float]:
+    """Map the text of the top tokens, and of the chosen one, to their logprobs.
+
+    Where tokens have the same text, the likeliest is kept.
+    """
     found: dict[str, float] = {}
     for token in (*entry["top_logprobs"], entry):
         found.setdefault(token["token"], token["logprob"])

@@ -1,4 +1,4 @@
-"""The fields that make a chat's prompt."""
+"""The request fields that make a chat's prompt, for the chat route and for `/tokenize`."""
 
 import asyncio
 from dataclasses import dataclass
@@ -22,13 +22,16 @@ from guidegen.server.service import Service
 
 @dataclass(frozen=True, slots=True)
 class ChatPrompt:
+    """A conversation that is ready for the chat template, and the tools that it offers."""
+
     messages: list[dict[str, Any]]
-    """The model goes on with the last, whatever its role."""
+    """The model continues the last message, whatever its role."""
     variables: dict[str, Any]
-    """For the chat template."""
+    """The variables for the chat template."""
     offer: ToolOffer | None
 
     def program(self, write: AnswerWriter) -> Program:
+        """Return a program that writes the messages, and calls `write` inside the last one."""
         further = dict(self.messages[-1])
         role, content = further.pop("role"), further.pop("content")
 
@@ -42,6 +45,8 @@ class ChatPrompt:
 
 
 class ConversationRequest(ModelRequest):
+    """A request that has messages, and perhaps tools."""
+
     messages: list[RequestMessage] = Field(min_length=1, max_length=limits.MESSAGES)
     tools: list[ToolDefinition] = Field(default_factory=list, max_length=limits.TOOLS)
     tool_choice: ToolChoice = ToolChoice.model_validate("auto")
@@ -51,6 +56,7 @@ class ConversationRequest(ModelRequest):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
 
     async def chat_prompt(self, service: Service) -> ChatPrompt:
+        """Check the conversation and its tools, and return the prompt that they make."""
         if not service.model.can_chat:
             message = "This model has no chat template. Use /v1/completions, or --chat-template."
             raise ApiError(message, param="messages")
@@ -58,7 +64,7 @@ class ConversationRequest(ModelRequest):
             message = "add_generation_prompt must be the opposite of continue_final_message."
             raise ApiError(message, param="add_generation_prompt")
         check = partial(offer_of, self.tools, self.tool_choice, self.parallel_tool_calls)
-        # Compiling the tools' schemas takes too long for the server's own thread.
+        # Compiling the tools' schemas would block the server's event loop.
         offer = await asyncio.to_thread(check) if self.tools else check()
         given = [message.as_dict() for message in self.messages]
         messages, variables = add_tools_to_chat(

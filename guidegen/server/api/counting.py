@@ -1,4 +1,7 @@
-"""`/tokenize`, as vLLM has it, for clients that cut a long text to fit. It gives no ids."""
+"""The route `/tokenize`, as vLLM has it, for clients that cut a long text to fit the context.
+
+It returns the number of tokens, and not their ids.
+"""
 
 from typing import Any
 
@@ -17,6 +20,8 @@ router = APIRouter()
 
 
 class CountRequest(ConversationRequest):
+    """The body of a request to `/tokenize`. It has either `prompt` or `messages`."""
+
     messages: list[RequestMessage] = Field(default_factory=list, max_length=limits.MESSAGES)
     prompt: str | None = None
     raw: bool = False

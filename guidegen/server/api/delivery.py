@@ -1,4 +1,4 @@
-"""A request's deltas as an event stream or as one body, and the parts that both routes share."""
+"""Sending a chat or completion response, as one body or as an event stream."""
 
 import secrets
 import time
@@ -19,17 +19,17 @@ from guidegen.server.service import Service
 
 
 class ChoiceSerializer(Protocol):
-    """How a route spells its answers."""
+    """Turns deltas into the entries of `choices`, in one route's format."""
 
     id_prefix: str
     object: str
     chunk_object: str
 
-    def parts(self, delta: AnswerDelta) -> list[Json]:
-        """The choice of each event that a delta makes."""
+    def stream_choices(self, delta: AnswerDelta) -> list[Json]:
+        """Return the entry for each of the streamed events that `delta` makes."""
 
-    def whole(self, deltas: Sequence[AnswerDelta]) -> Json:
-        """The choice that all of an answer's deltas make."""
+    def final_choice(self, deltas: Sequence[AnswerDelta]) -> Json:
+        """Return the entry for a whole answer, given all of its deltas."""
 
 
 async def respond(
@@ -38,6 +38,7 @@ async def respond(
     runs: Sequence[PlannedRun],
     serializer: ChoiceSerializer,
 ) -> Response:
+    """Execute `runs`, and return their answers as a stream or as one body, as the request asks."""
     _check_repeats(body, len(runs), service.settings.max_body_bytes)
     group = RunGroup(service, runs)
     head = {
@@ -51,12 +52,15 @@ async def respond(
     answers: dict[int, list[AnswerDelta]] = defaultdict(list)
     async for delta in _deltas(body, group):
         answers[delta.choice.index].append(delta)
-    choices = [serializer.whole(answers[index]) for index in sorted(answers)]
+    choices = [serializer.final_choice(answers[index]) for index in sorted(answers)]
     return json_response(head | {"choices": choices, "usage": usage_fields(group.usage)})
 
 
 def _check_repeats(body: GenerationRequest, runs: int, most: int) -> None:
-    """Each run reads the request afresh, so many runs of a large one cost as much as a huge one."""
+    """Refuse a request whose runs would together read more than `most` bytes.
+
+    Each run reads the request again, so many runs of a large one cost as much as one huge request.
+    """
     if runs > 1 and (size := runs * body.bytes_per_run()) > most:
         raise ApiError(
             f"Each of these {runs} answers repeats the request, which makes {size} bytes, and this "
@@ -72,13 +76,14 @@ async def _events(
     async with aclosing(_deltas(body, group)) as deltas:
         async for delta in deltas:
             usage = usage_fields(group.usage) if options.continuous_usage_stats else None
-            for part in serializer.parts(delta):
+            for part in serializer.stream_choices(delta):
                 yield head | {"choices": [part], "usage": usage}
     if options.include_usage:
         yield head | {"choices": [], "usage": usage_fields(group.usage)}
 
 
 async def _deltas(body: GenerationRequest, group: RunGroup) -> AsyncGenerator[AnswerDelta, None]:
+    """Yield the group's deltas. A ConstraintError gets the field that caused it as its `param`."""
     try:
         async with aclosing(group.deltas()) as deltas:
             async for delta in deltas:
@@ -90,6 +95,7 @@ async def _deltas(body: GenerationRequest, group: RunGroup) -> AsyncGenerator[An
 
 
 def usage_fields(usage: Usage) -> Json:
+    """Return a response's `usage`: OpenAI's keys, with `forward_passes` and `seconds`."""
     return {
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.generated_tokens,
@@ -101,6 +107,7 @@ def usage_fields(usage: Usage) -> Json:
 
 
 def finish_fields(delta: AnswerDelta) -> Json:
+    """Return the keys of a choice that say whether it has finished, and why."""
     choice = delta.choice
     if choice.finish_reason is None:
         return {"finish_reason": None}
@@ -114,6 +121,7 @@ def finish_fields(delta: AnswerDelta) -> Json:
 
 
 def logprob_entries(tokens: Sequence[Token]) -> list[Json]:
+    """Return the entries of `logprobs.content`: OpenAI's keys, and a few of our own."""
     return [
         {
             **_entry(token),

@@ -1,4 +1,4 @@
-"""A chat's messages as OpenAI's API has them."""
+"""The messages of a chat request, in OpenAI's form."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -6,12 +6,12 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from guidegen.server.bodies import RequestObject
 
-# What an answer has that a client may send back, and that is no part of the chat.
+# Keys of a response's message that clients send back, and that the chat template should not see.
 _RESPONSE_ONLY_KEYS = {"annotations", "parsed", "refusal"}
 
 
 class _OpenObject(RequestObject):
-    """Clients send back what they were given, and add keys of their own."""
+    """An object that accepts unknown keys, since clients send back answers and add their own."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -22,12 +22,15 @@ class CalledFunction(_OpenObject):
 
 
 class MessageToolCall(_OpenObject):
+    """A tool call in one of the assistant's earlier messages."""
+
     id: str
     type: Literal["function"] = "function"
     function: CalledFunction
 
 
-def _text(content: Any) -> Any:
+def _text_of_parts(content: Any) -> Any:
+    """Join a list of text parts into one string. Any other content is returned as it is."""
     if not isinstance(content, list):
         return content
     for part in content:
@@ -37,8 +40,10 @@ def _text(content: Any) -> Any:
 
 
 class RequestMessage(_OpenObject):
+    """One message. Its unknown keys are passed on to the chat template."""
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[str | None, BeforeValidator(_text)] = None
+    content: Annotated[str | None, BeforeValidator(_text_of_parts)] = None
     tool_calls: list[MessageToolCall] | None = Field(None, fail_fast=True)
     tool_call_id: str | None = None
     audio: None = None

@@ -1,4 +1,4 @@
-"""The runs that answer one request, read side by side."""
+"""The runs that answer one request. They execute concurrently, and are read as deltas."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
@@ -15,7 +15,10 @@ from guidegen.server.service import Service
 
 @dataclass(frozen=True, slots=True)
 class ToolCallDelta:
-    """More of the arguments of an answer's `index`-th call. Its first part has an id and a name."""
+    """The next piece of the arguments of an answer's tool call number `index`.
+
+    Only a call's first delta has `id` and `name`.
+    """
 
     index: int
     arguments: str
@@ -25,7 +28,7 @@ class ToolCallDelta:
 
 @dataclass(frozen=True, slots=True)
 class AnswerDelta:
-    """What is new in one answer. Its last delta has a finish reason."""
+    """What has been added to one answer. The answer's last delta has a finish reason."""
 
     choice: Choice
     tool_call: ToolCallDelta | None = None
@@ -33,7 +36,7 @@ class AnswerDelta:
 
 
 def merge_deltas(deltas: Sequence[AnswerDelta]) -> AnswerDelta:
-    """All of one answer's deltas as one, without its tool calls."""
+    """Return all of one answer's deltas as a single one, without the pieces of its tool calls."""
     choices = [delta.choice for delta in deltas]
     whole = replace(
         choices[-1],
@@ -45,11 +48,12 @@ def merge_deltas(deltas: Sequence[AnswerDelta]) -> AnswerDelta:
 
 
 ChunkReader = Callable[[AsyncIterator[Chunk]], AsyncIterator[AnswerDelta]]
+"""Turns a run's generated chunks into deltas."""
 
 
 @dataclass(frozen=True, slots=True)
 class PlannedRun:
-    """One run. `read` makes deltas of its generated chunks."""
+    """A run that is yet to start: its program, its options, and how to read its chunks."""
 
     program: Program
     read: ChunkReader
@@ -57,43 +61,52 @@ class PlannedRun:
     first_index: int = 0
     """The index of its first choice in the response."""
     repeats_prompt: bool = False
-    """Whether an earlier job has the same prompt, which usage counts once."""
+    """Whether an earlier run has the same prompt, which usage counts once."""
 
 
 def single_call_reader(max_tokens: int | None) -> ChunkReader:
-    """For a program of one call."""
+    """Return the ChunkReader for a program that makes one model call.
+
+    It also holds a `select`, which has no budget of its own, to `max_tokens`.
+    """
 
     async def read(chunks: AsyncIterator[Chunk]) -> AsyncIterator[AnswerDelta]:
         async for chunk in chunks:
             for choice in chunk.choices:
-                if max_tokens and len(choice.tokens) > max_tokens:  # `select` has no budget.
+                if max_tokens and len(choice.tokens) > max_tokens:
                     raise BudgetError(
                         f"The chosen option takes {len(choice.tokens)} tokens, but only "
                         f"{max_tokens} are allowed. Raise max_tokens."
                     )
-                yield AnswerDelta(replace(choice, partial=None))  # Each holds all that came before.
+                # Each partial value repeats all before it, so keeping them would waste memory.
+                yield AnswerDelta(replace(choice, partial=None))
 
     return read
 
 
 class RunGroup:
+    """Executes a request's runs concurrently, and merges their deltas and their usage."""
+
     def __init__(self, service: Service, runs: Sequence[PlannedRun]) -> None:
         self._service = service
         self._runs = runs
-        self._usages: dict[int, Usage] = {}  # by each job's `first_index`
+        self._usages: dict[int, Usage] = {}  # by each run's `first_index`
         self._inbox: asyncio.Queue[tuple[PlannedRun, AnswerDelta, Usage] | Exception | None] = (
             asyncio.Queue()
         )
 
     @property
     def usage(self) -> Usage:
-        """Up to the last delta that was given."""
+        """The usage of all the runs, up to the last delta that was yielded."""
         return reduce(
             lambda a, b: a.plus(b, max(a.seconds, b.seconds)), self._usages.values(), Usage()
         )
 
     async def deltas(self) -> AsyncGenerator[AnswerDelta, None]:
-        """The first failure is raised. Closing the generator cancels what is left of every run."""
+        """Start the runs, and yield their deltas as they come.
+
+        The first error of any run is raised. Closing the generator cancels the unfinished runs.
+        """
         tasks = [asyncio.create_task(self._run(planned)) for planned in self._runs]
         try:
             for _ in tasks:
@@ -101,23 +114,27 @@ class RunGroup:
                     if isinstance(item, Exception):
                         raise item
                     planned, delta, self._usages[planned.first_index] = item
-                    yield _numbered(delta, planned.first_index)
+                    yield _with_index_offset(delta, planned.first_index)
         finally:
             for task in tasks:
                 task.cancel()
             self._service.metrics.count_usage(self.usage)
 
     async def _run(self, planned: PlannedRun) -> None:
+        """Put one run's deltas in the inbox, and then None or its error."""
         usage = Usage()
 
         async def generated(stream: Stream) -> AsyncIterator[Chunk]:
-            """The prompt is that of the first call. Those of later calls only repeat it."""
+            """Yield the generated chunks, and keep `usage` up to date.
+
+            Only the first call's prompt is counted, since those of later calls repeat it.
+            """
             nonlocal usage
-            first = Usage() if planned.repeats_prompt else None
+            first_usage = Usage() if planned.repeats_prompt else None
             async for chunk in stream:
                 if chunk.generated:
-                    first = first or chunk.usage
-                    prompt, cached = first.prompt_tokens, first.cached_tokens
+                    first_usage = first_usage or chunk.usage
+                    prompt, cached = first_usage.prompt_tokens, first_usage.cached_tokens
                     usage = replace(chunk.usage, prompt_tokens=prompt, cached_tokens=cached)
                     yield chunk
 
@@ -130,6 +147,7 @@ class RunGroup:
             self._inbox.put_nowait(error)
 
 
-def _numbered(delta: AnswerDelta, first: int) -> AnswerDelta:
+def _with_index_offset(delta: AnswerDelta, offset: int) -> AnswerDelta:
+    """Turn a choice's index within its run into its index in the response."""
     choice = delta.choice
-    return replace(delta, choice=replace(choice, index=first + choice.index)) if first else delta
+    return replace(delta, choice=replace(choice, index=offset + choice.index)) if offset else delta

@@ -1,4 +1,4 @@
-"""The page at `/`. Its files are served as they are written."""
+"""The playground, a web page at `/`. The files in `static` are served with no build step."""
 
 from pathlib import Path
 

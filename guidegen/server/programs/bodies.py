@@ -1,4 +1,4 @@
-"""What the routes take."""
+"""The request bodies of the routes that check a template, run one, and extract."""
 
 from typing import Any, Self
 
@@ -17,13 +17,14 @@ class CheckRequest(RequestObject):
 
 
 class RunOptionsRequest(RequestObject):
-    """Its further keys are the run's settings, as `lm.run` takes them."""
+    """A request whose further keys are options of the run, as `lm.run` takes them."""
 
     model_config = ConfigDict(extra="allow")
 
     stream: bool = False
 
     def settings(self, server: Settings) -> dict[str, Any]:
+        """Return the run's options, checked and held to the server's limits."""
         given = options_from_json(self.model_extra or {})
         check_limits(server, given)
         return default_limits(server) | checked("run", given)
@@ -35,6 +36,8 @@ class RunRequest(RunOptionsRequest):
 
 
 class ExtractExample(RequestObject):
+    """A worked example for an extraction: a text, and the value that it should give."""
+
     text: str
     value: Any
 

@@ -1,4 +1,4 @@
-"""The process that compiles and renders one template from a request, under limits."""
+"""The child process, which compiles and renders one template under resource limits."""
 
 import asyncio
 import signal
@@ -14,14 +14,17 @@ from guidegen.programs.program import Program
 from guidegen.server.programs import limits, wire
 from guidegen.server.programs.proxy import Proxy
 
-_NICENESS = 5  # The model's passes come first.
+_NICENESS = 5  # The model's forward passes get the processor first.
 
 
-def work(source: BinaryIO, sink: BinaryIO) -> None:
-    """Do one job. One without inputs asks only for the template's names."""
-    warnings.simplefilter("ignore")  # The server gives each again.
+def serve_template(source: BinaryIO, sink: BinaryIO) -> None:
+    """Read one template from `source`, run it, and report the outcome to `sink`.
+
+    If it comes with no inputs, it is only compiled, and the names that it uses are reported.
+    """
+    warnings.simplefilter("ignore")  # The server repeats the calls, and warns then.
     job, p = wire.read(source), Proxy(source, sink)
-    _confine(job["seconds"], job["bytes"])
+    _set_resource_limits(job["seconds"], job["bytes"])
     try:
         program = Program(job["template"])
         if job["inputs"] is None:
@@ -30,41 +33,44 @@ def work(source: BinaryIO, sink: BinaryIO) -> None:
             asyncio.run(program.execute(p, job["inputs"]))
             p.send(None, "done", p.changed_captures())
     except Exception as error:
-        failure = _explained(error, job)
+        failure = _as_guidegen_error(error, job)
         p.send(failure.site, "failed", wire.error_as_data(failure))
 
 
-def _explained(error: Exception, job: dict[str, Any]) -> GuidegenError:
+def _as_guidegen_error(error: Exception, job: dict[str, Any]) -> GuidegenError:
+    """Return the error to report. A MemoryError means that the memory limit was reached."""
     site = getattr(error, "site", None)
     if isinstance(error.__cause__ or error, MemoryError):
         return limits.exceeded(f"{job['bytes'] // 2**20} MB of memory").inside(site)
     return error if isinstance(error, GuidegenError) else TemplateError(describe(error))
 
 
-def _confine(seconds: float, memory: int) -> None:
+def _set_resource_limits(seconds: float, memory: int) -> None:
+    """Limit this process to `seconds` more processor time and `memory` more bytes, if possible."""
     if sys.platform == "win32":
         return
     import os
     import resource
 
-    def lower(limit: int, most: int) -> None:
+    def lower_limit(limit: int, most: int) -> None:
         with suppress(ValueError):  # It is lower already.
             resource.setrlimit(limit, (most, most))
 
     def interrupt(*_: object) -> NoReturn:
         raise limits.exceeded(f"{seconds:g} seconds of processor time")
 
-    # The timer gives an error with a line. Work inside one C function is ended by the kernel.
+    # The timer raises an error that has the template's line. It cannot interrupt a long call of a C
+    # function, so the kernel's limit kills the process a little later.
     signal.signal(signal.SIGPROF, interrupt)
     signal.setitimer(signal.ITIMER_PROF, seconds)
-    lower(resource.RLIMIT_CPU, ceil(os.times().user + os.times().system + seconds) + 1)
-    lower(resource.RLIMIT_CORE, 0)
+    lower_limit(resource.RLIMIT_CPU, ceil(os.times().user + os.times().system + seconds) + 1)
+    lower_limit(resource.RLIMIT_CORE, 0)
     os.nice(_NICENESS)
-    with suppress(OSError):  # Only Linux has these files, and only Linux keeps this limit.
+    with suppress(OSError):  # Only Linux has these files, and only Linux enforces this limit.
         pages = int(Path("/proc/self/statm").read_text().split()[0])
-        lower(resource.RLIMIT_AS, pages * resource.getpagesize() + memory)
+        lower_limit(resource.RLIMIT_AS, pages * resource.getpagesize() + memory)
         Path("/proc/self/oom_score_adj").write_text("1000")  # killed before the server is
 
 
 if __name__ == "__main__":
-    work(sys.stdin.buffer, sys.stdout.buffer)
+    serve_template(sys.stdin.buffer, sys.stdout.buffer)

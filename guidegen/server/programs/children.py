@@ -1,4 +1,4 @@
-"""Starting children, talking to them, and ending them."""
+"""The server's side of child processes: starting them, exchanging messages, and killing them."""
 
 import asyncio
 import json
@@ -24,11 +24,11 @@ _SECONDS_TO_END = 5
 
 
 class ChildConnection:
-    """The server's end of the line. Each message is `[site, pieces of text, step]`."""
+    """The server's connection to one child. It also keeps the child's totals and deadline."""
 
-    def __init__(self, streams: Streams, clock: asyncio.Timeout) -> None:
+    def __init__(self, streams: Streams, deadline: asyncio.Timeout) -> None:
         self._reader, self._writer = streams
-        self._clock = clock
+        self._deadline = deadline
         self.totals = limits.TotalsCounter()
 
     async def send(self, message: Any) -> None:
@@ -38,7 +38,12 @@ class ChildConnection:
         await self._writer.drain()
 
     async def receive(self) -> tuple[str | None, list[Any], list[Any]]:
-        await asyncio.sleep(0)  # Reading what has arrived already gives nobody else a turn.
+        """Return the child's next message, as `(site, pieces, step)`.
+
+        `site` is the template's line, `pieces` is the text written since the last message, and
+        `step` is what the child asks for, as `[name, *arguments]`.
+        """
+        await asyncio.sleep(0)  # Reading buffered data would not yield to other tasks.
         [size] = wire.HEADER.unpack(await self._reader.readexactly(wire.HEADER.size))
         limits.check(size, limits.MESSAGE_BYTES, "bytes for one call")
         self.totals.add("bytes of arguments and captures", size)
@@ -50,16 +55,19 @@ class ChildConnection:
 
     @asynccontextmanager
     async def waiting_for_model(self) -> AsyncIterator[None]:
-        """Time inside does not count against the template."""
+        """Pause the template's deadline, so that time inside this block does not count."""
         now = asyncio.get_running_loop().time
-        left = (self._clock.when() or 0) - now()
-        self._clock.reschedule(None)
+        left = (self._deadline.when() or 0) - now()
+        self._deadline.reschedule(None)
         yield
-        self._clock.reschedule(now() + left)
+        self._deadline.reschedule(now() + left)
 
 
 class ChildProcesses:
-    """Serves any thread's event loop. Nothing is started before the first template comes."""
+    """Starts a child process for each template. It may be used from any thread's event loop.
+
+    The fork server is not started until the first template comes.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -70,17 +78,21 @@ class ChildProcesses:
     async def start(
         self, template: str, inputs: Mapping[str, Any] | None
     ) -> AsyncIterator[ChildConnection]:
-        """A child that has been given its job. It is killed on leaving, whatever it is doing."""
+        """Start a child, send it the template and its inputs, and give the connection to it.
+
+        The child is killed when the block ends, whatever it is doing. If it runs out of time or
+        dies first, TemplateError is raised.
+        """
         job = {"seconds": limits.CPU_SECONDS, "bytes": limits.MEMORY_BYTES}
         connected = self._forked() if CAN_FORK else _spawned()
-        clock = asyncio.timeout(limits.WALL_SECONDS)
+        deadline = asyncio.timeout(limits.WALL_SECONDS)
         try:
-            async with connected as streams, clock:
-                child = ChildConnection(streams, clock)
+            async with connected as streams, deadline:
+                child = ChildConnection(streams, deadline)
                 await child.send(job | {"template": template, "inputs": inputs})
                 yield child
         except TimeoutError:
-            if not clock.expired():
+            if not deadline.expired():
                 raise
             raise limits.exceeded(f"{limits.WALL_SECONDS:g} seconds of its own") from None
         except (asyncio.IncompleteReadError, ConnectionError):
@@ -90,35 +102,39 @@ class ChildProcesses:
             ) from None
 
     def close(self) -> None:
-        """Returns when every child has ended."""
+        """Stop the fork server, and wait until it and every child have ended."""
         with self._lock:
             self._is_closed = True
             self._stop_fork_server()
 
     @asynccontextmanager
     async def _forked(self) -> AsyncIterator[Streams]:
+        """Have the fork server start a child, which is killed when this block ends."""
         with ExitStack() as stack:
-            line, far_line = map(stack.enter_context, socket.socketpair())
+            connection, child_connection = map(stack.enter_context, socket.socketpair())
             _lifeline, child_lifeline = map(stack.enter_context, socket.socketpair())
-            with self._lock, far_line, child_lifeline:
+            with self._lock, child_connection, child_lifeline:
                 socket.send_fds(
-                    self._control(), [b"."], [far_line.fileno(), child_lifeline.fileno()]
+                    self._control_socket(),
+                    [b"."],
+                    [child_connection.fileno(), child_lifeline.fileno()],
                 )
-            reader, writer = await asyncio.open_connection(sock=line.dup())
+            reader, writer = await asyncio.open_connection(sock=connection.dup())
             stack.callback(writer.transport.abort)
             yield reader, writer
 
-    def _control(self) -> socket.socket:
+    def _control_socket(self) -> socket.socket:
+        """Return the socket to the fork server, which is started first if it is not running."""
         if self._is_closed:
             raise TemplateError("The server is shutting down.")
         if self._fork_server is None or self._fork_server[0].poll() is not None:
             self._stop_fork_server()
-            control, far = socket.socketpair()
+            control, far_end = socket.socketpair()
             control.setblocking(False)
-            with far:
+            with far_end:
                 process = subprocess.Popen(
                     _command("fork_server"),
-                    stdin=far.fileno(),
+                    stdin=far_end.fileno(),
                     env=_environment(),
                     start_new_session=True,
                 )
@@ -137,7 +153,7 @@ class ChildProcesses:
 
 @asynccontextmanager
 async def _spawned() -> AsyncIterator[Streams]:
-    """Where there is no fork, each child is a new interpreter."""
+    """Start a child as a new interpreter, on a system that has no `fork`."""
     process = await asyncio.create_subprocess_exec(
         *_command("child"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=_environment()
     )
@@ -155,7 +171,7 @@ def _command(module: str) -> list[str]:
 
 
 def _environment() -> dict[str, str]:
-    """Enough to import what the server imported, on one thread. No key or token is passed on."""
+    """Return a child's environment: the server's import path, one thread, and no secrets."""
     return {
         **{name: os.environ[name] for name in _NEEDED_VARIABLES if name in os.environ},
         "PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path),

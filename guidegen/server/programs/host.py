@@ -1,4 +1,4 @@
-"""Templates from requests, as programs that are safe to run on the server's model."""
+"""Running templates from requests in child processes, on the server's model."""
 
 import asyncio
 from collections.abc import Mapping
@@ -13,18 +13,23 @@ from guidegen.server.settings import Settings
 
 
 class TemplateHost:
+    """Checks and runs untrusted templates, and limits how many child processes exist at once."""
+
     def __init__(self) -> None:
         self._children = ChildProcesses()
-        self._checking = asyncio.Semaphore(limits.CHECKING)  # on the server's event loop
-        self._running = asyncio.Semaphore(limits.RUNNING)  # on the model's
+        self._checking = asyncio.Semaphore(limits.CHECKING)  # used on the server's event loop
+        self._running = asyncio.Semaphore(limits.RUNNING)  # used on the model's event loop
 
     async def names(self, template: str) -> dict[str, list[str]]:
-        """The template's `inputs`, those of them that are `required`, and its `captures`."""
+        """Compile the template. Return its `inputs`, the `required` ones, and its `captures`."""
         async with self._checking, self._children.start(template, None) as child:
             return await names_from(child)
 
     def program(self, template: str, inputs: Mapping[str, Any], settings: Settings) -> Program:
-        """Its child lives as long as its run, so cancelling the run ends both."""
+        """Return a Program that renders the template in a child process.
+
+        The child lives as long as the run, so cancelling the run ends both.
+        """
 
         async def hosted(p: Transcript) -> None:
             async with self._running, self._children.start(template, inputs) as child:

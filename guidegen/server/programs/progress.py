@@ -1,4 +1,4 @@
-"""An extraction's record so far, with the span and confidence of each value that has ended."""
+"""The events of a streamed extraction: the record so far, with spans and confidences."""
 
 import re
 from typing import Any
@@ -12,14 +12,19 @@ _CLOSERS = {"[": "]", "{": "}"}
 
 
 class ExtractionProgress:
+    """Follows an extraction's chunks, and reports each field once its value is finished."""
+
     def __init__(self, source: str) -> None:
         self._constraint = Constraint("schema", True, quoted=source)
         self._text = ""
         self._tokens: list[Token] = []
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
     def event(self, chunk: Chunk) -> dict[str, Any] | None:
-        """It has the whole record so far, and only the fields that no event had before."""
+        """Return the event for `chunk`, or None if it makes none.
+
+        An event has the whole record so far, and only the fields that no earlier event had.
+        """
         [choice] = chunk.choices
         if not chunk.generated or choice.finish_reason:  # The result follows the last chunk.
             return None
@@ -27,19 +32,20 @@ class ExtractionProgress:
         self._tokens += choice.tokens
         if choice.partial is None:
             return None
-        fields = self._ended() if "," in choice.text else {}
-        new = {pointer: field for pointer, field in fields.items() if pointer not in self._told}
-        self._told.update(new)
+        fields = self._finished_fields() if "," in choice.text else {}
+        new = {pointer: field for pointer, field in fields.items() if pointer not in self._reported}
+        self._reported.update(new)
         return {"value": choice.partial, "fields": jsonable(new), "usage": chunk.usage.to_dict()}
 
-    def _ended(self) -> dict[str, Field]:
+    def _finished_fields(self) -> dict[str, Field]:
+        """Return the span and confidence of each value that a comma has ended, by JSON pointer."""
         closed = _up_to_last_comma(self._text)
         so_far = Choice(text=closed, tokens=self._tokens)
         return located(so_far, self._constraint).fields if closed else {}
 
 
 def _up_to_last_comma(text: str) -> str:
-    """Whole JSON that has the members which a comma has ended."""
+    """Cut unfinished JSON at its last comma outside of strings, and close its open brackets."""
     closers, end, closers_there = "", 0, ""
     for mark in _STRUCTURE.finditer(text):
         if mark[0] == ",":

@@ -1,4 +1,4 @@
-"""The transcript that a template has in a child. The server repeats each step on the real one."""
+"""The stand-in for the transcript that a template runs on in a child process."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +22,11 @@ _BATCH = 100_000  # characters that are gathered before they are sent
 
 
 class Proxy(Transcript):
-    """A step is `[name, *arguments]`. Text travels with the step that follows it."""
+    """A Transcript with no model, which sends each step to the server and waits for its answer.
+
+    A step is `[name, *arguments]`, and `Replay` carries it out. Written text is buffered, and is
+    sent with the next step.
+    """
 
     def __init__(self, source: BinaryIO, sink: BinaryIO) -> None:
         super().__init__(Run(cast(Engine, None), ThreadPoolExecutor(1), {}, None))
@@ -74,11 +78,12 @@ class Proxy(Transcript):
             yield loop
 
     def changed_captures(self) -> dict[str, Any]:
-        """Those that the template changed in place, as with `{% do names.sort() %}`."""
+        """Return the captures that were changed in place, as by `{% do names.sort() %}`."""
         values = {name: jsonable(self[name]) for name in self._as_received}
         return {n: v for n, v in values.items() if wire.encode(v) != self._as_received[n]}
 
     def send(self, site: str | None, *step: Any) -> None:
+        """Send a step and the buffered text. `site` is the template's line that made the step."""
         pieces = [(is_raw, "".join(parts)) for is_raw, parts in self._pieces]
         body = wire.encode([site, pieces, step])
         limits.check(len(body), limits.MESSAGE_BYTES, "bytes for one call")
@@ -87,6 +92,7 @@ class Proxy(Transcript):
         self._pieces, self._unsent = [], 0
 
     def _request(self, *step: Any) -> Any:
+        """Send a step, store the captures that come back, and return the server's answer."""
         self.send(first_place(walk_stack(currentframe())), *step)
         answer, captures = wire.read(self._source)
         for name, value in captures.items():

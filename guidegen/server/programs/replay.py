@@ -1,4 +1,4 @@
-"""Repeats a child's steps on a real transcript, trusting none of them.
+"""Carrying out a child's steps on a real transcript, without trusting any of them.
 
 A child can ask for no more than a Python program could do with JSON values, within the limits.
 """
@@ -18,7 +18,7 @@ from guidegen.server.settings import Settings
 
 
 async def names_from(child: ChildConnection) -> dict[str, list[str]]:
-    """The answer of a child that was given no inputs."""
+    """Return the template's names, as reported by a child that was given no inputs."""
     site, _, step = await child.receive()
     match step:
         case ["names", list(inputs), list(required), list(captures)]:
@@ -30,13 +30,16 @@ async def names_from(child: ChildConnection) -> dict[str, list[str]]:
 
 
 class Replay:
+    """The server's side of one template's run. It checks each step, does it on `p`, and answers."""
+
     def __init__(self, p: Transcript, child: ChildConnection, settings: Settings) -> None:
         self._p, self._child, self._settings = p, child, settings
         self._totals = child.totals
-        self._blocks: list[tuple[ExitStack, str | None]] = []  # each with what its end captures
+        self._blocks: list[tuple[ExitStack, str | None]] = []  # open, each with its capture's name
         self._lists: list[tuple[ListLoop, AsyncIterator[ListLoop]]] = []
 
     async def run(self) -> None:
+        """Serve the child's steps until its template is done. Raise the error if it fails."""
         while True:
             site, pieces, step = await self._child.receive()
             try:
@@ -48,7 +51,7 @@ class Replay:
                         return
                     case ["failed", error]:
                         raise wire.error_from(error)
-                answer, captured = await self._take(step)
+                answer, captured = await self._execute(step)
                 captures = {captured: self._p[captured]} if captured is not None else {}
                 await self._child.send([answer, captures])
             except GuidegenError as error:
@@ -64,8 +67,8 @@ class Replay:
                 case _:
                     raise wire.protocol_error()
 
-    async def _take(self, step: list[Any]) -> tuple[Any, str | None]:
-        """The step's answer, and the name that it captured."""
+    async def _execute(self, step: list[Any]) -> tuple[Any, str | None]:
+        """Do one step. Return its answer, and the name of the capture that it set, if any."""
         match step:
             case ["write"]:
                 pass
@@ -81,12 +84,12 @@ class Replay:
                 return await self._turn(*self._lists[number])
             case ["item", int(number)] if 0 <= number < len(self._lists):
                 loop = self._lists[number][0]
-                self._open(self._p.list_item(loop), loop.name)
+                self._open_block(self._p.list_item(loop), loop.name)
             case ["role", role, dict(extras)]:
                 self._totals.add("characters of a role block's other keys", len(str(extras)))
-                self._open(self._p.role(role, **extras))
+                self._open_block(self._p.role(role, **extras))
             case ["hidden"]:
-                self._open(self._p.hidden())
+                self._open_block(self._p.hidden())
             case ["end"] if self._blocks:
                 block, captured = self._blocks.pop()
                 block.close()
@@ -103,6 +106,7 @@ class Replay:
             return await getattr(self._p, function)(name, **options_from_json(arguments)), name
 
     def _begin_list(self, loop: ListLoop) -> int:
+        """Start a `geneach`, and return the number by which the child refers to it."""
         self._totals.add("blocks")
         limits.check(loop.sign(1).length, limits.LOOK_AHEAD, "characters between a list's items")
         self._lists.append((loop, self._p.list_turns(loop)))
@@ -111,13 +115,14 @@ class Replay:
     async def _turn(
         self, loop: ListLoop, turns: AsyncIterator[ListLoop]
     ) -> tuple[bool, str | None]:
+        """Return whether a `geneach` has another item, and before its first item, its name."""
         self._count_call()
         self._totals.add("characters of text", len(loop.join))
         async with self._child.waiting_for_model():
             goes_on = await anext(turns, None) is not None
         return goes_on, None if loop.items else loop.name
 
-    def _open(self, block: AbstractContextManager[None], captures: str | None = None) -> None:
+    def _open_block(self, block: AbstractContextManager[None], captures: str | None = None) -> None:
         self._totals.add("blocks")
         limits.check(len(self._blocks) + 1, limits.OPEN_BLOCKS, "blocks inside blocks")
         stack = ExitStack()

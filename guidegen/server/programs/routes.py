@@ -1,4 +1,4 @@
-"""Listing, checking and running templates, and extracting."""
+"""The routes that list, check and run templates, and the route that extracts."""
 
 import asyncio
 import re
@@ -23,7 +23,7 @@ from guidegen.server.service import Service, ServiceDependency
 
 router = APIRouter()
 
-Records = AsyncGenerator[Chunk | Result, None]
+Outputs = AsyncGenerator[Chunk | Result, None]
 
 
 @router.get("/v1/templates")
@@ -41,10 +41,10 @@ async def check(body: CheckRequest, service: ServiceDependency) -> dict[str, lis
 async def run(body: RunRequest, service: ServiceDependency) -> Response:
     settings = body.settings(service.settings)
     program = service.templates.program(body.template, body.inputs, service.settings)
-    records = _records(service, program, {}, settings)
+    outputs = _run_outputs(service, program, {}, settings)
     if body.stream:
-        return EventStream(_events(records, "chunk", _chunk, Result.to_dict))
-    return await _last(records, Result.to_dict)
+        return EventStream(_events(outputs, "chunk", _chunk_fields, Result.to_dict))
+    return await _result_response(outputs, Result.to_dict)
 
 
 @router.post("/v1/extract")
@@ -59,16 +59,16 @@ async def extract(body: ExtractRequest, service: ServiceDependency) -> Response:
         examples=[(example.text, example.value) for example in body.examples or ()],
         chunk_tokens=body.chunk_tokens,
     )
-    records = _records(service, program, {"text": body.text}, settings)
+    outputs = _run_outputs(service, program, {"text": body.text}, settings)
     if body.stream:
         return EventStream(
-            _events(records, "partial", ExtractionProgress(body.text).event, _extraction)
+            _events(outputs, "partial", ExtractionProgress(body.text).event, _extraction_fields)
         )
-    return await _last(records, _extraction)
+    return await _result_response(outputs, _extraction_fields)
 
 
-async def _records(service: Service, program: Program, inputs: Json, settings: Json) -> Records:
-    """A run's chunks, and then its result. Closing it cancels the run."""
+async def _run_outputs(service: Service, program: Program, inputs: Json, settings: Json) -> Outputs:
+    """Yield a run's chunks, and then its result. Closing the generator cancels the run."""
     usage = Usage()
     try:
         with _errors_with_lines(), service.model.stream(program, inputs, **settings) as stream:
@@ -83,28 +83,29 @@ async def _records(service: Service, program: Program, inputs: Json, settings: J
 
 
 async def _events(
-    records: Records,
+    outputs: Outputs,
     kind: str,
     of_chunk: Callable[[Chunk], Json | None],
     of_result: Callable[[Result], Json],
 ) -> AsyncGenerator[Json, None]:
-    async with aclosing(records):
-        async for record in records:
-            if isinstance(record, Result):
-                yield {"type": "result", **of_result(record)}
-            elif event := of_chunk(record):
+    """Yield an event of the type `kind` for each chunk that makes one, and then the result's."""
+    async with aclosing(outputs):
+        async for output in outputs:
+            if isinstance(output, Result):
+                yield {"type": "result", **of_result(output)}
+            elif event := of_chunk(output):
                 yield {"type": kind, **event}
-            await asyncio.sleep(0)  # A backlog of chunks gives other requests no turn by itself.
+            await asyncio.sleep(0)  # Reading a backlog of chunks would not yield to other tasks.
 
 
-async def _last(records: Records, of_result: Callable[[Result], Json]) -> Response:
-    [result] = [record async for record in records if isinstance(record, Result)]
+async def _result_response(outputs: Outputs, of_result: Callable[[Result], Json]) -> Response:
+    [result] = [output async for output in outputs if isinstance(output, Result)]
     return json_response(of_result(result))
 
 
 @contextmanager
 def _errors_with_lines() -> Iterator[None]:
-    """An error in the request's own template has its `line`."""
+    """Give errors the key `line`: the line at fault in the request's own template, or null."""
     try:
         yield
     except GuidegenError as error:
@@ -116,7 +117,7 @@ def _errors_with_lines() -> Iterator[None]:
 
 @cache
 def _describe(path: Path) -> Json:
-    """A bundled template opens with a comment, whose first line says what it does."""
+    """Describe a bundled template. The first line of its opening comment says what it does."""
     source = read_text(path)
     program = Program(source)
     return {
@@ -129,11 +130,11 @@ def _describe(path: Path) -> Json:
     }
 
 
-def _chunk(chunk: Chunk) -> Json:
+def _chunk_fields(chunk: Chunk) -> Json:
     return {"role": chunk.role, "generated": chunk.generated, **chunk.to_dict()}
 
 
-def _extraction(result: Result) -> Json:
+def _extraction_fields(result: Result) -> Json:
     [answer] = result.generations
     return {
         "value": jsonable(answer.value),

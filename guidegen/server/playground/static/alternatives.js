@@ -1,4 +1,4 @@
-// The card that shows a token's alternatives, and the ways to reach it: pointer, touch and keys.
+// The card that shows a token's alternatives, opened by the pointer, by touch or by the keys.
 
 import { byId, element, meter, percent, placeAfter } from "./dom.js";
 import { levelOf, tokenOf } from "./tokens.js";
@@ -13,7 +13,7 @@ const ORIGINS = {
 const card = byId("alternatives");
 let shown = null;
 
-/** `box` is one stop for Tab, and the arrow keys walk the tokens in it. */
+/** Show the card for the tokens in `box`. Tab stops once at the box, and arrow keys move in it. */
 export function inspectTokensIn(box, label) {
   Object.assign(box, {
     tabIndex: 0,
@@ -29,7 +29,7 @@ export function inspectTokensIn(box, label) {
   box.addEventListener("focusout", () => show(null));
   box.addEventListener("keydown", (event) => {
     if (event.key === "Escape" && shown) {
-      event.stopPropagation(); // It would stop the run too.
+      event.stopPropagation(); // Otherwise Escape would also stop the run.
       return show(null);
     }
     const tokens = [...box.querySelectorAll(".token")];

@@ -3,7 +3,7 @@
 import { parse } from "./json.js";
 import { askForKey, authorization } from "./key.js";
 
-/** A failure that is worded for the reader. `line` is the template's line at fault. */
+/** An error whose message is shown to the user. `line` is the template's line at fault. */
 export class Problem extends Error {
   constructor({ message, line = null }) {
     super(line ? message.replace(/^<template>:\d+: /, "") : message);
@@ -13,12 +13,12 @@ export class Problem extends Error {
 
 const lost = () => new Problem({ message: "The server does not answer. Is it still running?" });
 
-/** A GET, or with a body, a POST. */
+/** Send a GET, or a POST if there is a body, and return the parsed response. */
 export async function request(path, body, signal) {
   return parse(await (await send(path, body, signal)).text());
 }
 
-/** The events of a streamed answer. */
+/** Send a POST that asks for a stream, and yield its parsed events. */
 export async function* stream(path, body, signal) {
   const response = await send(path, { ...body, stream: true }, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

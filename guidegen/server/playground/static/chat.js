@@ -9,7 +9,7 @@ import { Answer, chatTokens } from "./tokens.js";
 const box = byId("messages");
 const composer = byId("message");
 const job = new Job("chat", send);
-/** Each is a user's `text` with the `answer` to it, and the `node` that shows both. */
+/** The conversation. Each entry has a user's `text`, its `answer`, and the `node` for both. */
 const exchanges = [];
 
 export function startChat({ can_chat }) {
@@ -58,7 +58,7 @@ function showButtons() {
 }
 
 function ask(text) {
-  // A message that was refused, or stopped before any answer, is no part of the conversation.
+  // A message that was refused, or stopped before any answer, is not sent again.
   const messages = exchanges
     .filter(({ answer }) => answer.text)
     .flatMap(({ text, answer }) => [

@@ -2,7 +2,7 @@
 
 export const byId = (id) => document.getElementById(id);
 
-/** Strings among `children` become text nodes, never markup. */
+/** Create an element. Strings among `children` become text nodes, never markup. */
 export function element(tag, className, ...children) {
   const node = document.createElement(tag);
   if (className) node.className = className;
@@ -15,7 +15,7 @@ export function percent(share) {
   return `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 }
 
-/** A bar that is filled to `share` of its length. */
+/** Create a bar that is filled to `share` of its length. */
 export function meter(share) {
   const fill = element("i");
   fill.style.width = `${100 * share}%`;
@@ -29,7 +29,7 @@ export function following(box, change) {
   if (wasAtEnd) box.scrollTop = box.scrollHeight;
 }
 
-/** The place in a row of `count` things that a key leads to from `index`, if it leads anywhere. */
+/** Return the index among `count` items that `key` moves to from `index`, or undefined. */
 export function placeAfter(key, index, count) {
   return { ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: count - 1 }[key];
 }

@@ -34,7 +34,7 @@ export class Editor {
     this.showFault(null);
   }
 
-  /** `fault` has a `message`, and a `line` if that is known. Null clears it. */
+  /** Show an error, which has a `message` and perhaps a `line`. Null clears it. */
   showFault(fault) {
     this.#copy.querySelector(".faulty")?.classList.remove("faulty");
     this.#area.ariaInvalid = String(Boolean(fault));

@@ -8,7 +8,7 @@ export class Inputs {
   #root;
   #onEdit;
   #names = { inputs: [], required: [] };
-  /** By name, `{ text, isJson }`. One is kept while its variable is out of the template. */
+  /** `{ text, isJson }` by name. An entry stays when its variable is edited out of the template. */
   entries = new Map();
 
   constructor(root, onEdit) {
@@ -21,13 +21,13 @@ export class Inputs {
     this.#build(names);
   }
 
-  /** `names` is the answer of a check. Boxes that would be the same keep the focus. */
+  /** Show the boxes for a template's `names`. Unchanged boxes are kept, and so is the focus. */
   show(names) {
     const shape = ({ inputs, required }) => JSON.stringify([inputs, required]);
     if (shape(names) !== shape(this.#names)) this.#build(names);
   }
 
-  /** An empty box gives no value, unless every run needs one. */
+  /** Return the inputs for a run. An empty box is left out, unless its input is required. */
   values() {
     const { inputs, required } = this.#names;
     const given = inputs.filter((name) => this.entries.get(name).text || required.includes(name));

@@ -6,7 +6,7 @@ import { showUsage } from "./usage.js";
 export class Job {
   #controller = null;
 
-  /** The view has the elements `NAME-run`, `-stop`, `-status`, `-error` and `-usage`. */
+  /** The view must have the elements `NAME-run`, `-stop`, `-status`, `-error` and `-usage`. */
   constructor(view, onRun) {
     this.part = (name) => byId(`${view}-${name}`);
     this.part("run").addEventListener("click", onRun);
@@ -24,7 +24,7 @@ export class Job {
     return this.#controller !== null;
   }
 
-  /** Takes the place of any job under way. `work(signal)` may return a remark on how it ended. */
+  /** Stop any request under way, and run `work(signal)`. It may return the status to show. */
   async run(work) {
     this.reset();
     const controller = (this.#controller = new AbortController());

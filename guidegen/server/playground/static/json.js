@@ -1,4 +1,4 @@
-// JSON in which a long integer keeps its digits, where the browser can do that.
+// JSON helpers. Integers too long for a double keep their digits, if the browser supports that.
 
 export function parse(text) {
   return JSON.parse(text, (_, value, context) => {
@@ -7,14 +7,14 @@ export function parse(text) {
   });
 }
 
-/** With a space after each comma and colon. */
+/** Return `value` as JSON on one line, with a space after each comma and colon. */
 export const onOneLine = (value) =>
   JSON.stringify(value, null, 1).replaceAll(",\n", ", \n").replace(/\n */g, "");
 
 export const isContainer = (value) =>
   typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);
 
-/** The line that an error of `parse` points at, if the browser's wording tells it. */
+/** Return the line that an error of `parse` names, or null if the browser's message has none. */
 export function lineOf(error) {
   return Number(error.message.match(/\bline (\d+)/)?.[1]) || null;
 }

@@ -8,7 +8,7 @@ let asking = null;
 
 export const authorization = () => (key ? { Authorization: `Bearer ${key}` } : {});
 
-/** Resolves to whether a key was given. Requests that are refused together share one dialog. */
+/** Ask for the key, and resolve to whether one was given. Concurrent calls share one dialog. */
 export function askForKey() {
   asking ??= new Promise((resolve) => {
     const dialog = byId("key-dialog");

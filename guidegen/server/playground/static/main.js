@@ -1,4 +1,4 @@
-// Starts the page, once the server has said what it has.
+// Starts the page, once the server has described its model.
 
 import { request } from "./api.js";
 import { startChat } from "./chat.js";

@@ -37,7 +37,7 @@ export function startProgram(model, bundled) {
   open();
 }
 
-/** Each template keeps its own edits, so choosing another loses nothing. */
+/** Open the chosen template. Each keeps its own edits, so choosing another loses nothing. */
 function open(edits = forGood.get(`edits.${picker.value}`)) {
   const entry = templates.get(picker.value);
   editor.text = edits?.template ?? entry.template;

@@ -11,7 +11,7 @@ export class Record {
   #source;
   #characters;
   #hues = new Map();
-  /** By JSON pointer. A row is kept as its value grows, so that it keeps the focus. */
+  /** The rows by JSON pointer. A row is kept as its value grows, so that it keeps the focus. */
   #rows = new Map();
   #states = new WeakMap();
   #fields = {};
@@ -25,7 +25,7 @@ export class Record {
     source.replaceChildren(text);
   }
 
-  /** `value` is the whole record so far, and `fields` adds to those that were given before. */
+  /** Show `value`, the whole record so far. `fields` adds to those that were given before. */
   update({ value, fields }) {
     Object.assign(this.#fields, fields);
     const shown = new Map([...leaves(value, [])].map((leaf) => [pointerOf(leaf.path), leaf]));
@@ -66,7 +66,7 @@ export class Record {
     return this.#list.appendChild(row);
   }
 
-  /** Spans may overlap, so the text is cut at every edge. The shortest span colours a stretch. */
+  /** Mark the spans in the text. Where they overlap, the shortest one gives the colour. */
   #highlight() {
     const spans = Object.entries(this.#fields)
       .filter(([, { span }]) => span)

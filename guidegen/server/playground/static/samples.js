@@ -1,4 +1,4 @@
-// What the editors and boxes hold at first.
+// The sample templates, schema and texts that the page starts with.
 
 const plain = (text) => ({ text, isJson: false });
 const json = (text) => ({ text, isJson: true });
@@ -62,7 +62,7 @@ const VENUE =
 
 export const EXTRACTION = { schema: SCHEMA, text: VENUE };
 
-/** By template. */
+/** Sample inputs, by the template's name. */
 export const INPUTS = {
   [STARTER.name]: {
     ticket: plain(

@@ -1,4 +1,4 @@
-// What outlasts a reload. A browser may refuse storage, and the page works without it.
+// Values that are kept across reloads. A browser may refuse storage, and the page works without it.
 
 function shelf(name) {
   return {
@@ -13,7 +13,7 @@ function shelf(name) {
       try {
         window[name].setItem(`guidegen.${key}`, JSON.stringify(value));
       } catch {
-        // It is full, or forbidden.
+        // The storage is full, or the browser forbids it.
       }
     },
   };

@@ -1,4 +1,4 @@
-// Choosing a view. The address names it, so a reload or a link keeps it.
+// Choosing a view. The URL names the view, so a reload or a link keeps it.
 
 import { byId, placeAfter } from "./dom.js";
 

@@ -4,14 +4,14 @@ import { element } from "./dom.js";
 
 const LEVELS = { sure: 0.9, likely: 0.5, unlikely: 0.1, rare: 0 };
 
-/** For each token's element: `{ id, text, origin, logprob, constrainedLogprob, alternatives }`. */
+/** Each element's token: `{ id, text, origin, logprob, constrainedLogprob, alternatives }`. */
 export const tokenOf = new WeakMap();
 
 export function levelOf(probability) {
   return Object.keys(LEVELS).find((level) => probability >= LEVELS[level]);
 }
 
-/** One answer. Text can come before its token does, and is shown plain until then. */
+/** One answer. Text can come before its token does, and is shown uncoloured until then. */
 export class Answer {
   node = element("span", "answer");
   text = "";
@@ -42,7 +42,7 @@ function tokenElement(token) {
   return node;
 }
 
-/** The tokens in the `logprobs` of a program's chunk. */
+/** Return the tokens in the `logprobs` of a program's chunk. */
 export function programTokens(logprobs) {
   return logprobs.tokens.map((text, index) => ({
     id: logprobs.ids[index],
@@ -54,7 +54,7 @@ export function programTokens(logprobs) {
   }));
 }
 
-/** The tokens in the `logprobs` of a chat's chunk. */
+/** Return the tokens in the `logprobs` of a chat's chunk. */
 export function chatTokens(logprobs) {
   const read = ({ id, token, logprob }) => ({ id, text: token, logprob });
   return (logprobs?.content ?? []).map((entry) => ({

@@ -13,7 +13,7 @@ export class Transcript {
     root.replaceChildren();
   }
 
-  /** Of several choices, only the first continues the transcript. */
+  /** Add a chunk. Of several choices, only the first continues the transcript. */
   add({ role, generated, choices: [choice] }) {
     if (choice.index !== 0) return;
     following(this.#root, () => {

@@ -4,7 +4,7 @@ import { element } from "./dom.js";
 
 const ratio = (count, per, digits) => (per ? (count / per).toFixed(digits) : "–");
 
-/** `usage` is null before there is any. */
+/** Show a run's speed in `list`. `usage` is null until the run has reported some. */
 export function showUsage(list, usage) {
   const tokens = usage?.generated_tokens ?? usage?.completion_tokens;
   const figures = {
