@@ -1,4 +1,8 @@
-"""The bytes of an output file. The same row and line always give the same bytes."""
+"""Rendering rows and their results as the bytes of a JSON Lines, CSV or TSV file.
+
+The same row and result must always give the same bytes, since resuming compares the output with
+what the journal renders to.
+"""
 
 import codecs
 import csv
@@ -12,13 +16,15 @@ from typing import Any, Protocol
 from guidegen.batch.row_results import RowResult
 from guidegen.batch.rows import Row, Table, column_key
 
-# JSON allows these bare, but some readers end a line at them, and terminals obey them.
-_UNSAFE_IN_A_LINE = re.compile("[\x7f-\x9f\u2028\u2029]")
+# JSON allows these unescaped, but some readers end a line at them, and terminals obey them.
+_UNSAFE_IN_JSON_LINES = re.compile("[\x7f-\x9f\u2028\u2029]")
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f]*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)*([eE][-+]?[0-9]+)?")
 
 
 class Writer(Protocol):
+    """An output format: the bytes that start the file, and those of each row."""
+
     @property
     def header(self) -> bytes: ...
 
@@ -27,25 +33,30 @@ class Writer(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class ResultColumns:
-    """How lines spread over columns: each of `fields` is a key of `line[key]`."""
+    """The CSV columns of a job's results, in order: the fields, the rest, and the extras."""
 
     key: str
+    """The key under which a result has its values."""
     fields: Sequence[str]
+    """The keys of `result[key]` that get a column each."""
     has_rest: bool
-    """Whether `line[key]` can hold more than the fields. That goes into one column, as JSON."""
+    """Whether `result[key]` can hold more than the fields. That goes into one column, as JSON."""
     extras: Sequence[str]
+    """Further keys of the result that get a column, such as `finish_reason`."""
 
 
 class JsonLinesWriter:
+    """Writes each result as one line of JSON, without the row's input."""
+
     header = b""
 
     def render(self, row: Row, result: RowResult) -> bytes:
         text = json.dumps(result, ensure_ascii=False)
-        return _encoded(_UNSAFE_IN_A_LINE.sub(lambda c: f"\\u{ord(c[0]):04x}", text) + "\n")
+        return _encoded(_UNSAFE_IN_JSON_LINES.sub(lambda c: f"\\u{ord(c[0]):04x}", text) + "\n")
 
 
 class CsvWriter:
-    """The input's columns, then the results. With a BOM, Excel reads it as UTF-8."""
+    """Writes the input's columns, and then the results. With a BOM, Excel reads it as UTF-8."""
 
     def __init__(self, table: Table, columns: ResultColumns, separator: str, *, bom: bool) -> None:
         self._columns = columns
@@ -53,7 +64,7 @@ class CsvWriter:
         self._has_files = table.has_many_files
         self._inputs = list(table.columns)
         results = [*columns.fields, *[columns.key] * columns.has_rest, *columns.extras, "error"]
-        names = _apart(["file"] * self._has_files + results, self._inputs)
+        names = _unique_names(["file"] * self._has_files + results, self._inputs)
         front = self._has_files
         self.header = codecs.BOM_UTF8 * bom + self._record(
             [*names[:front], *self._inputs, *names[front:]]
@@ -66,14 +77,14 @@ class CsvWriter:
         if columns.fields and isinstance(rest, dict):
             fields = [rest.get(name) for name in columns.fields]
             rest = {name: v for name, v in rest.items() if name not in columns.fields} or None
-        known = result | _least_sure(result)
+        extras = result | _least_sure(result)
         return self._record(
             [
                 *[row.file] * self._has_files,
                 *map(row.cells.get, self._inputs),
                 *fields,
                 *[rest] * columns.has_rest,
-                *map(known.get, [*columns.extras, "error"]),
+                *map(extras.get, [*columns.extras, "error"]),
             ]
         )
 
@@ -86,13 +97,14 @@ class CsvWriter:
 
 
 def _cell(value: Any) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """Return a cell's text. A leading apostrophe keeps a spreadsheet from running a formula."""
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value, ensure_ascii=False)
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 
 def _least_sure(result: RowResult) -> dict[str, Any]:
+    """Return the name and confidence of the least confident field. A filled one counts as 0."""
     scores = [
         (0.0 if field.get("filled") else field["confidence"], pointer)
         for pointer, field in result.get("fields", {}).items()
@@ -104,19 +116,19 @@ def _least_sure(result: RowResult) -> dict[str, Any]:
     return {"least_sure": pointer.removeprefix("/"), "confidence": round(confidence, 3)}
 
 
-def _apart(names: Iterable[str], taken: Iterable[str]) -> list[str]:
-    """`names`, changed where they would be mistaken for an input column or for each other."""
-    keys, apart = set(map(column_key, taken)), []
+def _unique_names(names: Iterable[str], taken: Iterable[str]) -> list[str]:
+    """Return `names`, numbered where they would be mistaken for a `taken` name or each other."""
+    keys, unique_names = set(map(column_key, taken)), []
     for name in names:
         unique, number = name, 1
         while column_key(unique) in keys:
             number += 1
             unique = f"{name[:190]}_{number}"
         keys.add(column_key(unique))
-        apart.append(unique)
-    return apart
+        unique_names.append(unique)
+    return unique_names
 
 
 def _encoded(text: str) -> bytes:
-    """Half of a surrogate pair, which JSON input can hold, is written as its JSON escape."""
+    """Encode as UTF-8. Half of a surrogate pair, which JSON input can hold, becomes its escape."""
     return text.encode(errors="backslashreplace")

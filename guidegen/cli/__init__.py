@@ -1,1 +1,1 @@
-"""The `guidegen` command. Its modules import the engine only once a command runs."""
+"""The `guidegen` command. Heavy imports are inside its functions, so that `--help` is fast."""

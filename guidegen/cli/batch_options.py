@@ -1,4 +1,4 @@
-"""The options of the commands that go over the rows of files."""
+"""The options of the commands that read rows from files and write results."""
 
 from pathlib import Path
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""`guidegen bench`: how fast one model runs on this machine, and how near to the floor."""
+"""`guidegen bench`: measure a model's speed here, and its distance from the compute floor."""
 
 import json
 import random
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from guidegen.cli import options
-from guidegen.cli.bench_extraction import LEAST_CONTEXT, extraction_figures
+from guidegen.cli.bench_extraction import MIN_CONTEXT, extraction_figures
 
 if TYPE_CHECKING:
     from guidegen.model import Model
@@ -63,11 +63,12 @@ def bench(
 
 
 def _rates(lm: "Model", prompt_words: int, tokens: int, rows: int) -> dict[str, float]:
-    draw = random.Random(0)
+    """Measure each rate. `rows` is the size of the extraction test, which 0 leaves out."""
+    rng = random.Random(0)
 
     def text(words: int) -> str:
-        """Each is new, so that no cache serves it."""
-        return " ".join(draw.choices(_WORDS.split(), k=words))
+        """Return random words. Each text is new, so that no cache serves it."""
+        return " ".join(rng.choices(_WORDS.split(), k=words))
 
     def prefill(words: int) -> float:
         usage = lm.generate(text(min(words, lm.context // 2)), max_tokens=1, draft=False).usage
@@ -86,14 +87,15 @@ def _rates(lm: "Model", prompt_words: int, tokens: int, rows: int) -> dict[str, 
         "constrained_decode_tokens_per_second": _rate(lambda: decode(regex=_LETTERS)),
         "embedding_texts_per_second": _rate(lambda: len(lm.embed(text(16) for _ in range(_BATCH)))),
     }
-    if rows and lm.context < LEAST_CONTEXT:
-        print(f"The extraction test needs a context of {LEAST_CONTEXT} tokens.", file=sys.stderr)
+    if rows and lm.context < MIN_CONTEXT:
+        print(f"The extraction test needs a context of {MIN_CONTEXT} tokens.", file=sys.stderr)
     elif rows:
         figures |= extraction_figures(lm, rows, prefill)
     return figures
 
 
 def _could_take_bfloat16(model: options.ModelChoice) -> bool:
+    """Return whether a transformers model ran in float32 by default on a CPU with bfloat16."""
     if model.dtype != "auto" or model.quantize or "guidegen.backends.hf.loading" not in sys.modules:
         return False
     from guidegen.backends.hf.cpu.kernels import has_bfloat16
@@ -103,12 +105,13 @@ def _could_take_bfloat16(model: options.ModelChoice) -> bool:
 
 
 def _rate(work: Callable[[], int]) -> float:
+    """Return the units a second, for a function that returns how many units it did."""
     start = time.perf_counter()
     return work() / (time.perf_counter() - start)
 
 
 def peak_megabytes() -> float:
-    """Of main memory, since the process began."""
+    """Return this process's peak resident memory so far. A GPU's memory is not counted."""
     if sys.platform == "win32":
         import psutil
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from guidegen.model import Model
 
-LEAST_CONTEXT = 512
+MIN_CONTEXT = 512
 
 _PASS_TOKENS = 256
-_ALONE = 4  # One row in so many more is run by itself.
+_BATCHED_ROWS_PER_SINGLE = 4  # For each four rows in the batch, one more is run by itself.
 _NAMES = ["Amara Diallo", "Ben Holt", "Chen Wei", "Dana Novak", "Emil Berg", "Farah Aziz"]
 _CITIES = ["Lisbon", "Nairobi", "Osaka", "Quito", "Tromsø"]
 _ITEMS = ["lamps", "chairs", "kettles", "rugs"]
@@ -29,14 +29,17 @@ _FIELDS = {
 
 
 def extraction_figures(lm: "Model", rows: int, prefill: Callable[[int], float]) -> dict[str, float]:
-    """`prefill` computes about so many new tokens, and returns its tokens a second."""
+    """Time `rows` made-up orders in a batch, and a few more one at a time.
+
+    `prefill` computes about the given number of new tokens, and returns its tokens a second.
+    """
     from guidegen.extraction.extractor import extractor
 
-    draw = random.Random(0)
-    numbers = iter(draw.sample(range(100, 100 + 10 * rows + 900), 2 * rows + 4))
+    rng = random.Random(0)
+    numbers = iter(rng.sample(range(100, 100 + 10 * rows + 900), 2 * rows + 4))
 
     def orders(count: int) -> list[dict[str, Any]]:
-        return [_order(next(numbers), draw) for _ in range(count)]
+        return [_order(next(numbers), rng) for _ in range(count)]
 
     schema = {"type": "object", "properties": _FIELDS, "required": list(_FIELDS)}
     program = extractor(schema, examples=orders(2), max_tokens=80)
@@ -57,7 +60,10 @@ def extraction_figures(lm: "Model", rows: int, prefill: Callable[[int], float]) 
         for field in _FIELDS
     )
 
-    alone = [lm.run(program, {"text": o["text"]}).usage for o in orders(max(rows // _ALONE, 1))]
+    alone = [
+        lm.run(program, {"text": o["text"]}).usage
+        for o in orders(max(rows // _BATCHED_ROWS_PER_SINGLE, 1))
+    ]
     return {
         "extraction_rows_per_second": rows / seconds,
         "floor_rows_per_second": rows / floor,
@@ -69,14 +75,14 @@ def extraction_figures(lm: "Model", rows: int, prefill: Callable[[int], float]) 
     }
 
 
-def _order(number: int, draw: random.Random) -> dict[str, Any]:
-    """Its number comes first, so that no cache serves the rest."""
+def _order(number: int, rng: random.Random) -> dict[str, Any]:
+    """Return a made-up order's text and value. Its number is first, so no cache serves the rest."""
     value = {
-        "customer": draw.choice(_NAMES),
-        "item": draw.choice(_ITEMS),
-        "count": draw.randint(2, 40),
-        "city": draw.choice(_CITIES),
-        "paid": draw.random() < 0.5,
+        "customer": rng.choice(_NAMES),
+        "item": rng.choice(_ITEMS),
+        "count": rng.randint(2, 40),
+        "city": rng.choice(_CITIES),
+        "paid": rng.random() < 0.5,
     }
     text = "{customer} wants {count} {item}, to be sent to {city}.".format(**value)
     paid = "The bill is paid." if value["paid"] else "The bill has not been paid."

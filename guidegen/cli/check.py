@@ -1,4 +1,4 @@
-"""`guidegen check`: find the faults of a template, grammar or schema without a model."""
+"""`guidegen check`: find the errors in a template, grammar or schema without a model."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""`guidegen extract`: read a value of a schema from each row of some files."""
+"""`guidegen extract`: extract a value of a schema from each row of some files."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`guidegen serve`: a model behind OpenAI's API, and the playground."""
+"""`guidegen serve`: serve a model through OpenAI's API, with the playground."""
 
 import sys
 import warnings
@@ -89,7 +89,7 @@ def serve(
 
 
 def _name_of(model: ModelChoice) -> str:
-    """A URL may hold a password, so it is never the name."""
+    """Return the model's id in the API. A URL may hold a password, so it is never used."""
     from guidegen.loading import model_name
 
     source = model_name(model.name)

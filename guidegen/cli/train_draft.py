@@ -1,4 +1,4 @@
-"""`guidegen train-draft`: an EAGLE head for one model and one kind of prompt."""
+"""`guidegen train-draft`: train an EAGLE head for one model and one kind of prompt."""
 
 import json
 import sys
@@ -85,7 +85,7 @@ def train_draft(
         raise InputError("The template has no input for the rows to fill.").at(str(path))
 
     def inputs_of(cells: dict[str, Any]) -> Mapping[str, Any]:
-        inputs = cells if path else prompt_inputs(_prompt(cells), system)
+        inputs = cells if path else prompt_inputs(_prompt_in(cells), system)
         program.check_inputs(inputs)
         return inputs
 
@@ -93,7 +93,7 @@ def train_draft(
         kind = "lines"
     remedy = "The template's inputs need columns." if path else "Choose one with --column."
     with Table(files, ReadOptions(names, note, kind, encoding, sheet, remedy)) as table:
-        task = TrainingTask.of(program, _rows(table, names, inputs_of), max_tokens)
+        task = TrainingTask.of(program, _valid_inputs(table, names, inputs_of), max_tokens)
 
     from guidegen.training.draft.run import Training
     from guidegen.training.draft.workspace import Workspace
@@ -110,15 +110,16 @@ def train_draft(
         if workspace.is_resumed:
             note(f"{folder}: going on from minute {workspace.seconds / 60:.1f} of an earlier run.")
         try:
-            with _Display(lambda: workspace.seconds / seconds) as display:
+            with _TrainingProgress(lambda: workspace.seconds / seconds) as display:
                 trial = Training(name, loading, task, seconds, disk_bytes, workspace, display).run()
         except KeyboardInterrupt:
             note("Stopped. The same command, without --overwrite, goes on from there.")
             raise Exit(INTERRUPTED) from None
-    _report(trial, folder, as_json)
+    _print_trial(trial, folder, as_json)
 
 
-def _prompt(cells: dict[str, Any]) -> Any:
+def _prompt_in(cells: dict[str, Any]) -> Any:
+    """Return the prompt in a row's first cell: a text, or a list of messages."""
     name, cell = next(iter(cells.items()), ("", None))
     if name == "messages" and isinstance(cell, str) and cell.lstrip().startswith("["):
         try:  # CSV and xlsx can hold a list only as JSON text.
@@ -128,26 +129,28 @@ def _prompt(cells: dict[str, Any]) -> Any:
     return cell
 
 
-def _rows(
+def _valid_inputs(
     table: "Table", names: tuple[str, ...], inputs_of: Callable[[dict[str, Any]], Mapping[str, Any]]
 ) -> Iterator[Mapping[str, Any]]:
+    """Yield each row's inputs. Bad rows are left out with a note, unless all rows are bad."""
     from guidegen.cli.display import note
 
-    faults, first = 0, None
+    errors, first = 0, None
     for row in table:
         try:
             if row.error:
                 raise InputError(row.error)
             yield inputs_of(row.pick(names))
         except InputError as error:
-            faults, first = faults + 1, first or error.at(row.place)
-    if first and faults == len(table):
+            errors, first = errors + 1, first or error.at(row.place)
+    if first and errors == len(table):
         raise first
     if first:
-        note(f"Left out {faults:,} of {len(table):,} rows. The first: {first}")
+        note(f"Left out {errors:,} of {len(table):,} rows. The first: {first}")
 
 
-def _report(trial: "HeadEvaluation", folder: Path, as_json: bool) -> None:
+def _print_trial(trial: "HeadEvaluation", folder: Path, as_json: bool) -> None:
+    """Print where the head is, and its speed on the held-out prompts."""
     drafted, plain = trial.drafted, trial.plain
     if as_json:
         figures = {"head": str(folder), "held_out_prompts": trial.rows}
@@ -163,12 +166,12 @@ def _report(trial: "HeadEvaluation", folder: Path, as_json: bool) -> None:
         print(f"  {label:16}{rates}")
 
 
-class _Display(AbstractContextManager["_Display"]):
-    """A bar for the time on a terminal, and elsewhere a line now and then."""
+class _TrainingProgress(AbstractContextManager["_TrainingProgress"]):
+    """Shows how much of the time is used: as a bar on a terminal, or else a line a minute."""
 
-    def __init__(self, share: Callable[[], float]) -> None:
-        self._share = share
-        self._line_at = time.monotonic() + _LINE_SECONDS
+    def __init__(self, fraction_done: Callable[[], float]) -> None:
+        self._fraction_done = fraction_done
+        self._next_line_time = time.monotonic() + _LINE_SECONDS
         self._bar = progress.Progress(
             progress.BarColumn(),
             progress.TaskProgressColumn(),
@@ -184,11 +187,11 @@ class _Display(AbstractContextManager["_Display"]):
         self._bar.start()
 
     def status(self, text: str) -> None:
-        share = min(self._share(), 0.99)
-        self._bar.update(self._task, description=text, completed=share)
-        if self._bar.disable and time.monotonic() > self._line_at:
-            self._line_at = time.monotonic() + _LINE_SECONDS
-            self.note(f"{share:4.0%}  {text}")
+        fraction_done = min(self._fraction_done(), 0.99)
+        self._bar.update(self._task, description=text, completed=fraction_done)
+        if self._bar.disable and time.monotonic() > self._next_line_time:
+            self._next_line_time = time.monotonic() + _LINE_SECONDS
+            self.note(f"{fraction_done:4.0%}  {text}")
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr)

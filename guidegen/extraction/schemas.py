@@ -1,4 +1,4 @@
-"""A schema from the command line: a JSON or YAML file, a Python type, or a list of fields."""
+"""Reading the schema that a command is given: a JSON or YAML file, a Python type, or fields."""
 
 import importlib
 import re
@@ -26,7 +26,7 @@ _TYPES: dict[str, dict[str, Any]] = {
 
 
 def load_schema(source: str) -> Any:
-    """The schema in a file, or the type that `module:Class` or `file.py:Class` names."""
+    """Return the schema in a file, or the type that `module:Class` or `file.py:Class` names."""
     if folder := folder_of_code(source):
         return _import(source, folder)
     path = Path(source)
@@ -39,7 +39,10 @@ def load_schema(source: str) -> Any:
 
 
 def folder_of_code(source: str) -> Path | None:
-    """Where a type's module is looked for first: by default the current folder, as `python -m`."""
+    """Return the folder to import a type from, or None if `source` does not name a type.
+
+    That is the file's folder for `file.py:Class`, and else the current one, as with `python -m`.
+    """
     module, _, name = source.rpartition(":")
     if not module or not all(map(str.isidentifier, name.split("."))) or Path(source).exists():
         return None
@@ -47,7 +50,7 @@ def folder_of_code(source: str) -> Path | None:
 
 
 def schema_of_fields(fields: Sequence[str]) -> dict[str, Any]:
-    """An object with a property for each `name:type:description`. Only the name is needed."""
+    """Return an object schema with a required property for each `name[:type[:description]]`."""
     properties: dict[str, Any] = {}
     for field in fields:
         name, kind, description = (part.strip() for part in [*field.split(":", 2), "", ""][:3])
@@ -62,6 +65,7 @@ def schema_of_fields(fields: Sequence[str]) -> dict[str, Any]:
 
 
 def _field_schema(kind: str) -> dict[str, Any]:
+    """Return the schema of a field's type, such as `int`, `a|b`, `list[date]` or `str?`."""
     if kind.endswith("?"):
         schema = _field_schema(kind[:-1] or "str")
         if "enum" in schema:
@@ -83,6 +87,7 @@ def _field_schema(kind: str) -> dict[str, Any]:
 
 
 def _import(source: str, folder: Path) -> Any:
+    """Import the type that `source` names, looking in `folder` first."""
     module, _, name = source.rpartition(":")
     module = Path(module).stem if module.endswith(".py") else module
     sys.path.insert(0, str(folder))
@@ -105,7 +110,7 @@ def _read_yaml(path: Path) -> Any:
 
 
 class _JsonYaml(yaml.SafeLoader):
-    """YAML with JSON's scalars, so that `no`, `12:30`, `007` and dates stay text."""
+    """A YAML loader that knows only JSON's scalars, so `no`, `12:30`, `007` and dates stay text."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's own attribute)
 
@@ -121,7 +126,11 @@ for _tag, _pattern in {
 
 
 def _null_as_a_type(node: Any, by_name: bool = False) -> Any:
-    """In `type: [string, null]`, YAML reads a null where the schema means the word."""
+    """Return a schema read from YAML, with each null under `type` replaced by the word "null".
+
+    In `type: [string, null]`, YAML reads a null where the schema means the word. `by_name` says
+    that the keys of `node` are the user's names, as under `properties`, and not keywords.
+    """
     if isinstance(node, list):
         return [_null_as_a_type(item) for item in node]
     if not isinstance(node, dict):

@@ -1,4 +1,4 @@
-"""A page for checking extracted values against their sources. It is one file that loads nothing."""
+"""The report: one self-contained HTML page for checking extracted values against their texts."""
 
 from guidegen.batch.report.page import check_report, write_report
 

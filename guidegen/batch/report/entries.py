@@ -1,4 +1,4 @@
-"""What the page is given for each row."""
+"""The data that the report's script is given for each row."""
 
 import json
 from collections.abc import Iterator
@@ -11,9 +11,12 @@ from guidegen.errors import InputError
 
 
 def entry(row: Row, result: RowResult, column: str) -> dict[str, Any]:
-    """Each of `fields` is [path, value as text, its kind, confidence, span, whether filled in]."""
+    """Return one row's text and its error or values, as JSON data for page.js.
+
+    Each of `fields` is [path, value as text, its kind, confidence, span, whether filled in].
+    """
     text = None
-    with suppress(InputError):  # The line has that error already.
+    with suppress(InputError):  # The result has that error already.
         text = row.pick([column]).get(column)
     shown = {
         "row": result["row"],
@@ -25,8 +28,8 @@ def entry(row: Row, result: RowResult, column: str) -> dict[str, Any]:
     fields = []
     for path, value in _leaves(result["value"], []):
         pointer = "".join(f"/{str(step).replace('~', '~0').replace('/', '~1')}" for step in path)
-        known = result["fields"].get(pointer, {})
-        confidence = known.get("confidence")
+        info = result["fields"].get(pointer, {})
+        confidence = info.get("confidence")
         is_text = isinstance(value, str) and value != ""
         fields.append(
             [
@@ -35,14 +38,15 @@ def entry(row: Row, result: RowResult, column: str) -> dict[str, Any]:
                 value if is_text else json.dumps(value),
                 "text" if is_text else "empty" if value in (None, "", [], {}) else "literal",
                 confidence and round(confidence, 4),
-                known.get("span"),
-                known.get("filled", False),
+                info.get("span"),
+                info.get("filled", False),
             ]
         )
     return shown | {"fields": fields, "cut": result["finish_reason"] == "length"}
 
 
 def _leaves(value: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:
+    """Yield each scalar and empty container in `value`, with its path."""
     if not value or not isinstance(value, dict | list):
         yield path, value
         return

@@ -1,16 +1,17 @@
+// The report's script. It reads the rows that entries.py wrote into #data, one JSON object a line.
 "use strict";
 
 const PAGE_ROWS = 50; // Only one page is ever in the document, whatever the number of rows.
-const FIELD_BUTTONS = 18;
-const LOW = 0.5, HIGH = 0.9;
+const FIELD_BUTTONS = 18; // The most fields that get a filter button.
+const LOW = 0.5, HIGH = 0.9; // The confidences that part the low, middle and high levels.
 const HUES = [215, 295, 170, 50, 345, 25, 100, 255];
-const UNSCORED = 2; // Sorts after every confidence, as a filled-in value sorts before.
+const UNSCORED = 2; // The score of a value with no confidence: last. A filled-in one has -1: first.
 
 const byId = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en");
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-/** Strings among `children` become text nodes, never markup. */
+/** Create an element. Strings among `children` become text nodes, never markup. */
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
   if (className) node.className = className;
@@ -20,9 +21,10 @@ function element(tag, className, ...children) {
 
 // The data
 
-/** Fields by their name without list positions: `items[].price`. */
+/** A colour and counts for each field name. List positions are left out: `items[].price`. */
 const groups = new Map();
 
+/** Return a path as a name such as `items[0].price`. `index` formats each list position. */
 function nameOf(path, index) {
   const steps = path.map((step) => (typeof step === "number" ? `[${index(step)}]` : `.${step}`));
   return steps.join("").replace(/^\./, "") || "value";
@@ -32,6 +34,7 @@ function levelOf(score) {
   return score === UNSCORED ? "unknown" : score < LOW ? "low" : score < HIGH ? "middle" : "high";
 }
 
+/** Turn one entry of a row's `fields` into an object, and count it in its group. */
 function readField([path, value, kind, confidence, span, filled]) {
   const name = nameOf(path, () => "");
   if (!groups.has(name)) {
@@ -54,17 +57,18 @@ byId("data").remove();
 
 const view = { tab: "All", group: null, page: 0 };
 const inView = (field) => !view.group || field.group === view.group;
-const lowest = (row) =>
+const lowestScore = (row) =>
   row.fields.reduce((low, field) => (inView(field) ? Math.min(low, field.score) : low), Infinity);
 const TABS = {
   "All": () => true,
-  "Unsure": (row) => lowest(row) < LOW,
+  "Unsure": (row) => lowestScore(row) < LOW,
   "Cut short": (row) => row.cut,
   "Failed": (row) => row.error,
 };
 let shown = rows;
 
-function select() {
+/** Filter and sort the rows by the search, the chosen field and the tab, and show page 1. */
+function applyFilters() {
   const query = byId("search").value.trim().toLowerCase();
   const has = (text) => text.toLowerCase().includes(query);
   const found = rows.filter((row) =>
@@ -76,7 +80,7 @@ function select() {
   }
   shown = found.filter(TABS[view.tab]);
   if (byId("order").value === "doubt") {
-    for (const row of shown) row.score = lowest(row);
+    for (const row of shown) row.score = lowestScore(row);
     shown.sort((a, b) => a.score - b.score || a.row - b.row);
   }
   showPage(0);
@@ -96,6 +100,7 @@ function showPage(page) {
 
 // One row
 
+/** Return a row's element: its highlighted text beside its values. */
 function card(row) {
   const fields = [...row.fields];
   if (byId("order").value === "doubt") fields.sort((a, b) => a.score - b.score);
@@ -109,7 +114,10 @@ function card(row) {
   return element("article", "", element("div", "", title, source), values);
 }
 
-/** The text, cut at every span's ends, as spans may overlap. Spans count code points. */
+/**
+ * Return the text's element with each span marked, and a map from each field to its marks.
+ * Spans may overlap, so the text is cut at both ends of each. They count code points.
+ */
 function highlighted(text, fields) {
   const characters = Array.from(text), marks = new Map();
   const length = (field) => field.span[1] - field.span[0];
@@ -132,6 +140,7 @@ function highlighted(text, fields) {
   return { source, marks };
 }
 
+/** Return a value's line, with its confidence. Hovering lights up the line and its marks. */
 function fieldLine(field, marks) {
   const level = levelOf(field.score), bar = element("i");
   const percent = level === "unknown" ? 0 : Math.floor(Math.max(field.score, 0) * 100 + 1e-6);
@@ -158,13 +167,14 @@ function fieldLine(field, marks) {
   return line;
 }
 
-/** Scroll a long text to one of its marks, and leave the page where it is. */
+/** Scroll a long text to one of its marks, without scrolling the page. */
 function reveal(mark) {
   if (mark) mark.parentNode.scrollTop = mark.offsetTop - mark.parentNode.clientHeight / 3;
 }
 
 // The controls
 
+/** Return the button that filters by one field, with a bar of its confidence levels. */
 function groupButton(group) {
   const bars = element("span", "levels");
   for (const [level, number] of Object.entries(group.levels)) {
@@ -180,14 +190,14 @@ function groupButton(group) {
     for (const other of byId("fields").children) {
       other.setAttribute("aria-pressed", other === button && view.group !== null);
     }
-    select();
+    applyFilters();
   };
   return button;
 }
 
 function tabButton(name) {
   const button = Object.assign(element("button", "", name, element("b")), { name, type: "button" });
-  button.onclick = () => { view.tab = name; select(); };
+  button.onclick = () => { view.tab = name; applyFilters(); };
   return button;
 }
 
@@ -196,17 +206,17 @@ function turnTo(page) {
   window.scrollTo(0, 0);
 }
 
-const doubtful = [...groups.values()].sort(
+const leastSureFirst = [...groups.values()].sort(
   (a, b) => b.levels.low - a.levels.low || b.levels.middle - a.levels.middle);
 const values = rows.reduce((sum, row) => sum + row.fields.length, 0);
 byId("summary").textContent =
   `${counted(values, "value")} from ${counted(rows.length, "row")}. ` +
   `A value is unsure if its confidence is under ${LOW * 100}%.`;
-byId("fields").append(...doubtful.slice(0, FIELD_BUTTONS).map(groupButton));
+byId("fields").append(...leastSureFirst.slice(0, FIELD_BUTTONS).map(groupButton));
 byId("tabs").append(...Object.keys(TABS).map(tabButton));
 byId("controls").onsubmit = (event) => event.preventDefault();
-byId("search").oninput = byId("order").onchange = select;
+byId("search").oninput = byId("order").onchange = applyFilters;
 byId("previous").onclick = () => turnTo(view.page - 1);
 byId("next").onclick = () => turnTo(view.page + 1);
 byId("page").onchange = () => turnTo(byId("page").value - 1);
-select();
+applyFilters();

@@ -1,4 +1,4 @@
-"""Writing the page. Users' text enters it only as JSON data, which the script shows as text."""
+"""Writing the report. Users' text enters it only as JSON data, which the script shows as text."""
 
 import base64
 import hashlib
@@ -15,23 +15,26 @@ from guidegen.batch.rows import Row
 from guidegen.errors import InputError
 
 
-def check_report(path: Path, job: str) -> None:
-    """Raise if `path` holds anything but an earlier report of the job with this digest."""
+def check_report(path: Path, job_digest: str) -> None:
+    """Raise InputError if `path` holds anything but an earlier report of the same job."""
     if holds_data(path):
         with writing(path), path.open("rb") as file:
-            if job.encode() not in file.read(1024):
+            if job_digest.encode() not in file.read(1024):
                 raise InputError("The file exists already. Name another, or give --overwrite.").at(
                     str(path)
                 )
 
 
-def write_report(path: Path, rows: Iterable[tuple[Row, RowResult]], column: str, job: str) -> None:
-    style, script = _part("page.css"), _part("page.js")
-    policy = f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'"
-    page = Template(_part("page.html"))
-    top, bottom = page.substitute(job=job, policy=policy, style=style, script=script).split(
-        "[ROWS]"
-    )
+def write_report(
+    path: Path, rows: Iterable[tuple[Row, RowResult]], column: str, job_digest: str
+) -> None:
+    """Write the page, a row at a time. `column` has the text from which values were extracted."""
+    style, script = _asset("page.css"), _asset("page.js")
+    style_hash, script_hash = _policy_hash(style), _policy_hash(script)
+    policy = f"default-src 'none'; style-src '{style_hash}'; script-src '{script_hash}'"
+    page = Template(_asset("page.html"))
+    html = page.substitute(job=job_digest, policy=policy, style=style, script=script)
+    top, bottom = html.split("[ROWS]")
     with writing(path), path.open("w", encoding="utf-8", errors="backslashreplace") as file:
         file.write(top)
         for row, result in rows:
@@ -41,9 +44,10 @@ def write_report(path: Path, rows: Iterable[tuple[Row, RowResult]], column: str,
         file.write(bottom)
 
 
-def _part(name: str) -> str:
+def _asset(name: str) -> str:
     return files("guidegen.batch.report").joinpath(name).read_text(encoding="utf-8")
 
 
-def _hash(source: str) -> str:
+def _policy_hash(source: str) -> str:
+    """Return the hash by which the Content Security Policy allows an inline style or script."""
     return f"sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}"

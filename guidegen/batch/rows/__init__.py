@@ -1,4 +1,8 @@
-"""Rows from files as people save them. A file is read rightly, or a message says why it is not."""
+"""Reading rows from CSV, JSON, xlsx and text files, however people have saved them.
+
+Encodings, separators and headers are detected. The user is told of each guess, and a file that
+cannot be read with confidence is refused with the reason. `Table` is the entry point.
+"""
 
 from guidegen.batch.rows.row import FileFormat, ReadOptions, Row, column_key
 from guidegen.batch.rows.table import Table

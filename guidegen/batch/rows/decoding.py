@@ -1,4 +1,4 @@
-"""Finding a file's encoding: by its BOM, or as UTF-8, or as Windows-1252 if it reads like that."""
+"""Detecting a file's encoding: by its BOM, or as UTF-8, or as Windows-1252 if that reads well."""
 
 import codecs
 import io
@@ -10,8 +10,8 @@ from typing import IO, TextIO
 from guidegen.batch.rows.row import ReadOptions
 from guidegen.errors import InputError
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
+# UTF-32's little-endian BOM starts with UTF-16's, so it comes first.
+_BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -21,7 +21,7 @@ _MARKS = {
 _UNDECODED = "\udfff"  # No codec gives half of a surrogate pair for valid input.
 _BINARY = re.compile("[\x00-\x08\x0e-\x1a]")
 
-# What other encodings look like when they are read as Windows-1252, and Western text does not.
+# Patterns that are rare in Western text, but common when another encoding is read as Windows-1252.
 _GARBLED = re.compile(
     "[ÂÃ][\xa1-\xbf]|[a-z]Ã\xa0|â€"  # UTF-8
     "|[À-ÿ]{4}|(?<![A-Za-z])[À-ÿ]{3}(?![A-Za-z])"  # Cyrillic, Greek, Hebrew, Arabic
@@ -35,8 +35,11 @@ codecs.register_error("guidegen.mark", lambda error: (_UNDECODED, error.end))
 
 @contextmanager
 def decoded(file: IO[bytes], name: str, read_options: ReadOptions) -> Iterator[TextIO]:
-    """The file as text, with every line ending as a line feed. All of it is known to decode."""
-    with _wrapped(file, _encoding(file, name, read_options)) as text:
+    """Open the file as text, with every line ending as a line feed.
+
+    The whole file is checked first, so that reading it cannot fail to decode.
+    """
+    with _as_text(file, _detect_encoding(file, name, read_options)) as text:
         start = text.read(4096)
         if len(_BINARY.findall(start)) > 4 + len(start) // 10:
             raise InputError(
@@ -46,19 +49,20 @@ def decoded(file: IO[bytes], name: str, read_options: ReadOptions) -> Iterator[T
         yield text
 
 
-def _encoding(file: IO[bytes], name: str, read_options: ReadOptions) -> str:
+def _detect_encoding(file: IO[bytes], name: str, read_options: ReadOptions) -> str:
+    """Return an encoding in which the whole file decodes, or raise InputError with advice."""
     file.seek(0)
     head = file.read(4096)
-    marked = next((codec for mark, codec in _MARKS.items() if head.startswith(mark)), None)
-    known = marked or _checked(read_options.encoding) or _unmarked_utf16(head)
-    fault = _find(file, known or "utf-8", re.compile(_UNDECODED))
+    marked = next((codec for mark, codec in _BOMS.items() if head.startswith(mark)), None)
+    known = marked or _checked_encoding(read_options.encoding) or _unmarked_utf16(head)
+    fault = _first_match(file, known or "utf-8", re.compile(_UNDECODED))
     if fault is None:
         return known or "utf-8"
     line, _ = fault
     if known:
         label = known.removesuffix("-sig").upper()
         raise InputError(f"This is not {label} text. {_ADVICE}").at(f"{name}:{line}")
-    if garbled := _find(file, "cp1252", re.compile(f"{_UNDECODED}|{_GARBLED.pattern}")):
+    if garbled := _first_match(file, "cp1252", re.compile(f"{_UNDECODED}|{_GARBLED.pattern}")):
         raise InputError(
             f"This is not UTF-8 text, and as Windows-1252 line {garbled[0]} would read "
             f"{garbled[1]!r}. {_ADVICE}"
@@ -67,7 +71,8 @@ def _encoding(file: IO[bytes], name: str, read_options: ReadOptions) -> str:
     return "cp1252"
 
 
-def _checked(encoding: str | None) -> str | None:
+def _checked_encoding(encoding: str | None) -> str | None:
+    """Return the encoding that the user named, if any. Raise InputError if Python lacks it."""
     try:
         if encoding:
             io.TextIOWrapper(io.BytesIO(), encoding)
@@ -77,17 +82,19 @@ def _checked(encoding: str | None) -> str | None:
 
 
 def _unmarked_utf16(head: bytes) -> str | None:
-    """Latin letters, digits and separators leave a zero in every second byte."""
+    """Detect UTF-16 without a BOM, in which ASCII text has a zero in every second byte."""
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) <= len(head) // 8 or min(even, odd) * 4 > max(even, odd):
         return None
     return "utf-16-le" if odd > even else "utf-16-be"
 
 
-def _find(file: IO[bytes], encoding: str, pattern: re.Pattern[str]) -> tuple[int, str] | None:
-    """The first line on which `pattern` occurs, and the text around it."""
+def _first_match(
+    file: IO[bytes], encoding: str, pattern: re.Pattern[str]
+) -> tuple[int, str] | None:
+    """Return the number of the first line that matches `pattern`, and the text near the match."""
     try:
-        with _wrapped(file, encoding) as text:
+        with _as_text(file, encoding) as text:
             for number, line in enumerate(text, start=1):
                 if found := pattern.search(line):
                     around = line[max(found.start() - 12, 0) : found.end() + 12]
@@ -98,7 +105,8 @@ def _find(file: IO[bytes], encoding: str, pattern: re.Pattern[str]) -> tuple[int
 
 
 @contextmanager
-def _wrapped(file: IO[bytes], encoding: str) -> Iterator[TextIO]:
+def _as_text(file: IO[bytes], encoding: str) -> Iterator[TextIO]:
+    """Read the file from its start, with `_UNDECODED` for bad bytes, and leave it open after."""
     file.seek(0)
     text = io.TextIOWrapper(file, encoding, errors="guidegen.mark")
     try:

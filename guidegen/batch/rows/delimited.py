@@ -1,4 +1,4 @@
-"""CSV and its kin. The separator is the one under which the wanted columns appear."""
+"""Reading CSV, TSV and the like. The separator is the one that reveals the wanted columns."""
 
 import csv
 import re
@@ -11,7 +11,7 @@ from guidegen.batch.rows.grid import (
     HEAD_LINES,
     GridLine,
     find_header,
-    fits,
+    fits_lines_below,
     likely_columns,
     rows_below,
 )
@@ -19,40 +19,44 @@ from guidegen.batch.rows.row import ReadOptions, Row
 from guidegen.errors import InputError
 
 _SEPARATORS = (",", ";", "\t", "|")
-_NONE = "\udfff"  # The separator of a single column: no decoded text holds it.
+_NO_SEPARATOR = "\udfff"  # For a file with one column: no decoded text holds this character.
 _LONGEST_CELL = 2**31 - 1
 _LONGEST_NAME = 40
 
 
 def read_delimited(text: TextIO, name: str, read_options: ReadOptions) -> Iterator[Row]:
-    heads = _heads(text)
+    """Yield the rows of a delimited file, after detecting its separator, quoting and header."""
+    heads = _heads_by_separator(text)
     headers = {sep: line for sep in heads if (line := find_header(heads[sep], read_options))}
     if not headers:
         columns = max(map(likely_columns, heads.values()), key=len)
         raise read_options.missing_from(columns).at(name)
 
-    def merit(separator: str) -> tuple[int, ...]:
+    def rank(separator: str) -> tuple[int, ...]:
         header = headers[separator]
-        is_table = header.width > 1 and fits(header, heads[separator])
+        is_table = header.width > 1 and fits_lines_below(header, heads[separator])
         count = read_options.count_in(header.cells)
-        return count, is_table, -header.number, len(header.cells), separator == _NONE
+        return count, is_table, -header.number, len(header.cells), separator == _NO_SEPARATOR
 
-    separator = max(headers, key=merit)
+    separator = max(headers, key=rank)
     is_quoted = _is_quoted(text, separator)
     if not is_quoted:
         read_options.note(f"{name}: took quotes as plain text, as they do not enclose whole cells.")
-    head = list(islice(_lines(text, separator, is_quoted), HEAD_LINES))
+    head = list(islice(_parse_lines(text, separator, is_quoted), HEAD_LINES))
     header = find_header(head, read_options)
     if header is None:
-        broken = next(line for line in _lines(text, separator) if line.error)
+        broken = next(line for line in _parse_lines(text, separator) if line.error)
         raise InputError(broken.error).at(f"{name}:{broken.number}")
-    lines = _whole(_lines(text, separator, is_quoted), name)
+    lines = _refuse_runaway_quotes(_parse_lines(text, separator, is_quoted), name)
     yield from rows_below(header, head, lines, name, read_options)
 
 
 def looks_delimited(text: TextIO, read_options: ReadOptions, *, needs_names: bool) -> bool:
-    """Whether this is a table and not prose, for a file whose name does not say."""
-    for head in _heads(text).values():
+    """Return whether this is a table and not prose, for a file whose name does not say.
+
+    With `needs_names`, it counts as a table only if its header has a wanted column.
+    """
+    for head in _heads_by_separator(text).values():
         lines = [line for line in head if line.width]
         if len(lines) < 2:
             continue
@@ -68,29 +72,33 @@ def looks_delimited(text: TextIO, read_options: ReadOptions, *, needs_names: boo
 
 
 def _is_quoted(text: TextIO, separator: str) -> bool:
-    """Where text seldom holds the separator, many programs write cells as they are."""
-    if separator in ",;" or not any(line.error for line in _lines(text, separator)):
+    """Return whether quotes in this file enclose cells, or are only characters of the text.
+
+    With a separator that text seldom holds, such as a tab, many programs never quote a cell.
+    """
+    if separator in ",;" or not any(line.error for line in _parse_lines(text, separator)):
         return True
-    return any("\n" in cell for line in _lines(text, separator) for cell in line.cells)
+    return any("\n" in cell for line in _parse_lines(text, separator) for cell in line.cells)
 
 
 def _could_be_name(cell: str) -> bool:
     return len(cell) <= _LONGEST_NAME and not cell.endswith((".", "!"))
 
 
-def _heads(text: TextIO) -> dict[str, list[GridLine]]:
-    """The first lines, as each separator would cut them. Excel's `sep=` line names its own."""
+def _heads_by_separator(text: TextIO) -> dict[str, list[GridLine]]:
+    """Return the first lines as each separator splits them. Excel's `sep=` line names the one."""
     text.seek(0)
     declared = re.fullmatch(r'"?sep=([^"\s]|\t)"?\n', text.readline(10))
-    separators = (declared[1],) if declared else (*_SEPARATORS, _NONE)
-    return {sep: list(islice(_lines(text, sep), HEAD_LINES)) for sep in separators}
+    separators = (declared[1],) if declared else (*_SEPARATORS, _NO_SEPARATOR)
+    return {sep: list(islice(_parse_lines(text, sep), HEAD_LINES)) for sep in separators}
 
 
-class _Swallowed(GridLine):
-    """A line whose open quote ran on into those below it."""
+class _RunawayQuote(GridLine):
+    """A line with an unclosed quote, which made the parser consume the lines below it."""
 
 
-def _lines(text: TextIO, separator: str, is_quoted: bool = True) -> Iterator[GridLine]:
+def _parse_lines(text: TextIO, separator: str, is_quoted: bool = True) -> Iterator[GridLine]:
+    """Yield the file's lines from its start. One that cannot be parsed has an `error`."""
     text.seek(0)
     csv.field_size_limit(_LONGEST_CELL)
     reader = csv.reader(
@@ -107,7 +115,7 @@ def _lines(text: TextIO, separator: str, is_quoted: bool = True) -> Iterator[Gri
         except StopIteration:
             return
         except csv.Error:
-            kind = GridLine if reader.line_num == number else _Swallowed
+            kind = GridLine if reader.line_num == number else _RunawayQuote
             yield kind(
                 number,
                 [],
@@ -116,9 +124,9 @@ def _lines(text: TextIO, separator: str, is_quoted: bool = True) -> Iterator[Gri
             )
 
 
-def _whole(lines: Iterator[GridLine], name: str) -> Iterator[GridLine]:
-    """Stop at a fault that leaves it unknown where the next row starts."""
+def _refuse_runaway_quotes(lines: Iterator[GridLine], name: str) -> Iterator[GridLine]:
+    """Pass the lines on, but raise at a runaway quote: the next row's start is then unknown."""
     for line in lines:
-        if isinstance(line, _Swallowed):
+        if isinstance(line, _RunawayQuote):
             raise InputError(line.error).at(f"{name}:{line.number}")
         yield line

@@ -1,4 +1,4 @@
-"""From the lines of a CSV file or a sheet to rows: which line is the header, and what is below."""
+"""Turning the lines of a CSV file or a sheet into rows: finding the header, and naming cells."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,38 +14,45 @@ HEAD_LINES = 100
 
 @dataclass(frozen=True, slots=True)
 class GridLine:
+    """The cells of one line of a CSV file or a sheet, before it is known which is the header."""
+
     number: int
     cells: list[str]
     error: str | None = None
 
     @property
     def width(self) -> int:
-        """How far its text reaches."""
+        """The number of cells up to the last one that is not empty."""
         return max((n for n, cell in enumerate(self.cells, start=1) if cell), default=0)
 
 
 def find_header(head: Sequence[GridLine], read_options: ReadOptions) -> GridLine | None:
-    """The first line with the most of the names, unless it is data that happens to spell one."""
+    """Return the first line that has the most of the wanted names, or None if there is none.
+
+    A line of data that only happens to hold such a name is not taken.
+    """
     named = [line for line in head if read_options.count_in(line.cells)]
     if not named:
         return None
-    header = max(named, key=lambda line: (read_options.count_in(line.cells), fits(line, head)))
+    header = max(
+        named, key=lambda line: (read_options.count_in(line.cells), fits_lines_below(line, head))
+    )
     above = takewhile(lambda line: line.width, reversed(head[: head.index(header)]))
-    # A title, or a row of group names, has gaps. A line without any is a header itself.
+    # A title or a row of group names above a header has gaps. A full line is the real header.
     if header.width > 1 and any(all(up.cells[1:]) and up.width >= header.width for up in above):
         return None
     return header
 
 
-def fits(header: GridLine, head: Sequence[GridLine]) -> bool:
-    """Whether most of the lines below have a cell for each of its names, and no text beyond."""
+def fits_lines_below(header: GridLine, head: Sequence[GridLine]) -> bool:
+    """Return whether most lines below have a cell for each header name, and no text beyond."""
     below = [line for line in head if line.width and line.number > header.number]
     fitting = [line for line in below if line.width <= header.width <= len(line.cells)]
     return 2 * len(fitting) > len(below)
 
 
 def likely_columns(head: Sequence[GridLine]) -> list[str]:
-    """What a person would take for the header, to be shown when no line has the names."""
+    """Return the names that a person would take for the header, for an error message."""
     widths = Counter(line.width for line in head if line.width)
     usual = widths.most_common(1)[0][0] if widths else 0
     return next(([c for c in line.cells if c] for line in head if line.width >= usual), [])
@@ -58,7 +65,7 @@ def rows_below(
     name: str,
     read_options: ReadOptions,
 ) -> Iterator[Row]:
-    """The rows among `lines`, which start at the top of the file, as `head` does."""
+    """Yield the rows below `header`. `lines` starts at the top of the file, as `head` does."""
     columns = _column_names(header, name, read_options)
     if any(line.width and line.number < header.number for line in head):
         read_options.note(
@@ -95,7 +102,7 @@ def rows_below(
 
 
 def _column_names(header: GridLine, name: str, read_options: ReadOptions) -> list[str]:
-    """A name of its own for every column, also for those with none or with another's."""
+    """Return a unique name for every column, including those with no title or a repeated one."""
     names: dict[str, None] = {}
     for number, title in enumerate(header.cells, start=1):
         if title in names and column_key(title) in map(column_key, read_options.names):

@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON documents that hold a list of rows. Strings are kept exactly."""
+"""Reading JSON Lines, and JSON documents that hold a list of rows. Strings are kept exactly."""
 
 import json
 import re
@@ -15,6 +15,7 @@ _HEAD_LINES = 20
 
 
 def read_json(text: TextIO, name: str, read_options: ReadOptions) -> Iterator[Row]:
+    """Return the rows of a file, as JSON Lines if it starts like that, or else as one document."""
     head = _head(text)
     if len(head) > 1 and _is_row(head[0]):
         return _read_lines(text, name, read_options)
@@ -23,7 +24,9 @@ def read_json(text: TextIO, name: str, read_options: ReadOptions) -> Iterator[Ro
     except (ValueError, RecursionError) as error:
         if not head[0].lstrip().startswith("[") and any(map(_is_row, head)):
             return _read_lines(text, name, read_options)  # Its first line is a bad row.
-        raise InputError(_fault(error)).at(f"{name}:{getattr(error, 'lineno', 1)}") from None
+        raise InputError(_error_message(error)).at(
+            f"{name}:{getattr(error, 'lineno', 1)}"
+        ) from None
 
 
 def looks_like_json(text: TextIO) -> bool:
@@ -31,6 +34,7 @@ def looks_like_json(text: TextIO) -> bool:
 
 
 def _head(text: TextIO) -> list[str]:
+    """Return the first lines that are not blank, and rewind the file."""
     text.seek(0)
     head = list(islice(filter(str.strip, text), _HEAD_LINES))
     text.seek(0)
@@ -38,6 +42,7 @@ def _head(text: TextIO) -> list[str]:
 
 
 def _is_row(line: str) -> bool:
+    """Return whether the line is a whole JSON object or string."""
     try:
         return line.startswith(("{", '"')) and _DECODER.decode(line) is not None
     except (ValueError, RecursionError):
@@ -52,11 +57,11 @@ def _read_lines(text: TextIO, name: str, read_options: ReadOptions) -> Iterator[
             try:
                 yield _row(_DECODER.decode(line), f"{name}:{number}", read_options)
             except (ValueError, RecursionError) as error:
-                yield Row(f"{name}:{number}", error=_fault(error))
+                yield Row(f"{name}:{number}", error=_error_message(error))
 
 
 def _read_document(source: str, name: str, read_options: ReadOptions) -> list[Row]:
-    """A list, an object around a list, or objects one after another, as `jq` prints them."""
+    """Read a list, an object around a list, or objects one after another, as `jq` prints them."""
     values, at = [], _after_space(source, 0)
     while at < len(source):
         value, end = _DECODER.raw_decode(source, at)
@@ -77,12 +82,14 @@ def _after_space(source: str, at: int) -> int:
 
 
 def _holds_rows(value: Any, read_options: ReadOptions) -> bool:
+    """Return whether `value` is a list in which some object has a wanted column."""
     return isinstance(value, list) and any(
         isinstance(item, dict) and read_options.count_in(item) for item in value
     )
 
 
 def _row(value: Any, place: str, read_options: ReadOptions) -> Row:
+    """Make a row of a JSON value. A bare string fills the first wanted column."""
     if isinstance(value, dict):
         return Row(place, value)
     if isinstance(value, str):
@@ -90,7 +97,7 @@ def _row(value: Any, place: str, read_options: ReadOptions) -> Row:
     return Row(place, error=f"A row must be an object or a string, not {json.dumps(value):.40}.")
 
 
-def _fault(error: Exception) -> str:
+def _error_message(error: Exception) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return "This JSON is nested too deeply, or has too long a number."
     near = error.doc[max(error.pos - 20, 0) : error.pos + 20]

@@ -1,4 +1,4 @@
-"""A row of input, and what readers are told about the rows that they should find."""
+"""A row of input, the options for reading rows, and the loose matching of column names."""
 
 import re
 import unicodedata
@@ -16,40 +16,42 @@ _COLUMNS_SHOWN = 20
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`cells` has the columns under the file's own names. A row with an `error` is not run."""
+    """One row of input. A row with an `error` could not be read, and is not run."""
 
     place: str
+    """Where the row is, for messages, such as `rows.csv:7`."""
     cells: dict[str, Any] = field(default_factory=dict)
+    """The values, under the file's own column names."""
     error: str | None = None
     file: str | None = None
-    """Set where the rows come from several files."""
+    """The row's file, if the rows come from a folder or from several files."""
 
     def pick(self, names: Iterable[str]) -> dict[str, Any]:
-        """The cells that `names` stand for, under those names."""
+        """Return the cells whose columns match `names`, under those names. Others are left out."""
         columns = {name: find_column(name, self.cells) for name in names}
         return {name: self.cells[found] for name, found in columns.items() if found is not None}
 
 
 @dataclass(frozen=True, slots=True)
 class ReadOptions:
-    """`names` are the columns that will be used. A file that is one text fills the first.
-
-    `note` is told of each guess, and of all that is left out.
-    """
+    """Which columns to look for in the input files, and what the user said of their format."""
 
     names: tuple[str, ...]
+    """The wanted columns. A file that is one text fills the first."""
     note: Callable[[str], None]
+    """Tells the user of each guess, and of all that is left out."""
     kind: FileFormat | None = None
     encoding: str | None = None
     sheet: str | None = None
     remedy: str = ""
-    """What to do about a missing column."""
+    """The advice that ends the error for a missing column."""
 
     def count_in(self, columns: Iterable[str]) -> int:
-        """How many of the names are among `columns`."""
+        """Return how many of the wanted names are among `columns`."""
         return len(set(map(column_key, self.names)).intersection(map(column_key, columns)))
 
     def missing_from(self, columns: Collection[str]) -> InputError:
+        """Return the error for a file that has these `columns`, and none that is wanted."""
         wanted = " or ".join(f'"{name}"' for name in self.names)
         if not columns:
             return InputError(f"There is no column {wanted}, and no other. {self.remedy}".strip())
@@ -61,7 +63,7 @@ class ReadOptions:
 
 
 def column_key(name: str) -> str:
-    """What is left of a name without its case and spacing: `Due Date` is `due_date`."""
+    """Return a name without its case and spacing, so that `Due Date` matches `due_date`."""
     return _key(name[:200])
 
 
@@ -72,6 +74,7 @@ def _key(name: str) -> str:
 
 
 def find_column(name: str, columns: Collection[str]) -> str | None:
+    """Return the column that is `name`, or else the only one with the same `column_key`."""
     if name in columns:
         return name
     found = [column for column in columns if column_key(column) == column_key(name)]

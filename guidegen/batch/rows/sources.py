@@ -1,4 +1,4 @@
-"""Finding the files to read, and the reader for each."""
+"""Finding the files to read, and choosing the reader for each."""
 
 import os
 import shutil
@@ -18,14 +18,14 @@ from guidegen.errors import InputError
 
 STDIN = Path("-")
 
-_KINDS: dict[str, FileFormat] = {
+_FORMATS: dict[str, FileFormat] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
     **dict.fromkeys((".txt", ".text", ".md", ".markdown", ".rst", ".eml", ".log"), "text"),
 }
 _ZIP = b"PK\x03\x04"
-_UNREADABLE = {
+_UNREADABLE_SIGNATURES = {
     b"%PDF-": "This is a PDF file. Save its text first, with pdftotext for one.",
     b"\xd0\xcf\x11\xe0": "This is an old or locked Office file. Save it as xlsx, CSV or text.",
     b"\x1f\x8b": "This file is compressed. Unpack it, or pipe it in: zcat FILE | guidegen ...",
@@ -33,16 +33,17 @@ _UNREADABLE = {
 }
 
 
-def name_of(path: Path) -> str:
+def display_name(path: Path) -> str:
     return "<stdin>" if path == STDIN else str(path)
 
 
 def is_one_text(path: Path, read_options: ReadOptions) -> bool:
-    return (read_options.kind or _KINDS.get(path.suffix.lower())) == "text"
+    """Return whether the file's suffix, or `--format`, says that all of it is one row's text."""
+    return (read_options.kind or _FORMATS.get(path.suffix.lower())) == "text"
 
 
 def files_in(folder: Path, read_options: ReadOptions, exclude: Collection[Path]) -> list[Path]:
-    """The files under `folder`, by name, without hidden ones and the job's `exclude`."""
+    """Return the files under `folder`, sorted, without hidden, excluded or unknown ones."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot read the folder: {error.strerror}.").at(error.filename)
@@ -56,7 +57,7 @@ def files_in(folder: Path, read_options: ReadOptions, exclude: Collection[Path])
         paths += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
     skipped = {path.resolve() for path in exclude}
     paths = sorted(path for path in paths if path.resolve() not in skipped)
-    known = [path for path in paths if read_options.kind or path.suffix.lower() in _KINDS]
+    known = [path for path in paths if read_options.kind or path.suffix.lower() in _FORMATS]
     if others := sorted(set(paths).difference(known)):
         read_options.note(
             f"{folder}: left out {len(others)} of its files, such as {others[0].name}, whose kind "
@@ -68,11 +69,12 @@ def files_in(folder: Path, read_options: ReadOptions, exclude: Collection[Path])
 
 
 def read_file(path: Path, read_options: ReadOptions) -> Generator[Row]:
-    name = name_of(path)
-    kind = read_options.kind or _KINDS.get(path.suffix.lower())
+    """Yield a file's rows. Its format comes from `--format`, its suffix, or else its content."""
+    name = display_name(path)
+    kind = read_options.kind or _FORMATS.get(path.suffix.lower())
     with _opened(path) as file:
         head = file.read(8)
-        for mark, message in _UNREADABLE.items():
+        for mark, message in _UNREADABLE_SIGNATURES.items():
             if head.startswith(mark):
                 raise InputError(message).at(name)
         if head.startswith(_ZIP) or (kind == "xlsx" and head):
@@ -82,13 +84,16 @@ def read_file(path: Path, read_options: ReadOptions) -> Generator[Row]:
             if kind != "text" and not any(map(str.strip, text)):
                 return
             if kind is None or (path.suffix.lower() == ".txt" and not read_options.kind):
-                kind = _guess_kind(text, name, read_options, is_txt=kind is not None)
+                kind = _guess_format(text, name, read_options, is_txt=kind is not None)
             text.seek(0)
             yield from _READERS[kind](text, name, read_options)
 
 
-def _guess_kind(text: TextIO, name: str, read_options: ReadOptions, is_txt: bool) -> FileFormat:
-    """Excel saves tab-separated tables as `.txt`, and standard input has no suffix."""
+def _guess_format(text: TextIO, name: str, read_options: ReadOptions, is_txt: bool) -> FileFormat:
+    """Guess a format from the content, and tell the user of a doubtful guess.
+
+    Standard input has no suffix, and Excel saves tab-separated tables as `.txt`.
+    """
     if not is_txt and looks_like_json(text):
         return "json"
     if looks_delimited(text, read_options, needs_names=is_txt):
@@ -116,7 +121,7 @@ _READERS = {"csv": read_delimited, "json": read_json, "text": _read_text, "lines
 
 @contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
-    """The file's bytes. A pipe's are copied first, as readers go over them more than once."""
+    """Open a file that can be rewound. A pipe is copied first, as readers make several passes."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             if path != STDIN and file.seekable():
@@ -127,4 +132,6 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
                 copy.seek(0)
                 yield copy
     except OSError as error:
-        raise InputError(f"Cannot read the file: {error.strerror}.").at(name_of(path)) from None
+        raise InputError(f"Cannot read the file: {error.strerror}.").at(
+            display_name(path)
+        ) from None

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from guidegen.batch.rows.row import ReadOptions, Row
-from guidegen.batch.rows.sources import files_in, is_one_text, name_of, read_file
+from guidegen.batch.rows.sources import display_name, files_in, is_one_text, read_file
 from guidegen.errors import InputError
 
 _MOST_COLUMNS = 16_384  # As many as a spreadsheet shows.
@@ -19,9 +19,10 @@ _MOST_NOTES = 20
 
 
 class Table:
-    """The rows wait in a temporary file, so memory stays flat and an input may change meanwhile.
+    """The rows of some files and folders, which can be iterated over many times.
 
-    Files among `exclude`, such as the job's output, are passed over in folders.
+    They are copied to a temporary file, so memory stays flat, and an input may change while the job
+    runs. The files in `exclude`, such as the job's output, are skipped in folders.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class Table:
         self.columns: dict[str, None] = {}
         """Every column's name, in the order of first appearance."""
         self.has_many_files = len(paths) > 1 or any(path.is_dir() for path in paths)
-        self._reading = read_options = replace(read_options, note=_limited(read_options.note))
+        self._reading = read_options = replace(read_options, note=_limit_notes(read_options.note))
         self._count = 0
         self._digest = hashlib.sha256()
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115 (closed by __exit__)
@@ -38,7 +39,7 @@ class Table:
             for path in paths:
                 if path.is_dir():
                     for file in files_in(path, read_options, exclude):
-                        self._add(file, _read_among_many(file, read_options))
+                        self._add(file, _read_from_folder(file, read_options))
                 else:
                     self._add(path, read_file(path, read_options))
             self._spool.flush()
@@ -53,7 +54,7 @@ class Table:
 
     @property
     def digest(self) -> str:
-        """Equal for equal rows, however their files were saved."""
+        """A hash of the rows' cells. It does not depend on a file's encoding or separator."""
         return self._digest.hexdigest()
 
     def __len__(self) -> int:
@@ -75,7 +76,8 @@ class Table:
             self._spool.close()
 
     def _add(self, path: Path, rows: Generator[Row]) -> None:
-        name, before = name_of(path), self._count
+        """Copy one file's rows. Raise if it has rows, but none with a wanted column."""
+        name, before = display_name(path), self._count
         file = name if self.has_many_files else None
         columns: dict[str, None] = {}
         first_error = None
@@ -98,8 +100,8 @@ class Table:
         self.columns |= columns
 
 
-def _read_among_many(path: Path, read_options: ReadOptions) -> Generator[Row]:
-    """In a folder, a text that cannot be read is one bad row."""
+def _read_from_folder(path: Path, read_options: ReadOptions) -> Generator[Row]:
+    """Yield the rows of a file in a folder. An unreadable text is one bad row, not an error."""
     try:
         yield from read_file(path, read_options)
     except InputError as error:
@@ -108,7 +110,8 @@ def _read_among_many(path: Path, read_options: ReadOptions) -> Generator[Row]:
         yield Row(error.place or str(path), {read_options.names[0]: None}, error.args[0])
 
 
-def _limited(note: Callable[[str], None]) -> Callable[[str], None]:
+def _limit_notes(note: Callable[[str], None]) -> Callable[[str], None]:
+    """Return a `note` that passes on only the first few messages."""
     numbers = itertools.count()
 
     def limited(message: str) -> None:

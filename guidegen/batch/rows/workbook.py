@@ -1,4 +1,4 @@
-"""Excel workbooks. Each cell becomes the text that a CSV file would hold for it."""
+"""Reading Excel workbooks. Each cell becomes the text that a CSV file would hold for it."""
 
 import datetime
 import warnings
@@ -13,6 +13,7 @@ from guidegen.errors import GuidegenError, InputError, describe, suggest
 
 
 def read_workbook(file: IO[bytes], name: str, read_options: ReadOptions) -> Iterator[Row]:
+    """Yield the rows of the sheet that `--sheet` names, or of the only one with a wanted column."""
     from openpyxl import load_workbook
 
     try:
@@ -30,7 +31,7 @@ def read_workbook(file: IO[bytes], name: str, read_options: ReadOptions) -> Iter
 
 
 def _read_sheet(sheets: list[Any], name: str, read_options: ReadOptions) -> Iterator[Row]:
-    heads = {sheet: _head(sheet) for sheet in _candidates(sheets, read_options.sheet)}
+    heads = {sheet: _head(sheet) for sheet in _sheets_to_search(sheets, read_options.sheet)}
     headers = {s: line for s, head in heads.items() if (line := find_header(head, read_options))}
     if not headers:
         raise read_options.missing_from(
@@ -42,24 +43,26 @@ def _read_sheet(sheets: list[Any], name: str, read_options: ReadOptions) -> Iter
     ((sheet, header),) = headers.items()
     # A sheet has no separators to miscount: a cell beyond the header is in a column with no name.
     width = max(line.width for line in _lines(sheet))
-    head = [_sized(line, width) for line in heads[sheet]]
-    lines = (_sized(line, width) for line in _lines(sheet))
+    head = [_with_width(line, width) for line in heads[sheet]]
+    lines = (_with_width(line, width) for line in _lines(sheet))
     yield from rows_below(
-        _sized(header, width), head, lines, f"{name}[{sheet.title}]", read_options
+        _with_width(header, width), head, lines, f"{name}[{sheet.title}]", read_options
     )
 
 
 def _head(sheet: Any) -> list[GridLine]:
     head = list(islice(_lines(sheet), HEAD_LINES))
     width = max((line.width for line in head), default=0)
-    return [_sized(line, width) for line in head]
+    return [_with_width(line, width) for line in head]
 
 
-def _sized(line: GridLine, width: int) -> GridLine:
+def _with_width(line: GridLine, width: int) -> GridLine:
+    """Return the line, padded or cut to `width` cells."""
     return GridLine(line.number, (line.cells + [""] * width)[:width])
 
 
-def _candidates(sheets: list[Any], title: str | None) -> list[Any]:
+def _sheets_to_search(sheets: list[Any], title: str | None) -> list[Any]:
+    """Return the sheet with this title, or every visible sheet if there is no title."""
     if title is None:
         return [sheet for sheet in sheets if sheet.sheet_state == "visible"]
     if named := [sheet for sheet in sheets if sheet.title.casefold() == title.casefold()]:
