@@ -51,7 +51,7 @@ def chart(panels: list[Panel]) -> str:
 
 
 def _shapes(panel: Panel, top: int) -> Iterator[str]:
-    """Each panel has a scale of its own, which starts at zero."""
+    """Yield one panel's SVG elements. Each panel has its own scale, which starts at zero."""
     unit = f'<tspan class="note" dx="8">{escape(panel.unit)}</tspan>'
     yield f'<text class="title" x="{MARGIN}" y="{top + 14}">{escape(panel.title)}{unit}</text>'
     fastest = max(bar.rate for bar in panel.bars)

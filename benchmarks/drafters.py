@@ -1,4 +1,4 @@
-"""Each drafter on free text: tokens a pass, speed, and how often the output is that of no drafts.
+"""Compares each drafter with no drafts on free text: tokens a pass, speed and equal output.
 
 One model answers each prompt with drafts and without, in alternating order. The prompt is in the
 cache before either is timed, and the run without drafts leaves nothing for lookup to find.
@@ -48,7 +48,7 @@ def _compare(lm: gg.Model, prompts: list[str], tokens: int) -> dict[str, str]:
             )
     seconds = {draft: sum(run.usage.seconds for run in own) for draft, own in runs.items()}
     passes = sum(run.usage.forward_passes for run in runs[True])
-    shared = [_shared(*pair) for pair in zip(*runs.values(), strict=True)]
+    shared = [_common_prefix(*pair) for pair in zip(*runs.values(), strict=True)]
     flips = sum(count < tokens for count in shared)
     return {
         "Tokens a pass": f"{tokens * len(prompts) / passes:.2f}",
@@ -59,7 +59,8 @@ def _compare(lm: gg.Model, prompts: list[str], tokens: int) -> dict[str, str]:
     }
 
 
-def _shared(first: gg.Generation, second: gg.Generation) -> int:
+def _common_prefix(first: gg.Generation, second: gg.Generation) -> int:
+    """Return how many tokens two generations share at their start."""
     same = [a.id == b.id for a, b in zip(first.tokens, second.tokens, strict=True)]
     return [*same, False].index(False)
 

@@ -1,4 +1,4 @@
-"""A trained EAGLE head beside lookup and no drafts, on the prompts that its training held out.
+"""Compares a trained EAGLE head with lookup and no drafts, on its training's held-out prompts.
 
 Each prompt is answered greedily and alone by each of them in turn, and the texts are compared.
 """
@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("head", help="the folder that `guidegen train-draft` wrote")
     parser.add_argument("prompts", type=Path, help='its prompts, as JSON Lines with a "text"')
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--seconds", type=float, default=600, help="then no prompt is started")
+    parser.add_argument("--seconds", type=float, default=600, help="start no prompt after this")
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--paper", action="store_true", help="also the paper's tree of 60 nodes")
     options = parser.parse_args()

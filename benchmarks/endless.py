@@ -1,4 +1,4 @@
-"""A run of ten times the context: its speed and memory along the way, and its perplexity.
+"""Measures speed, memory and perplexity over a run that is ten times as long as the context.
 
 python -m benchmarks.endless [--model MODEL] [--context 256] [--text FILE]
 
@@ -19,13 +19,14 @@ TIMES = 10
 
 
 def perplexity(lm: gg.Model, text: str, context: int) -> tuple[float, int, float]:
-    """Of the tokens past the first context, with their count and the seconds that all took."""
+    """Return the perplexity and count of the tokens past the first context, and the seconds."""
     scored = lm.select("\n", [text], logprobs=0, token_healing=False)
     logprobs = [token.logprob or 0.0 for token in scored.tokens[context:]]
     return math.exp(-statistics.fmean(logprobs)), len(logprobs), scored.usage.seconds
 
 
 def speeds(lm: gg.Model, context: int) -> None:
+    """Generate past the context, and print the speed and memory after each context's length."""
     length = TIMES * context
     settings = {"min_tokens": length, "max_tokens": length, "temperature": 0.8, "seed": 0}
     print("| context number | tokens a second | peak MB |\n|---|---|---|")

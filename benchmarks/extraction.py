@@ -1,4 +1,4 @@
-"""The extractor's default prompt with a few examples: accuracy, confidence, and what quotes cost.
+"""Measures the extractor's accuracy and confidence with a few examples, and what quotes cost.
 
 python -m benchmarks.extraction [--data FOLDER] [--rows 128] [--model ID]
 
@@ -26,13 +26,13 @@ def read_lines(path: Path) -> Rows:
 
 
 def auroc(confidences: np.ndarray, is_right: np.ndarray) -> float:
-    """The chance that a right field is surer than a wrong one. Ties count as half."""
+    """Return the chance that a right field is more confident than a wrong one. Ties count half."""
     signs = np.sign(confidences[is_right, None] - confidences[None, ~is_right])
     return float((signs.mean() + 1) / 2) if signs.size else float("nan")
 
 
 def run(model: str | None, program: gg.Program, rows: Rows) -> tuple[list[gg.Generation], float]:
-    """On a model of its own, so that no run finds another's rows in the cache."""
+    """Return the answers and the rows a second. The model is loaded anew, for an empty cache."""
     with gg.load(model, dtype="float32", device="cpu") as lm:
         list(lm.map(program, ({"text": text} for text in WARM_UP)))
         started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The CPU time that a quote's matcher takes for each token, on long sources.
+"""Measures the CPU time that a quote's matcher takes for each token, on long sources.
 
 python -m benchmarks.extraction_quotes [--text FILE] [--bytes 100000] [--tokenizer ID]
 
@@ -14,10 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-import guidegen as gg
-from guidegen.constraints.languages import prepare
-from guidegen.constraints.matcher import Matcher
-from guidegen.constraints.quotes.source import source_of
+from guidegen.backends.hf.tokenizer import load_tokenizer, read_vocabulary
+from guidegen.constraints import Matcher, prepare, source_of
 from guidegen.records.calls import Constraint
 from guidegen.text.vocabulary import Vocabulary
 
@@ -42,6 +40,7 @@ def sources(path: Path | None, size: int) -> dict[str, str]:
 
 
 def follow(matcher: Matcher, vocabulary: Vocabulary, output: str) -> list[float]:
+    """Take the matcher through `output`, and return the CPU seconds for each token."""
     times = []
     for token in vocabulary.encode(output.encode()):
         started = time.thread_time()
@@ -56,7 +55,7 @@ def follow(matcher: Matcher, vocabulary: Vocabulary, output: str) -> list[float]
 
 
 def measure(text: str, vocabulary: Vocabulary, in_json: bool) -> list[float]:
-    """Milliseconds: for the index, and each token's mean, median, 99th percentile and maximum."""
+    """Return milliseconds: the index's, then a token's mean, median, 99th percentile and max."""
     constraint = Constraint("schema", SCHEMA, quoted=text) if in_json else Constraint("quote", text)
     source_of.cache_clear()
     started = time.thread_time()
@@ -79,8 +78,7 @@ def main() -> None:
     parser.add_argument("--bytes", type=int, default=100_000)
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     options = parser.parse_args()
-    with gg.from_function(lambda _: np.zeros(1), options.tokenizer) as lm:
-        vocabulary = lm._engine.vocabulary
+    vocabulary = read_vocabulary(load_tokenizer(options.tokenizer))
     measure("Warm up. " * 20, vocabulary, in_json=True)
     print("| source | as | index, ms | a token: mean | median | p99 | max |\n" + "|---" * 7 + "|")
     for name, text in sources(options.text, options.bytes).items():

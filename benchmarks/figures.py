@@ -1,4 +1,4 @@
-"""What a benchmark hands to `benchmarks.chart`, and the tables that it prints."""
+"""The figures that a benchmark saves for `benchmarks.chart`, and the tables that it prints."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -10,6 +10,8 @@ Role = Literal["ours", "peer", "floor"]
 
 @dataclass(frozen=True)
 class Bar:
+    """One engine's speed in a chart. `role` picks its colour."""
+
     label: str
     role: Role
     rate: float
@@ -18,6 +20,8 @@ class Bar:
 
 @dataclass(frozen=True)
 class Panel:
+    """A group of bars that share a title, a unit and a scale."""
+
     title: str
     unit: str
     bars: list[Bar]
@@ -35,7 +39,7 @@ def read_panels(path: Path) -> list[Panel]:
 
 
 def markdown(rows: list[dict[str, str]]) -> str:
-    """A table with a column for each key. One that is empty throughout is left out."""
+    """Return a Markdown table with a column for each key, except those that are always empty."""
     names = [name for name in rows[0] if any(row[name] for row in rows)]
     lines = [names, *([row[name] for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

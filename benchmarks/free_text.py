@@ -1,9 +1,9 @@
-"""Free text from one sequence: guidegen with and without drafts, beside the stock library.
+"""Compares guidegen, with and without drafts, with the stock library on one free text at a time.
 
 The stock library is transformers' `generate()` in float32, or llama-cpp-python for a GGUF file.
 Each engine has a process of its own, and they take turns at each prompt, so that a drift in the
-machine's speed falls on all alike. No prompt comes twice, and the warm-up uses no drafts. Times
-include the prompt. Sampling at a high temperature gives the text that drafts cannot guess.
+machine's speed affects all alike. No prompt comes twice, and the warm-up uses no drafts. Times
+include the prompt. Sampling at a high temperature gives text whose drafts are rejected.
 """
 
 import argparse
@@ -37,20 +37,22 @@ PROMPTS = [
 ]
 WARM_UP = "Zebras and quinces have little in common, except that"
 STOCK, PLAIN, LOOKUP = "stock", "guidegen, draft=None", 'guidegen, draft="lookup"'
-# A temperature, and who takes part. The first is the one that the others are compared with.
+# Each case's temperature and engines. The first engine is the baseline for the others.
 CASES = {
     "Free text, greedy": (0.0, [STOCK, PLAIN, LOOKUP]),
     "Text that drafts cannot guess": (1.5, [PLAIN, LOOKUP]),
 }
 
-Write = Callable[[str, int, float], tuple[str, int, int]]
-"""From a prompt, a length and a temperature to the text, its tokens and the passes that it took."""
+TextWriter = Callable[[str, int, float], tuple[str, int, int]]
+"""Takes a prompt, a length and a temperature. Returns the text, its tokens and its passes."""
 
-_write: Write  # of this worker process
+_write: TextWriter  # The engine of this worker process.
 
 
 @dataclass(frozen=True)
-class Turn:
+class TimedText:
+    """One engine's text for one prompt, and what it took."""
+
     text: str
     tokens: int
     passes: int
@@ -69,8 +71,8 @@ def main() -> None:
     kind = "GGUF" if is_gguf(options.model) else "float32"
 
     panels = []
-    for title, turns in _measure(options.model, options.prompts, options.tokens).items():
-        named = {stock if name == STOCK else name: own for name, own in turns.items()}
+    for title, timings in _measure(options.model, options.prompts, options.tokens).items():
+        named = {stock if name == STOCK else name: own for name, own in timings.items()}
         print(f"{title}\n\n{_table(named)}\n")
         bars = [
             Bar(name, "peer" if name == stock else "ours", _rate(*own))
@@ -81,31 +83,31 @@ def main() -> None:
         write_panels(options.json, panels)
 
 
-def _measure(model: str, prompts: int, tokens: int) -> dict[str, dict[str, list[Turn]]]:
+def _measure(model: str, prompts: int, tokens: int) -> dict[str, dict[str, list[TimedText]]]:
     spawn, unseen = multiprocessing.get_context("spawn"), iter(PROMPTS)
     with ExitStack() as stack:
         workers = {}
         for name in (STOCK, PLAIN, LOOKUP):
             workers[name] = stack.enter_context(ProcessPoolExecutor(1, spawn))
             workers[name].submit(_prepare, name, model).result()
-        results: dict[str, dict[str, list[Turn]]] = {}
+        results: dict[str, dict[str, list[TimedText]]] = {}
         for title, (temperature, names) in CASES.items():
-            turns = results[title] = {name: [] for name in names}
+            timings = results[title] = {name: [] for name in names}
             for number in range(prompts):
                 prompt = next(unseen)
                 for name in names[:: -1 if number % 2 else 1]:
-                    turn = workers[name].submit(_take_turn, prompt, tokens, temperature)
-                    turns[name].append(turn.result())
+                    timed = workers[name].submit(_time_text, prompt, tokens, temperature)
+                    timings[name].append(timed.result())
     return results
 
 
-def _table(turns: dict[str, list[Turn]]) -> str:
-    first, *_ = turns.values()
+def _table(timings: dict[str, list[TimedText]]) -> str:
+    first, *_ = timings.values()
     rows = []
-    for name, own in turns.items():
+    for name, own in timings.items():
         pairs = list(zip(own, first, strict=True))
         ratios = [_rate(ours) / _rate(theirs) for ours, theirs in pairs]
-        tokens, passes = sum(turn.tokens for turn in own), sum(turn.passes for turn in own)
+        tokens, passes = sum(timed.tokens for timed in own), sum(timed.passes for timed in own)
         rows.append(
             {
                 "Engine": name,
@@ -121,11 +123,12 @@ def _table(turns: dict[str, list[Turn]]) -> str:
     return markdown(rows)
 
 
-def _rate(*turns: Turn) -> float:
-    return sum(turn.tokens for turn in turns) / sum(turn.seconds for turn in turns)
+def _rate(*timings: TimedText) -> float:
+    return sum(timed.tokens for timed in timings) / sum(timed.seconds for timed in timings)
 
 
 def _prepare(name: str, model: str) -> None:
+    """Load the named engine in this worker process, and warm it up."""
     global _write
     if name == STOCK:
         _write = _llama_cpp(model) if is_gguf(model) else _transformers(model)
@@ -134,16 +137,17 @@ def _prepare(name: str, model: str) -> None:
     _write(WARM_UP, 8, 0.0)
 
 
-def _take_turn(prompt: str, tokens: int, temperature: float) -> Turn:
+def _time_text(prompt: str, tokens: int, temperature: float) -> TimedText:
     start = time.perf_counter()
-    return Turn(*_write(prompt, tokens, temperature), time.perf_counter() - start)
+    return TimedText(*_write(prompt, tokens, temperature), time.perf_counter() - start)
 
 
-def _guidegen(model: str, draft: str | None) -> Write:
+def _guidegen(model: str, draft: str | None) -> TextWriter:
     lm = gg.load(model, device="cpu", dtype="auto" if is_gguf(model) else "float32", draft=draft)
 
     def write(prompt: str, tokens: int, temperature: float) -> tuple[str, int, int]:
-        seed = zlib.crc32(prompt.encode())  # With one seed, hot samples would repeat each other.
+        # With one seed for all prompts, the sampled texts would repeat each other.
+        seed = zlib.crc32(prompt.encode())
         settings = {"token_healing": False, "seed": seed, "draft": prompt != WARM_UP}
         made = lm.generate(
             prompt, min_tokens=tokens, max_tokens=tokens, temperature=temperature, **settings
@@ -153,7 +157,7 @@ def _guidegen(model: str, draft: str | None) -> Write:
     return write
 
 
-def _transformers(model: str) -> Write:
+def _transformers(model: str) -> TextWriter:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -170,13 +174,13 @@ def _transformers(model: str) -> Write:
     return write
 
 
-def _llama_cpp(model: str) -> Write:
+def _llama_cpp(model: str) -> TextWriter:
     from benchmarks.restaurants.engines.llama_cpp_python import load
 
     llama = load(model)
 
     def write(prompt: str, tokens: int, _: float) -> tuple[str, int, int]:
-        # It has no least length, and a bias against the end token would slow it.
+        # It has no min_tokens, and a bias against the end token would slow it.
         reply = llama.create_completion(prompt, max_tokens=tokens, temperature=0)
         count = reply["usage"]["completion_tokens"]
         return reply["choices"][0]["text"], count, count

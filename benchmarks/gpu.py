@@ -1,4 +1,4 @@
-"""Decoding on a GPU, beside stock `generate()` and the time that it takes to read the weights.
+"""Compares decoding on a GPU with stock `generate()`, and with the time to read the weights.
 
 The weights are random, which serves for timing, and there are no drafts. A schema's forced tokens
 would flatter it, so each free text has as many tokens as its record took passes. Times include the
@@ -26,7 +26,7 @@ from benchmarks.figures import markdown
 T = TypeVar("T")
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-SHAPES = {  # layers, hidden size, MLP size, heads, key heads, context
+SHAPES = {  # layers, hidden size, MLP size, heads, KV heads, context
     "llama-3-8b": (32, 4096, 14336, 32, 8, 8192),
     "tiny": (1, 32, 64, 2, 1, 512),
 }
@@ -109,13 +109,14 @@ def _random_model(shape: str, tokenizer: Any) -> Any:
 
 
 def _seconds_to_read(model: Any) -> float:
-    """All the weights but the embeddings, at the best rate of summing one large tensor."""
+    """Estimate the time to read all weights but the embeddings, by summing one large tensor."""
     size = sum(p.nbytes for p in model.parameters()) - model.get_input_embeddings().weight.nbytes
     numbers = torch.ones(min(size, 2**31) // 4, device=DEVICE)
     return size / numbers.nbytes * min(_timed(numbers.sum)[1] for _ in range(10))
 
 
 def _round(lm: gg.Model, model: Any, tokenizer: Any, options: Any) -> dict[str, float]:
+    """Time one sequence, stock `generate()` and two batches. Times are seconds a pass."""
     count = options.records
     schema = {"type": "array", "items": RECORD, "minItems": count, "maxItems": count}
 
@@ -145,6 +146,8 @@ def _round(lm: gg.Model, model: Any, tokenizer: Any, options: Any) -> dict[str, 
 def _row(
     name: str, loading: float, rounds: list[dict[str, float]], floor: float, sequences: int
 ) -> dict[str, str]:
+    """Return one configuration's figures, each the median over the rounds."""
+
     def middle(key: str, over: str | None = None) -> float:
         return median(figures[key] / (figures[over] if over else 1) for figures in rounds)
 
@@ -163,6 +166,7 @@ def _row(
 
 
 def _timed(work: Callable[[], T]) -> tuple[T, float]:
+    """Return the result of `work` and its seconds, including what it queued on the device."""
     device = torch.get_device_module(DEVICE)
     device.synchronize()
     start, result = time.perf_counter(), work()

@@ -1,4 +1,4 @@
-"""How much of JSON Schema is reachable, and whether anything invalid gets out.
+"""Measures how many valid JSON values a model can write, and whether any invalid one gets out.
 
 Scripted byte models run through the public API, and the `jsonschema` package judges each value.
 """
@@ -16,18 +16,18 @@ import jsonschema_rs
 import numpy as np
 
 import guidegen as gg
-from benchmarks.json_schema_cases import Case, arguments, load, spell
+from benchmarks.json_schema_cases import SchemaCase, argument_parser, json_bytes, load_cases
 
 END = 256
 RANDOM_TOKENS = 1024
 SPARE_TOKENS = 512
 FAILED = object()
 
-Policy = Callable[[list[int]], Any]
+NextLogits = Callable[[list[int]], Any]
 
 
-def wanting(text: bytes) -> Policy:
-    """Wants each byte of `text` at its position, and otherwise to be done."""
+def preferring(text: bytes) -> NextLogits:
+    """Return a model that prefers each byte of `text` at its position, and else to finish."""
     otherwise = np.zeros(257)
     otherwise[[*b'"]}', END]] = 1
 
@@ -39,56 +39,61 @@ def wanting(text: bytes) -> Policy:
     return next_logits
 
 
-def at_random(seed: int) -> Policy:
+def at_random(seed: int) -> NextLogits:
     generator = np.random.default_rng(seed)
     return lambda tokens: generator.normal(size=257)
 
 
-class Trial:
+class Scorecard:
+    """Runs the cases, and counts how often each measure is met. `notes` names the misses."""
+
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.notes: list[str] = []
         self._error = ""
-        self._policy: Policy = at_random(0)
-        self._lm = gg.from_function(lambda tokens: self._policy(tokens), context=1 << 20)
+        self._next_logits: NextLogits = at_random(0)
+        self._lm = gg.from_function(lambda tokens: self._next_logits(tokens), context=1 << 20)
 
-    def needs_another_document(self, case: Case) -> bool:
-        self._run(case, wanting(b""), 1)
+    def needs_another_document(self, case: SchemaCase) -> bool:
+        """Return whether the schema refers to a remote document, which guidegen never fetches."""
+        self._run(case, preferring(b""), 1)
         declared = case.schema.get("$schema", "") if isinstance(case.schema, dict) else ""
         return "never fetched" in self._error or "localhost" in declared
 
-    def instances(self, case: Case) -> None:
+    def instances(self, case: SchemaCase) -> None:
+        """Check that each valid instance can be written, and that no invalid one can."""
         faults = []
         for wanted in case.valid:
-            if not same(self._run(case, wanting(spell(wanted)), _budget(wanted)), wanted):
-                faults.append(f"did not get {spell(wanted)[:60]!r}")
+            if not same(self._run(case, preferring(json_bytes(wanted)), _budget(wanted)), wanted):
+                faults.append(f"did not get {json_bytes(wanted)[:60]!r}")
         for wanted in case.invalid:
-            value = self._run(case, wanting(spell(wanted)), _budget(wanted))
+            value = self._run(case, preferring(json_bytes(wanted)), _budget(wanted))
             if same(value, wanted):
-                faults.append(f"got {spell(wanted)[:60]!r}")
+                faults.append(f"got {json_bytes(wanted)[:60]!r}")
             if case.has_small_instance:
                 self._count("steered to a valid value", value is not FAILED, case, self._error)
-        if not case.valid and not case.invalid and self._run(case, wanting(b""), 1024) is FAILED:
-            faults.append(self._error)  # With no instance to want, any valid value will do.
+        if not case.valid and not case.invalid and self._run(case, preferring(b""), 1024) is FAILED:
+            faults.append(self._error)  # With no instance to aim for, any valid value will do.
         self._count("schemas wholly right", not faults, case, faults[0] if faults else "")
 
-    def random(self, case: Case, seed: int) -> None:
+    def random(self, case: SchemaCase, seed: int) -> None:
+        """Check that a random model ends with a valid value."""
         if case.has_small_instance:
             value = self._run(case, at_random(seed), RANDOM_TOKENS)
             self._count("random runs that end valid", value is not FAILED, case, self._error)
 
-    def _run(self, case: Case, policy: Policy, budget: int) -> Any:
-        self._policy, self._error = policy, ""
+    def _run(self, case: SchemaCase, next_logits: NextLogits, budget: int) -> Any:
+        self._next_logits, self._error = next_logits, ""
         try:
             generation = self._lm.generate("", schema=case.schema, max_tokens=budget)
         except gg.GuidegenError as error:
             self._error = str(error)[:200]
             return FAILED
-        complaint = judge(case.schema, json.loads(generation.text))
+        complaint = validation_error(case.schema, json.loads(generation.text))
         self._count("values returned that are valid", not complaint, case, complaint)
         return generation.value
 
-    def _count(self, measure: str, is_met: bool, case: Case, note: str) -> None:
+    def _count(self, measure: str, is_met: bool, case: SchemaCase, note: str) -> None:
         self.counts[measure] += 1
         self.counts[f"{measure}, met"] += is_met
         if not is_met:
@@ -96,11 +101,11 @@ class Trial:
 
 
 def _budget(wanted: Any) -> int:
-    return len(spell(wanted)) + SPARE_TOKENS
+    return len(json_bytes(wanted)) + SPARE_TOKENS
 
 
 def same(left: Any, right: Any) -> bool:
-    """Equal as JSON, where 1 is 1.0 and is not true."""
+    """Return whether two values are equal as JSON, where 1 is 1.0 and is not true."""
     if isinstance(left, dict) and isinstance(right, dict):
         return left.keys() == right.keys() and all(same(left[key], right[key]) for key in left)
     if isinstance(left, list) and isinstance(right, list):
@@ -108,8 +113,8 @@ def same(left: Any, right: Any) -> bool:
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
 
-def judge(schema: Any, value: Any) -> str:
-    """Why `value` is invalid, or nothing. Decimal steps are judged exactly, not in floats."""
+def validation_error(schema: Any, value: Any) -> str:
+    """Return why `value` is invalid, or "". `multipleOf` is judged exactly, not in floats."""
     draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     exact = jsonschema.validators.extend(draft, {"multipleOf": _multiple_of})
     errors = exact(schema, format_checker=_FORMATS).iter_errors(value)
@@ -128,20 +133,20 @@ _FORMATS = jsonschema.Draft202012Validator.FORMAT_CHECKER
 
 
 def main() -> None:
-    parser = arguments(__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--list", action="store_true", help="name each miss")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    cases, trial = load(options), Trial()
+    cases, scorecard = load_cases(options), Scorecard()
     for seed, case in enumerate(cases):
-        if not (options.data.is_dir() and trial.needs_another_document(case)):
-            trial.instances(case)
-            trial.random(case, seed)
+        if not (options.data.is_dir() and scorecard.needs_another_document(case)):
+            scorecard.instances(case)
+            scorecard.random(case, seed)
     if options.list:
-        print(*sorted(trial.notes), sep="\n")
-    for measure, count in sorted(trial.counts.items()):
+        print(*sorted(scorecard.notes), sep="\n")
+    for measure, count in sorted(scorecard.counts.items()):
         if not measure.endswith(", met"):
-            met = trial.counts[f"{measure}, met"]
+            met = scorecard.counts[f"{measure}, met"]
             print(f"{measure:32} {met:6} of {count:6}  {met / count:.1%}")
 
 

@@ -17,7 +17,7 @@ _SUITE_DRAFTS = {
 
 
 @dataclass(frozen=True)
-class Case:
+class SchemaCase:
     name: str
     schema: Any
     valid: list[Any]
@@ -25,14 +25,14 @@ class Case:
 
     @property
     def has_small_instance(self) -> bool:
-        return any(len(spell(value)) < 512 for value in self.valid)
+        return any(len(json_bytes(value)) < 512 for value in self.valid)
 
 
-def spell(value: Any) -> bytes:
+def json_bytes(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def arguments(description: str | None) -> argparse.ArgumentParser:
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "data",
@@ -45,24 +45,24 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def load(options: argparse.Namespace) -> list[Case]:
+def load_cases(options: argparse.Namespace) -> list[SchemaCase]:
     first, step = map(int, options.part.split("/"))
     path = options.data
     return (_suite(path) if path.is_dir() else _lines(path))[first - 1 :: step]
 
 
-def _case(name: str, schema: Any, tests: list[dict[str, Any]]) -> Case:
+def _case(name: str, schema: Any, tests: list[dict[str, Any]]) -> SchemaCase:
     valid = [test["data"] for test in tests if test["valid"]]
-    return Case(name, schema, valid, [test["data"] for test in tests if not test["valid"]])
+    return SchemaCase(name, schema, valid, [test["data"] for test in tests if not test["valid"]])
 
 
-def _lines(path: Path) -> list[Case]:
+def _lines(path: Path) -> list[SchemaCase]:
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     return [_case(**json.loads(line)) for line in data.splitlines()]
 
 
-def _suite(folder: Path) -> list[Case]:
-    """Older drafts' files leave their draft to the folder's name."""
+def _suite(folder: Path) -> list[SchemaCase]:
+    """Read a folder of the official test suite. For older drafts, its name gives `$schema`."""
     cases = []
     for path in sorted(folder.glob("*.json")):
         for group in json.loads(path.read_bytes()):

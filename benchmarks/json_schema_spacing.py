@@ -1,4 +1,4 @@
-"""Field accuracy and model passes for each `whitespace`, on the restaurants workload."""
+"""Measures field accuracy and model passes for each `whitespace`, on the restaurants workload."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ LAYOUTS: dict[str | int, dict[str, Any]] = {
 
 
 def measure(lm: gg.Model, workload: Workload, whitespace: str | int) -> str:
-    """The prompt's examples are laid out in the same way as the output."""
+    """Return one line of figures. The prompt's examples get the same spacing as the output."""
     examples = [
         example | {"value": json.dumps(json.loads(example["value"]), **LAYOUTS[whitespace])}
         for example in workload.examples

@@ -1,4 +1,4 @@
-"""Compile time and work for each token, beside llguidance's own JSON Schema compiler.
+"""Compares compile time and time for each token with llguidance's own JSON Schema compiler.
 
 Each schema is compiled once and reads its first valid instance, so nothing of it is cached. For
 every token guidegen is asked all that the engine can ask while streaming: forced text, the mask,
@@ -14,19 +14,19 @@ import numpy as np
 from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 
-from benchmarks.json_schema_cases import arguments, load, spell
+from benchmarks.json_schema_cases import argument_parser, json_bytes, load_cases
 from guidegen.backends.hf.tokenizer import load_tokenizer, read_vocabulary
 from guidegen.constraints.json_schema import JsonSchema
 from guidegen.errors import ConstraintError
 from guidegen.text.vocabulary import Vocabulary
 
 Times = tuple[float, list[float]]
-"""Seconds to compile, and for each token."""
+"""The seconds to compile, and those for each token."""
 
 clock = time.perf_counter
 
 
-def ours(schema: Any, tokens: list[int], vocabulary: Vocabulary) -> Times | None:
+def time_guidegen(schema: Any, tokens: list[int], vocabulary: Vocabulary) -> Times | None:
     started = clock()
     try:
         matcher = JsonSchema(schema).matcher(vocabulary)
@@ -45,7 +45,7 @@ def ours(schema: Any, tokens: list[int], vocabulary: Vocabulary) -> Times | None
     return marks[0] - started, list(np.diff(marks))
 
 
-def theirs(schema: Any, tokens: list[int], tokenizer: Any) -> Times | None:
+def time_llguidance(schema: Any, tokens: list[int], tokenizer: Any) -> Times | None:
     started = clock()
     grammar = json.dumps({"grammars": [{"json_schema": schema}]})
     matcher = LLMatcher(tokenizer, grammar, log_level=0)
@@ -72,17 +72,17 @@ def report(name: str, runs: list[Times | None]) -> None:
 
 
 def main() -> None:
-    parser = arguments(__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     tokenizer = load_tokenizer(options.tokenizer)
     vocabulary, peer = read_vocabulary(tokenizer), from_tokenizer(tokenizer)
     runs: dict[str, list[Times | None]] = {"guidegen": [], "llguidance": []}
-    for case in load(options):
-        tokens = vocabulary.encode(spell(case.valid[0])) if case.valid else []
-        runs["guidegen"].append(ours(case.schema, tokens, vocabulary))
-        runs["llguidance"].append(theirs(case.schema, tokens, peer))
+    for case in load_cases(options):
+        tokens = vocabulary.encode(json_bytes(case.valid[0])) if case.valid else []
+        runs["guidegen"].append(time_guidegen(case.schema, tokens, vocabulary))
+        runs["llguidance"].append(time_llguidance(case.schema, tokens, peer))
     for name, times in runs.items():
         report(name, times)
 

@@ -1,6 +1,9 @@
-"""Our own time for each token, for each call and at start-up, beside a model that takes none.
+"""Measures guidegen's own time for each token, for each call and at start-up.
 
 python -m benchmarks.overhead
+
+The model takes almost no time, so what is left is overhead. This file uses only the public API, so
+that it can be run against another version of guidegen for comparison.
 """
 
 import statistics
@@ -41,7 +44,11 @@ CALL_CASES = {
 
 
 def instant_model() -> gg.Model:
-    """It cycles through 64 rows of logits, which have a real model's spread and favour words."""
+    """Return a model that cycles through 64 fixed rows of logits.
+
+    They have a real model's spread and favour words. Quotes and special tokens are made unlikely,
+    so that no output ends early.
+    """
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
@@ -56,7 +63,7 @@ def instant_model() -> gg.Model:
 
 
 def milliseconds(work: Callable[[], int]) -> float:
-    """The median time for each of the units that `work` counts, after a warm-up."""
+    """Return the median time for each unit of work, after a warm-up. `work` returns its units."""
     times = []
     for _ in range(1 + REPEATS):
         start = time.perf_counter()
@@ -68,6 +75,8 @@ def milliseconds(work: Callable[[], int]) -> float:
 def per_token(
     lm: gg.Model, arguments: dict[str, Any], length: int, streamed: bool, draft: bool
 ) -> float:
+    """Return the milliseconds for each token of one `gen` call of `length` tokens."""
+
     async def program(p: gg.Transcript) -> None:
         p.write("Go on")
         await p.gen(max_tokens=length, **arguments)
@@ -83,6 +92,7 @@ def per_token(
 
 
 def per_call(lm: gg.Model, source: str, calls: int) -> float:
+    """Return the milliseconds for each call of a template that makes `calls` of them."""
     program = gg.Program(source)
     runs = 400 // calls
     return milliseconds(lambda: sum(len(lm.run(program, {"n": calls})["x"]) for _ in range(runs)))

@@ -1,4 +1,4 @@
-"""The peak memory of `guidegen extract` on some rows, and on ten times as many.
+"""Measures the peak memory of `guidegen extract` on some rows, and on ten times as many.
 
 python -m benchmarks.peak_memory [--data FOLDER] [--rows 32] [--model MODEL]
 """

@@ -1,4 +1,4 @@
-"""What each precision costs and saves on the CPU: the time of a pass, and the change in the logits.
+"""Measures the time of a pass, and the change in the logits, for each precision on the CPU.
 
 The reference is stock transformers in float32, and the text is Python's language reference. The
 models take turns at each size of pass, which follows 256 cached tokens, or none when it has 256.
@@ -28,8 +28,11 @@ OURS = {
     "int8": load_settings(device="cpu", quantize="int8"),
 }
 
-Pass = Callable[[int, list[int], int], Callable[[], Tensor]]
-"""Computes tokens from a position on. Its result fetches the log probabilities of the last rows."""
+ForwardPass = Callable[[int, list[int], int], Callable[[], Tensor]]
+"""Takes a start position, tokens and a count of rows of logits, and runs one pass.
+
+It returns a function that fetches those last rows' log probabilities, so that this is not timed.
+"""
 
 
 @torch.inference_mode()
@@ -71,7 +74,7 @@ def _accuracy(logprobs: Tensor, reference: Tensor, tokens: Tensor) -> dict[str, 
     }
 
 
-def _stock(model: str) -> Pass:
+def _stock(model: str) -> ForwardPass:
     network = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     cache = DynamicCache()
 
@@ -87,7 +90,7 @@ def _stock(model: str) -> Pass:
     return run
 
 
-def _ours(model: str, options: LoadSettings) -> Pass:
+def _ours(model: str, options: LoadSettings) -> ForwardPass:
     backend = load_backend(model, options)
     cache, every_token = backend.fork(None, 0), list(range(backend.vocabulary.size))
 

@@ -1,4 +1,4 @@
-"""Peak memory of `guidegen extract` on a scripted model, for some rows and for ten times as many.
+"""Measures the peak memory of `guidegen extract` on a scripted model, as the rows grow tenfold.
 
 Each size runs in a process of its own: CSV in, CSV and a report out.
 
@@ -27,7 +27,7 @@ LOGITS[ord("t")] = 10  # Every answer is `true`.
 
 
 def measure(rows: int) -> tuple[float, float]:
-    """Peak MB and seconds."""
+    """Run a job of this many rows in this process, and return its peak MB and its seconds."""
     options.load_model = lambda *_: gg.from_function(lambda _: LOGITS)
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         with Path("rows.csv").open("w", newline="") as file:

@@ -1,4 +1,4 @@
-"""How much of the options `select` scores, beside scoring all of them with stock transformers.
+"""Measures how few option tokens `select` computes, and checks its pick against full scoring.
 
 python -m benchmarks.select_walk [--data FOLDER] [--rows 100] [--checked 20]
 
@@ -37,7 +37,7 @@ def messages(labels: list[str], text: str) -> list[dict[str, str]]:
 
 @torch.inference_mode()
 def exhaustive(model: Any, prompt: list[int], options: list[list[int]]) -> int:
-    """The index of the likeliest option, each scored whole after the prompt."""
+    """Return the index of the likeliest option, by scoring each in full with transformers."""
     cache = model(torch.tensor([prompt[:-1]]), logits_to_keep=1).cache
     scores = []
     for option in options:

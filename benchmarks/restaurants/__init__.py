@@ -1,1 +1,1 @@
-"""Extracts six fields from venue descriptions, with guidegen and with its peers."""
+"""A benchmark that extracts six fields from venue descriptions, with guidegen and its peers."""

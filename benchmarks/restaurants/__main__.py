@@ -31,7 +31,7 @@ def main() -> None:
 
 
 def _measure_all(names: list[str], workload: Workload, peer_rows: int) -> dict[str, Measurement]:
-    """An engine that fails is left out, so that the others' minutes are not lost."""
+    """Measure each engine. One that fails is left out, so that the others' results are kept."""
     measurements = {}
     for name in names:
         engine = ENGINES[name]

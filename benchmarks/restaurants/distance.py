@@ -1,4 +1,4 @@
-"""A batch's distance from the compute floor, on a machine whose speed drifts.
+"""Measures a batch's time over the compute floor, in a way that cancels drift in machine speed.
 
 The floor's passes are run between the batch's own, on the same back end, and their time is taken
 off the batch's. So both meet the same drift.
@@ -52,7 +52,10 @@ def main() -> None:
 
 
 def _interleave(backend: Backend, tokens: list[int]) -> list[float]:
-    """From now on, the list gets the seconds of each of the floor's passes."""
+    """Patch the back end to run a floor pass for every `PASS_TOKENS` tokens that it computes.
+
+    The returned list gets the seconds of each such pass.
+    """
     forward, seconds, due = backend.forward, [], 0
 
     def with_floor(feeds: Sequence[Feed]) -> list[list[Logits]]:

@@ -10,7 +10,7 @@ REQUIREMENTS = Path(__file__).parent / "requirements"
 
 
 def interpreter(requirements: str | None) -> Path:
-    """The Python that has these requirements, built on first use and whenever they change."""
+    """Return a Python with these requirements, building it on first use and when they change."""
     if requirements is None:
         return Path(sys.executable)
     pins = REQUIREMENTS / requirements

@@ -14,7 +14,7 @@ Measurements = dict[str, Measurement]
 
 
 def field_accuracy(answers: list[str], gold: list[str]) -> float:
-    """The share of gold fields matched exactly. An answer that is no JSON object matches none."""
+    """Return the share of gold fields matched exactly. An answer that is no object matches none."""
     pairs = zip(map(_fields, answers), map(_fields, gold), strict=False)
     return mean(
         name in given and given[name] == value
@@ -36,12 +36,12 @@ def valid_share(answers: list[str], workload: Workload) -> float:
 
 
 def table(measurements: Measurements, workload: Workload) -> str:
-    """A peer is compared with guidegen as it is driven itself: in batches, or a row at a time."""
+    """Return the table. A peer is compared with guidegen in its own mode: batched or not."""
     return markdown([_row(name, measurements, workload) for name in measurements])
 
 
 def panels(measurements: Measurements, workload: Workload) -> list[Panel]:
-    """One for the engines that take batches, and one for the others."""
+    """Return a chart panel for the engines that take batches, and one for the others."""
     kind = "GGUF" if workload.gguf else workload.quantize or workload.dtype
     bars: dict[bool, list[Bar]] = {}
     for name, run in measurements.items():

@@ -18,6 +18,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 @dataclass(frozen=True)
 class Measurement:
+    """What one engine did on the workload, without its warm-up."""
+
     rows: int
     seconds: float
     peak_bytes: int  # resident memory of the largest process, loading included
@@ -30,7 +32,7 @@ class Measurement:
 
 
 def measure_with(python: Path, engine: str, workload: Workload) -> Measurement:
-    """Runs the engine under that interpreter. Raises `CalledProcessError` if it fails."""
+    """Measure the engine under that interpreter. Raise `CalledProcessError` if it fails."""
     with tempfile.TemporaryDirectory() as folder:
         given, taken = Path(folder, "workload.json"), Path(folder, "measurement.json")
         given.write_text(json.dumps(asdict(workload)))

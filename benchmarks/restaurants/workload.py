@@ -1,4 +1,4 @@
-"""The task that every engine runs. Each peer's environment imports it: standard library only."""
+"""The task that every engine runs. Peers' environments import it, so it has no dependencies."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 MAX_TOKENS = 120
 PASS_TOKENS = 256  # in each pass of a floor
 
-# In no data set, so the warm-up leaves the shared prefix in a cache, and never a timed row.
+# These are in no data set, so the warm-up caches the shared prefix and no timed row.
 WARM_UP = [
     "Quillon's Larder is a family restaurant by the river that serves French food.",
     "Zigzag Kettle, a coffee shop near Old Toll Bridge, is not for children.",
@@ -17,11 +17,13 @@ WARM_UP = [
 
 Messages = list[dict[str, str]]
 Extract = Callable[[list[str]], list[str]]
-"""From the rows' texts to the JSON text of each row's value."""
+"""An engine: takes the rows' texts, and returns the JSON text of each row's value."""
 
 
 @dataclass(frozen=True)
 class Workload:
+    """The model, the prompt's parts and the rows of one benchmark run."""
+
     model: str
     instructions: str
     schema: dict[str, Any]
@@ -35,7 +37,7 @@ class Workload:
     @classmethod
     def read(cls, folder: Path, rows: int, **model: Any) -> "Workload":
         examples = _read_lines(folder / "examples.jsonl")
-        # A text that came twice would be served by a cache, or guessed whole.
+        # A text that came twice would be served by a cache, or drafted whole by lookup.
         records = [*{row["text"]: row for row in _read_lines(folder / "rows.jsonl")}.values()][
             :rows
         ]
@@ -64,7 +66,7 @@ class Workload:
         return [*self.shared_messages(), {"role": "user", "content": text}]
 
     def distinct_tokens(self, encode: Callable[[str, str], list[int]]) -> list[int]:
-        """The tokens that a perfect prefix cache would have to compute after the warm-up.
+        """Return the tokens that a perfect prefix cache would have to compute after the warm-up.
 
         `encode` gives the tokens of a row's whole chat, from its text and its answer.
         """
@@ -76,7 +78,7 @@ class Workload:
         return distinct
 
     def floor(self, distinct: list[int], prefill: Callable[[list[int]], object]) -> Extract:
-        """An engine that only has `prefill` compute the tokens, a pass at a time."""
+        """Return the compute floor as an engine: it only prefills the `distinct` tokens."""
 
         def run(texts: list[str]) -> list[str]:
             tokens = distinct[:PASS_TOKENS] if texts == WARM_UP else distinct
@@ -88,7 +90,7 @@ class Workload:
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many leading tokens two sequences share."""
+    """Return how many leading tokens two sequences share."""
     shortest = min(len(first), len(second))
     return next((at for at in range(shortest) if first[at] != second[at]), shortest)
 

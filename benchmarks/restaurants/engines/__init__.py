@@ -10,7 +10,9 @@ from benchmarks.figures import Role
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineInfo:
+    """How an engine is labelled, run and compared."""
+
     label: str
     role: Role
     requirements: str | None = None  # a file in requirements/; None runs in this environment
@@ -21,19 +23,19 @@ class Engine:
 # Keyed by module name, in running order: a floor counts the tokens that ours wrote before it, and
 # engines that are compared run close together.
 ENGINES = {
-    "guidegen": Engine("guidegen", "ours"),
-    "floor_ours": Engine("Prefill alone, by our back end", "floor"),
-    "floor": Engine("Prefill alone, by transformers", "floor"),
-    "outlines": Engine("outlines", "peer", "outlines.txt"),
-    "outlines_cached": Engine("outlines, given a prefilled cache", "peer", "outlines.txt"),
-    "guidegen_single": Engine("guidegen, one at a time", "ours", batches=False),
-    "guidance": Engine("guidance", "peer", "guidance.txt", batches=False),
-    "guidegen_gguf": Engine("guidegen", "ours", reads_gguf=True),
-    "floor_ours_gguf": Engine("Prefill alone, by our back end", "floor", reads_gguf=True),
-    "floor_gguf": Engine("Prefill alone, by llama-cpp-python", "floor", reads_gguf=True),
-    "llama_server": Engine("llama-server", "peer", reads_gguf=True),
-    "guidegen_single_gguf": Engine(
+    "guidegen": EngineInfo("guidegen", "ours"),
+    "floor_ours": EngineInfo("Prefill alone, by our back end", "floor"),
+    "floor": EngineInfo("Prefill alone, by transformers", "floor"),
+    "outlines": EngineInfo("outlines", "peer", "outlines.txt"),
+    "outlines_cached": EngineInfo("outlines, given a prefilled cache", "peer", "outlines.txt"),
+    "guidegen_single": EngineInfo("guidegen, one at a time", "ours", batches=False),
+    "guidance": EngineInfo("guidance", "peer", "guidance.txt", batches=False),
+    "guidegen_gguf": EngineInfo("guidegen", "ours", reads_gguf=True),
+    "floor_ours_gguf": EngineInfo("Prefill alone, by our back end", "floor", reads_gguf=True),
+    "floor_gguf": EngineInfo("Prefill alone, by llama-cpp-python", "floor", reads_gguf=True),
+    "llama_server": EngineInfo("llama-server", "peer", reads_gguf=True),
+    "guidegen_single_gguf": EngineInfo(
         "guidegen, one at a time", "ours", reads_gguf=True, batches=False
     ),
-    "llama_cpp_python": Engine("llama-cpp-python", "peer", reads_gguf=True, batches=False),
+    "llama_cpp_python": EngineInfo("llama-cpp-python", "peer", reads_gguf=True, batches=False),
 }

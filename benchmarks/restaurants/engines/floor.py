@@ -21,6 +21,7 @@ def prepare(workload: Workload) -> Extract:
 
 
 def distinct_tokens(workload: Workload) -> list[int]:
+    """Return the workload's distinct tokens, by the model's tokenizer and chat template."""
     tokenizer = AutoTokenizer.from_pretrained(workload.model)
 
     def encode(text: str, answer: str) -> list[int]:

@@ -17,6 +17,8 @@ TEMPLATE = """\
 
 
 class Extractor:
+    """An `Extract` that runs the template on all rows in one batch, or one at a time."""
+
     def __init__(self, lm: gg.Model, workload: Workload, *, batches: bool) -> None:
         self._lm, self._batches = lm, batches
         self._program = gg.Program(TEMPLATE)

@@ -9,7 +9,7 @@ from guidegen.backends.threads import thread_count
 
 
 def load(gguf: str | None, **settings: Any) -> Any:
-    """With every core and flash attention. Its defaults are half of the cores, and none."""
+    """Load the file with every core and flash attention. By default it uses neither."""
     threads = {"n_threads": thread_count(), "n_threads_batch": thread_count()}
     return Llama(str(gguf), n_ctx=2048, flash_attn=True, verbose=False, **threads, **settings)
 

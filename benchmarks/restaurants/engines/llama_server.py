@@ -21,7 +21,9 @@ SLOTS = 32  # From 32 tokens on, a build with BLAS uses it for a pass.
 HOST = "127.0.0.1"
 
 
-class Server:
+class LlamaServer:
+    """An `Extract` that starts a llama-server of its own, and sends it the rows."""
+
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         with socket.create_server((HOST, 0)) as free:
@@ -79,5 +81,5 @@ class Server:
             connection.close()
 
 
-def prepare(workload: Workload) -> Server:
-    return Server(workload)
+def prepare(workload: Workload) -> LlamaServer:
+    return LlamaServer(workload)

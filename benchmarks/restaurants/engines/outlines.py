@@ -36,7 +36,7 @@ def batched(
     model: outlines.models.Transformers,
     arguments: Callable[[list[Messages]], dict[str, Any]],
 ) -> Extract:
-    """`arguments` gives further arguments of `generate` for each batch of chats."""
+    """Return an `Extract`. `arguments` gives further arguments of `generate` for each batch."""
     generator = outlines.Generator(model, JsonSchema(workload.schema))
 
     def extract(texts: list[str]) -> list[str]:

@@ -36,7 +36,7 @@ def prepare(workload: Workload) -> Extract:
 
 
 def _shifted(shared: DynamicCache, paddings: list[int]) -> DynamicCache:
-    """A copy of the prefix for each row, moved right by the padding that outlines puts before it.
+    """Return a copy of the prefix for each row, moved right by the padding before that row.
 
     The prefix's tail rolls round to lie under the padding's mask; `generate` computes it again.
     """
