@@ -1,4 +1,4 @@
-"""Any Python function from tokens to logits, as a back end."""
+"""A back end whose model is any Python function from token ids to next-token logits."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +16,7 @@ from guidegen.records.options.loading import LoadSettings, chat_template_text
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary, byte_vocabulary
 
-_TOKEN_BYTES = 8  # A cache here is a list of tokens, at one pointer each.
+_TOKEN_BYTES = 8  # A cache is a list of tokens, at one pointer each.
 _CACHE_BYTES = 2**28
 DEFAULT_CONTEXT = 4096
 
@@ -24,6 +24,10 @@ DEFAULT_CONTEXT = 4096
 def function_backend(
     next_logits: Callable[[list[int]], Any], tokenizer: Any, settings: LoadSettings
 ) -> "FunctionBackend":
+    """Build the back end for `from_function`.
+
+    `tokenizer` is "bytes", a hub id or path, or a transformers tokenizer.
+    """
     if tokenizer == "bytes":
         vocabulary = byte_vocabulary()
         chat = ChatTemplate(chat_template_text(settings), {"bos_token": "", "eos_token": ""})
@@ -33,8 +37,8 @@ def function_backend(
         chat = read_chat_template(tokenizer, chat_template_text(settings))
     context = settings["context"] or DEFAULT_CONTEXT
     budget = _CACHE_BYTES if settings["cache_bytes"] is None else settings["cache_bytes"]
-    # The function is called only for rows that are read, so wrong guesses never reach it. A stated
-    # cost keeps the clock out of what is guessed.
+    # The function is called only for rows that are read, so it never sees a rejected draft token. A
+    # fixed `pass_cost` keeps timing from deciding which tokens are drafted.
     limits = Limits(
         context, budget // _TOKEN_BYTES, 32, 4096, takes_trees=True, branches=4096, pass_cost=16
     )
@@ -42,7 +46,10 @@ def function_backend(
 
 
 class FunctionBackend:
-    """A cache here is only a list of tokens, since the function is given all of them each time."""
+    """Calls the function lazily, once for each row of logits that the engine reads.
+
+    A cache here is only a list of tokens, since the function is given the whole sequence each time.
+    """
 
     def __init__(
         self,
@@ -93,6 +100,7 @@ class FunctionBackend:
         self._caches.clear()
 
     def _row(self, feed: Feed, row: int) -> Floats:
+        """Return the logits after one of the feed's tokens, or after a node of its draft tree."""
         tokens, node = self._caches[feed.cache], row - len(feed.tokens)
         if node < 0:
             return self._call(tokens[: feed.start + row + 1])
@@ -100,7 +108,8 @@ class FunctionBackend:
         return self._call(tokens[: feed.start + len(feed.tokens)] + drafted)
 
     def _call(self, tokens: list[int]) -> Floats:
-        # A BOS with no spelling only stands for an empty prompt, which a function can take as is.
+        """Call the function, and check that it returned one logit for each token."""
+        # A BOS without bytes only stands in for an empty prompt, so the function is not shown it.
         try:
             given = self._next_logits(tokens if self.vocabulary.tokens[tokens[0]] else tokens[1:])
             if hasattr(given, "detach"):

@@ -1,4 +1,4 @@
-"""Which slots of a cache pool each sequence holds. Sequences share the slots of a common prefix."""
+"""The bookkeeping of a paged KV cache: which slots of the pool each sequence holds."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 from guidegen.backends.backend import Cache, Feed
 
 Slots = NDArray[np.int64]
+"""Indices into the KV pool. One slot holds one token's keys and values."""
 
 
 class SlotTable:
-    """Counts references to slots, one slot a token. A slot is written once, so sharing is safe.
+    """Maps each cache to its slots, and counts the references to each slot.
 
-    The lowest free slots go out first, so that a pool touches no more memory than its peak use.
+    It is like vLLM's block manager, with blocks of one token. A slot is written only once, so
+    sequences can safely share those of a common prefix. The lowest free slots are handed out first,
+    so that a pool touches no more memory than its peak use.
     """
 
     def __init__(self) -> None:
@@ -25,14 +28,15 @@ class SlotTable:
 
     @property
     def size(self) -> int:
-        """One more than the highest slot handed out, since the last `roll_back`."""
+        """The pool size needed: one past the highest slot handed out since the last `roll_back`."""
         return len(self._references)
 
     def slots(self, cache: Cache) -> Slots:
-        """The slot of each position, and then those of a tree that awaits `keep`."""
+        """Return the slot of each position, followed by those of a tree that awaits `keep`."""
         return self._caches[cache]
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
+        """Return a new cache that shares the first `length` slots of `cache`, or an empty one."""
         shared = np.zeros(0, dtype=np.int64) if cache is None else self._caches[cache][:length]
         self._references[shared] += 1
         handle = next(self._handles)
@@ -40,7 +44,7 @@ class SlotTable:
         return handle
 
     def join(self, fresh: int, shared: Slots) -> Cache:
-        """A new cache of `fresh` slots of its own, followed by some that are in use."""
+        """Return a new cache of `fresh` newly allocated slots, followed by the `shared` ones."""
         self._references[shared] += 1
         handle = next(self._handles)
         self._caches[handle] = np.concatenate([self._take(fresh), shared])
@@ -50,7 +54,10 @@ class SlotTable:
         self._release(self._caches.pop(cache))
 
     def place(self, feeds: list[Feed]) -> Slots:
-        """Trim each feed's cache to its start, and give its tokens slots. Returns those, packed."""
+        """Trim each feed's cache to its start, and allocate slots for its tokens and its tree.
+
+        Returns the new slots of all the feeds, in order.
+        """
         for feed in feeds:
             slots = self._caches[feed.cache]
             if feed.start < len(slots):
@@ -63,13 +70,13 @@ class SlotTable:
         return fresh
 
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
-        """Release the slots of the feed's tree, but for those on `path`."""
+        """Release the slots of the feed's draft tree, except those of the nodes on `path`."""
         own, tree = np.split(self._caches[feed.cache], [feed.start + len(feed.tokens)])
         self._release(np.delete(tree, list(path)))
         self._caches[feed.cache] = np.concatenate([own, tree[list(path)]])
 
     def roll_back(self, feeds: Sequence[Feed]) -> None:
-        """Take back what `place` gave these feeds, and forget the free slots at the pool's end."""
+        """Undo `place` for these feeds, and drop the free slots at the end of the pool."""
         self.place([Feed(feed.cache, feed.start, (), 0) for feed in feeds])
         self._references = np.trim_zeros(self._references, "b")
 

@@ -1,4 +1,7 @@
-"""How many threads compute. They spin while they wait, so one too many costs a lot."""
+"""Chooses the number of compute threads, and ends idle ones.
+
+OpenMP threads spin while they wait, so having more of them than cores is very slow.
+"""
 
 import ctypes
 import os
@@ -6,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-_SOFT_PAUSE = 1
+_SOFT_PAUSE = 1  # omp_pause_soft in omp.h
 _openmp: Any = None
 
 
 def thread_count() -> int:
-    """`$OMP_NUM_THREADS`, or the physical cores that this process may use within its quota."""
+    """Return `$OMP_NUM_THREADS`, or else the physical cores that affinity and CPU quota allow."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     cores = os.cpu_count() or 1
     if asked.isdecimal() and int(asked):
@@ -26,8 +29,8 @@ def thread_count() -> int:
 def dismiss_workers() -> None:
     """End the calling thread's idle OpenMP workers. It gets new ones if it computes again.
 
-    GNU OpenMP counts every thread's workers against the cores. With too many, it puts the busy
-    ones to sleep between operations, which makes a small pass half as long again.
+    GNU OpenMP counts the workers of all threads against the cores. When there are too many, it puts
+    even the busy ones to sleep between operations, which makes a small pass take 50% longer.
     """
     global _openmp
     try:
@@ -38,7 +41,7 @@ def dismiss_workers() -> None:
 
 
 def _quotas() -> Iterator[int]:
-    """The whole cores allowed by this process's control group, and by each one above it."""
+    """Yield the CPU quota, in whole cores, of this process's cgroup and of each one above it."""
     paths = {"/"}
     for line in _read("/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""Guessed tokens that branch from the end of a sequence."""
+"""A tree of draft tokens that continues a sequence, to be verified in one forward pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,17 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROOT = -1
-"""As a parent: the sequence's own last token."""
+"""The parent of the tree's first level. It stands for the sequence's own last token."""
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Each token sees the sequence and its own ancestors. A parent comes before its children."""
+    """Draft tokens, each of which attends to the sequence and to its own ancestors.
+
+    A node is an index into `tokens` and `parents`. A parent comes before its children.
+    """
 
     tokens: Sequence[int] = ()
     parents: Sequence[int] = ()
     rows: Sequence[int] = ()
-    """The nodes that need logits, in rising order."""
+    """The nodes that need logits, in ascending order."""
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -45,7 +48,7 @@ class Tree:
         return sorted(set(range(len(self))).difference(self.parents))
 
     def path(self, node: int) -> list[int]:
-        """The nodes from the root down to this one."""
+        """Return the nodes from the first level down to `node`, inclusive."""
         return np.flatnonzero(self.ancestry[node]).tolist()
 
 

@@ -1,4 +1,4 @@
-"""A tree of guesses in one pass gives each node the logits of its own path."""
+"""A tree of draft tokens in one pass gives each node the logits of its own path."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Which transformers models can be served, and which of them on the packed path."""
+"""Decides which transformers models can run at all, and which can use the packed back end."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from guidegen.errors import ModelError
 
 # A family is listed only with a test against its stock model. Declaring support for custom
 # attention is not enough: some keep their window, chunks or biases in a mask that we never see.
+# These families pass their sliding window, if they have one, to the attention function.
 _PASS_THEIR_WINDOW = {
     "gemma2",
     "gemma3_text",
@@ -20,6 +21,7 @@ _PASS_THEIR_WINDOW = {
     "smollm3",
     "starcoder2",
 }
+# These do not pass a window, so they are packed only if their config has none.
 _PACKED_WITHOUT_A_WINDOW = {
     "gemma",
     "gpt2",
@@ -30,11 +32,15 @@ _PACKED_WITHOUT_A_WINDOW = {
     "phi",
     "qwen2_moe",
 }
+# RoPE types whose frequencies do not depend on the sequence's length.
 _STATIC_ROPE_TYPES = {"default", "linear", "llama3", "yarn"}
 
 
 def check_is_decoder(config: Any) -> None:
-    """transformers would load half of these as a language model, whose output means nothing."""
+    """Raise ModelError for an encoder or an encoder-decoder.
+
+    transformers would load half of such a model as a language model, with meaningless output.
+    """
     if getattr(config, "is_encoder_decoder", False):
         raise not_a_decoder(config, "an encoder-decoder")
     is_masked = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
@@ -50,13 +56,13 @@ def not_a_decoder(config: Any, kind: str) -> ModelError:
 
 
 def can_pack(model: Any, context: int) -> bool:
-    """Whether sequences of up to `context` tokens can share a pass and still be exact."""
+    """Return whether the packed back end is exact for this model, up to `context` tokens."""
     is_stock = type(model).__module__.startswith("transformers.models.")
     return is_stock and suits_packing(model.config, context) and not _is_sharded_or_offloaded(model)
 
 
 def suits_packing(config: Any, context: int) -> bool:
-    """As much of `can_pack` as is known before the weights load."""
+    """Make those checks of `can_pack` that need only the config, before the weights load."""
     has_window = bool(getattr(config, "sliding_window", None))
     return (
         config.model_type
@@ -68,13 +74,17 @@ def suits_packing(config: Any, context: int) -> bool:
 
 
 def _is_sharded_or_offloaded(model: Any) -> bool:
-    """Whether the model lies on several devices, or `accelerate` moves its weights as it runs."""
+    """Return whether the model spans devices, or `accelerate` moves its weights as it runs."""
     devices = {parameter.device for parameter in model.parameters()}
     return len(devices) > 1 or any(hasattr(module, "_hf_hook") for module in model.modules())
 
 
 def static_rope_length(config: Any) -> int | None:
-    """Past this length, every position's rotation depends on the longest position in the pass."""
+    """Return the length up to which the RoPE frequencies are fixed, or None if they always are.
+
+    Past it, as with longrope and dynamic scaling, the rotation of every position depends on the
+    highest position in the pass.
+    """
     settings = getattr(config, "rope_parameters", None) or {}
     by_layer_type = [value for value in settings.values() if isinstance(value, dict)]
     lengths = [

@@ -1,4 +1,4 @@
-"""Loading a transformers model, and choosing how to run it."""
+"""Loads a transformers model, and picks the back end that runs it."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -40,10 +40,11 @@ from guidegen.records.options.loading import (
 T = TypeVar("T")
 
 _UNLIMITED_CONTEXT = 32_768  # the default for a model that has no positions
-_LIST_BYTES = 8  # for each token, in a list of tokens
+_LIST_BYTES = 8  # what each token takes in the plain back end's list of tokens
 
 
 def load_backend(source: str, settings: LoadSettings) -> Backend:
+    """Load a model from a hub id, a folder or a nanoGPT checkpoint, and return its back end."""
     is_checkpoint = source.lower().endswith((".pt", ".pth")) and not Path(source).is_dir()
     if settings["heads"] is not None and not is_checkpoint:
         raise InputError("heads is only for a nanoGPT checkpoint, a .pt file. Leave it out.")
@@ -69,6 +70,7 @@ def load_backend(source: str, settings: LoadSettings) -> Backend:
 
 
 def wrap_model(model: Any, tokenizer: Any, settings: LoadSettings) -> Backend:
+    """Return a back end that shares the weights of the caller's model, and leaves it unchanged."""
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
     if not hasattr(model, "can_generate"):
         raise InputError(
@@ -86,6 +88,7 @@ def wrap_model(model: Any, tokenizer: Any, settings: LoadSettings) -> Backend:
 
 @contextmanager
 def loading_errors(explain: Callable[[Exception], ModelError]) -> Iterator[None]:
+    """Silence the libraries, and turn their exceptions into a ModelError with `explain`."""
     try:
         with quietly():
             yield
@@ -103,14 +106,21 @@ def _cannot_run(model: Any, error: Exception) -> ModelError:
 
 
 def on_temporary_thread(work: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
-    """Compute on a thread that then ends, and leave no idle workers to slow the engine's own."""
+    """Run `work` on a new thread, and return its result.
+
+    torch's OpenMP workers end with that thread, so no idle ones are left to slow the engine's.
+    """
     dismiss_workers()
     with ThreadPoolExecutor(1, initializer=limit_threads) as thread:
         return thread.submit(work, *arguments, **keywords).result()
 
 
 def _read_model(source: str, config: Any, arguments: dict[str, Any], weights: Any = None) -> Any:
-    """transformers fills what a checkpoint lacks with random numbers, so its report is checked."""
+    """Call `from_pretrained`, and raise ModelError if the checkpoint does not fit the model.
+
+    transformers fills missing weights with random numbers, so its loading report is checked.
+    `weights` is the state dict of a nanoGPT checkpoint, if that is the source.
+    """
     if weights is None:
         kind: Any = transformers.AutoModelForCausalLM
         arguments = {**arguments, "trust_remote_code": False}
@@ -136,11 +146,15 @@ def _read_model(source: str, config: Any, arguments: dict[str, Any], weights: An
                 "Use a whole checkpoint of a causal language model."
             )
     if weights:
-        weights.clear()  # or they would outlive their repacked copies
+        weights.clear()  # Otherwise they would stay in memory beside their repacked copies.
     return model
 
 
 def _backend(model: Any, tokenizer: Any, settings: LoadSettings, *, owns_weights: bool) -> Backend:
+    """Build the packed, CUDA or plain back end for a loaded model.
+
+    `owns_weights` says that nobody else holds the model, so that it may be changed in place.
+    """
     config, on_cpu = model.config.get_text_config(), model.device.type == "cpu"
     ends = model.generation_config.eos_token_id
     ends = [ends] if isinstance(ends, int) else ends or []
@@ -171,6 +185,7 @@ def _backend(model: Any, tokenizer: Any, settings: LoadSettings, *, owns_weights
 
 
 def _optimise_for_cpu(model: Any, settings: LoadSettings, *, owns_weights: bool) -> None:
+    """Replace the model's decoder layers and linear layers with faster ones, in place."""
     int8 = settings["quantize"] == "int8" and not getattr(model, "is_quantized", False)
     fuse_layers(model, LinearBuilder(owns_weights, int8))
     speed_up_linears(model, repack=owns_weights, int8=int8)
@@ -179,13 +194,15 @@ def _optimise_for_cpu(model: Any, settings: LoadSettings, *, owns_weights: bool)
 
 
 def _copy_sharing_weights(model: Any) -> Any:
-    """The same weights in modules of our own, so that the caller's model stays as it was."""
-    buffers = (b for name, b in model.named_buffers() if "inv_freq" not in name)  # These change.
+    """Copy the modules but not their weights, so that the caller's model stays unchanged."""
+    # RoPE frequencies are copied too, since some models update them as they run.
+    buffers = (b for name, b in model.named_buffers() if "inv_freq" not in name)
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *buffers)}
     return copy.deepcopy(model, shared).eval()
 
 
 def cache_token_bytes(model: Any) -> int:
+    """Return the bytes of KV cache that one token takes, over all layers."""
     config = model.config
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
@@ -193,6 +210,7 @@ def cache_token_bytes(model: Any) -> int:
 
 
 def _context(config: Any, settings: LoadSettings) -> int:
+    """Return the longest sequence to allow, in tokens."""
     config = config.get_text_config()
     for name in ("max_position_embeddings", "max_seq_len"):
         if (trained := getattr(config, name, None) or 0) > 0:
@@ -201,6 +219,7 @@ def _context(config: Any, settings: LoadSettings) -> int:
 
 
 def _cache_bytes(device: torch.device, settings: LoadSettings) -> int:
+    """Return the KV cache's budget: as given, half of a GPU's free memory, or the default."""
     if settings["cache_bytes"] is not None:
         return settings["cache_bytes"]
     return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else DEFAULT_CACHE_BYTES

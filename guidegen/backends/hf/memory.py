@@ -1,4 +1,4 @@
-"""Telling a lack of memory from torch's other failures."""
+"""Recognises torch's out-of-memory errors, and recovers from them."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,7 +10,8 @@ from guidegen.errors import describe
 
 T = TypeVar("T")
 
-# Only CUDA's allocator has an error class of its own. These are the CPU's, MPS's and cuBLAS's.
+# Only CUDA's allocator has an error class of its own. These phrases mark the out-of-memory errors
+# of the CPU, MPS and cuBLAS.
 _SIGNS = ("DefaultCPUAllocator", "out of memory", "_STATUS_ALLOC_FAILED")
 
 
@@ -21,12 +22,13 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def undo_if_out_of_memory(work: Callable[[], T], undo: Callable[[], None]) -> T:
-    """If `work` runs out of memory, call `undo` and raise OutOfMemory."""
+    """Return `work()`. If it runs out of memory, call `undo` and raise OutOfMemory."""
     try:
         return work()
     except Exception as error:
         if not is_out_of_memory(error):
             raise
         cause = describe(error).partition("\n")[0]
-    undo()  # Only here is the traceback gone, and with it the tensors that its frames held.
+    # Outside the `except` block the traceback is gone, and so are the tensors that it held.
+    undo()
     raise OutOfMemory(cause)

@@ -1,4 +1,4 @@
-"""A nanoGPT checkpoint as the configuration and weights of transformers' GPT-2."""
+"""Converts a nanoGPT checkpoint to the config and the weights of transformers' GPT-2."""
 
 import pickle
 import re
@@ -22,6 +22,7 @@ _EMBEDDING, _POSITIONS, _HEAD = "transformer.wte.weight", "transformer.wpe.weigh
 
 
 def read_checkpoint(path: str, heads: int | None) -> tuple[Any, dict[str, Tensor]]:
+    """Return a `GPT2Config` and a state dict. `heads`, if given, overrides the recorded count."""
     checkpoint = _read(path)
     weights = _weights(checkpoint)
     if not all(name in weights and weights[name].ndim == 2 for name in (_EMBEDDING, _POSITIONS)):
@@ -43,13 +44,14 @@ def read_checkpoint(path: str, heads: int | None) -> tuple[Any, dict[str, Tensor
         n_embd=width,
         n_layer=sum(bool(_LAYER.fullmatch(name)) for name in weights),
         n_head=_head_count(path, checkpoint, heads, width),
-        activation_function="gelu",  # nanoGPT's is the exact one, and GPT-2's an approximation.
+        activation_function="gelu",  # nanoGPT uses the exact GELU; GPT-2 approximates it.
         tie_word_embeddings=torch.equal(head, weights[_EMBEDDING]),
     )
     return config, _as_gpt2(weights)
 
 
 def _read(path: str) -> Mapping[Any, Any]:
+    """Load the file without running any code that is pickled in it."""
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, PermissionError) as error:
@@ -68,6 +70,7 @@ def _read(path: str) -> Mapping[Any, Any]:
 
 
 def _weights(checkpoint: Mapping[Any, Any]) -> dict[str, Tensor]:
+    """Find the state dict, and drop wrappers' name prefixes and stored causal masks."""
     places = (checkpoint.get("model"), checkpoint.get("model_state_dict"), checkpoint)
     found = next(place for place in places if isinstance(place, Mapping))
     return {
@@ -78,7 +81,9 @@ def _weights(checkpoint: Mapping[Any, Any]) -> dict[str, Tensor]:
 
 
 def _head_count(path: str, checkpoint: Mapping[Any, Any], given: int | None, width: int) -> int:
-    # `config` is the training script's, whose numbers are ignored when it starts from GPT-2.
+    """Return the number of attention heads, which the weights' shapes do not show."""
+    # `model_args` comes first. `config` has the training script's flags, which nanoGPT ignores
+    # when it starts from GPT-2's weights.
     settings = (checkpoint.get("model_args"), checkpoint.get("config"))
     recorded = (s["n_head"] for s in settings if isinstance(s, Mapping) and "n_head" in s)
     heads = given or next(recorded, None)
@@ -95,7 +100,7 @@ def _head_count(path: str, checkpoint: Mapping[Any, Any], given: int | None, wid
 
 
 def _as_gpt2(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """GPT-2 stores linear weights transposed, and always has biases."""
+    """Transpose linear weights and add zero biases, as GPT-2 expects. This empties `weights`."""
     has_biases = any(name.endswith(".bias") for name in weights)
     converted = {}
     for name in list(weights):

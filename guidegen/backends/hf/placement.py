@@ -1,4 +1,4 @@
-"""Where weights go and in what form: the load options, as arguments for `from_pretrained`."""
+"""Turns the options `device`, `dtype` and `quantize` into arguments for `from_pretrained`."""
 
 import importlib
 import logging
@@ -16,6 +16,7 @@ _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torc
 
 
 def choose_device(name: str) -> torch.device:
+    """Return the named device if it exists. "auto" takes CUDA, or else MPS, or else the CPU."""
     counts = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
     if name == "auto":
         return torch.device(next(kind for kind, count in counts.items() if count))
@@ -31,8 +32,12 @@ def choose_device(name: str) -> torch.device:
 def weight_arguments(
     settings: LoadSettings, device: torch.device, *, is_packed: bool
 ) -> dict[str, Any]:
+    """Return the dtype and quantisation arguments for `from_pretrained`.
+
+    int8 on the packed CPU path uses our own kernel. Any other quantisation uses bitsandbytes.
+    """
     if is_packed and device.type == "cpu" and settings["quantize"] == "int8" and int8_levels():
-        # Our kernel takes over once it is loaded, so it loads in as little memory as it can.
+        # The weights are quantised after loading, so "auto" keeps the checkpoint's smaller dtype.
         return {
             "dtype": "auto" if settings["dtype"] == "auto" else _dtype(settings["dtype"], device)
         }
@@ -62,12 +67,15 @@ def _dtype(name: Any, device: torch.device) -> Any:
 
 
 def _is_not_about_casting(record: logging.LogRecord) -> bool:
-    """bitsandbytes warns in every int8 layer of every pass that it casts its input."""
+    """Filter out the warning about casting that bitsandbytes logs in each int8 layer and pass."""
     return "inputs will be cast" not in str(record.msg)
 
 
 def _import_bitsandbytes() -> Any:
-    """On some processors its import downloads and runs a kernel, unless `kernels` is missing."""
+    """Import bitsandbytes with the `kernels` package hidden.
+
+    On some processors the import would otherwise download a kernel and run it.
+    """
     modules: dict[str, Any] = sys.modules
     kernels = modules.get("kernels")
     try:

@@ -1,4 +1,4 @@
-"""Keeps the libraries' chatter out of the caller's output while a model loads."""
+"""Keeps the Hugging Face libraries' logs out of the caller's output while a model loads."""
 
 import logging
 import sys
@@ -11,7 +11,10 @@ _CHATTY = ("transformers", "huggingface_hub", "accelerate", "bitsandbytes")
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Progress bars still show on a terminal. What matters in their reports, we raise."""
+    """Silence their warnings, and their progress bars unless stderr is a terminal.
+
+    The loader raises an error for anything important that they would have reported.
+    """
     import transformers
 
     bars: Any = transformers.utils.logging
@@ -20,7 +23,7 @@ def quietly() -> Iterator[None]:
             bars.disable_progress_bar()
             undo.callback(bars.enable_progress_bar)
         for logger in map(logging.getLogger, _CHATTY):
-            if logger.getEffectiveLevel() == logging.WARNING:  # Any other level was asked for.
+            if logger.getEffectiveLevel() == logging.WARNING:  # Any other level is the user's.
                 undo.callback(logger.setLevel, logger.level)
                 logger.setLevel(logging.CRITICAL)
         yield

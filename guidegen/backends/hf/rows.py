@@ -1,4 +1,4 @@
-"""A tensor of logits as the rows that the engine reads."""
+"""Wraps a tensor of logits in the `Logits` objects that the engine samples from."""
 
 from functools import partial
 
@@ -10,6 +10,6 @@ from guidegen.text.vocabulary import Vocabulary
 
 
 def host_rows(logits: Tensor, vocabulary: Vocabulary) -> list[Logits]:
-    """`logits` is [rows, vocabulary]. They leave their device in one copy."""
+    """Copy `logits`, [rows, vocabulary], to the host at once, and wrap each row."""
     values = logits.float().cpu().numpy()
     return [HostLogits(partial(values.__getitem__, i), vocabulary) for i in range(len(values))]

@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer as a Vocabulary and a ChatTemplate."""
+"""Converts a Hugging Face tokenizer to a Vocabulary and a ChatTemplate."""
 
 import json
 import re
@@ -25,6 +25,7 @@ def load_tokenizer(source: str | Path) -> Any:
 
 
 def cannot_load(source: str | Path, error: Exception) -> ModelError:
+    """Return a one-line ModelError for an exception that transformers raised while loading."""
     cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
     if cause.startswith("Repo id must"):
         cause = "there is no such folder"
@@ -36,7 +37,10 @@ def cannot_load(source: str | Path, error: Exception) -> ModelError:
 
 
 def read_vocabulary(tokenizer: Any, end: Iterable[int] = (), size: int | None = None) -> Vocabulary:
-    """`end` adds end tokens that the tokenizer does not know. `size` is the model's logit count."""
+    """Return the tokenizer's Vocabulary, with the bytes of every token.
+
+    `end` adds end tokens that the tokenizer does not know. `size` is the model's number of logits.
+    """
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         raise ModelError(
@@ -79,7 +83,10 @@ def read_chat_template(tokenizer: Any, replacement: str | None = None) -> ChatTe
 
 
 def _piece_reader(description: dict[str, Any]) -> Callable[[str, bool], bytes]:
-    """How this tokenizer's pieces spell bytes: in GPT-2's alphabet, or SentencePiece's way."""
+    """Return a function from a token's string, and whether it is an added token, to its bytes.
+
+    The strings are either in GPT-2's byte-level alphabet or in SentencePiece's notation.
+    """
     if '"ByteLevel"' in json.dumps([description["decoder"], description["pre_tokenizer"]]):
         alphabet = _byte_level_alphabet()
 
@@ -99,7 +106,10 @@ def _piece_reader(description: dict[str, Any]) -> Callable[[str, bool], bytes]:
 
 
 def _byte_level_alphabet() -> dict[str, int]:
-    """Visible Latin-1 bytes stand for themselves, and the others are numbered from U+0100."""
+    """Return GPT-2's map from characters to bytes.
+
+    Visible Latin-1 bytes stand for themselves, and the others are numbered from U+0100.
+    """
     visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     others = sorted(set(range(256)) - set(visible))
     return {chr(b): b for b in visible} | {chr(0x100 + i): b for i, b in enumerate(others)}

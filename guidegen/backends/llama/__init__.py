@@ -1,1 +1,15 @@
-"""GGUF models, through llama.cpp's batch and sequence-memory calls. Nothing here imports torch."""
+"""The back end for GGUF models, on llama.cpp's C API. Nothing here imports torch.
+
+The terms are llama.cpp's: a *cell* holds one token's keys and values, and is tagged with the
+*sequence ids* that share it.
+
+`loading` is the entry point. It uses `builds` to pick an installed llama-cpp-python, `sources` to
+find the file, `crash_check` to try it safely, `weights` to load it, and `tokenizer` to read its
+vocabulary. `log` captures llama.cpp's messages. At run time:
+
+- `backend`: maps the engine's caches and draft trees to sequence ids.
+- `context`: calls llama.cpp, and grows the KV cache when it is full.
+- `batch`: lays tokens out as a `llama_batch`.
+- `splitting`: splits a pass into the batches that are fastest on a CPU.
+- `replay`: recomputes a sequence whose cache cannot be trimmed.
+"""

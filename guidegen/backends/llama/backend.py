@@ -1,4 +1,4 @@
-"""A llama.cpp context as a back end: each cache is one of its lanes."""
+"""The back end for llama.cpp. Each of the engine's caches is one llama.cpp sequence id."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,21 +23,30 @@ _REPLAY_SEQ_IDS = 4
 
 
 def seq_ids_needed(sequences: int, branches: int) -> int:
-    """Three caches for each running sequence, a few for a moment, the replays and the trees."""
+    """Return how many sequence ids a context needs.
+
+    That is three caches for each running sequence, four temporary ones, those of the replayer, and
+    one for each extra leaf of the draft trees.
+    """
     return 3 * sequences + 4 + _REPLAY_SEQ_IDS + branches
 
 
 @dataclass(slots=True)
 class _CachedSequence:
+    """One of the engine's caches: its sequence id and its tokens."""
+
     seq_id: int
     tokens: list[int]
-    """What the lane stands for. If llama.cpp could not keep them, they are computed again."""
+    """The tokens under `seq_id`, from which its cells are recomputed if they are lost."""
     branches: list[int] = field(default_factory=list)
-    """While it holds a tree: a lane for each leaf but the first, which has `seq_id`."""
+    """While a draft tree is pending, the sequence ids of its leaves. The first uses `seq_id`."""
 
 
 class LlamaBackend:
-    """If the native model is gone, `fork` and `free` only keep the books, and `forward` raises."""
+    """Runs passes on a llama.cpp context, sharing cells between sequences with a common prefix.
+
+    Once the native model is closed, `fork` and `free` only do bookkeeping, and `forward` raises.
+    """
 
     def __init__(
         self,
@@ -48,7 +57,7 @@ class LlamaBackend:
         limits: Limits,
         batch_cost: float | None,
     ) -> None:
-        """With a `batch_cost`, a pass is split where that pays."""
+        """`batch_cost` is the cost of one extra batch, for `split`. With None, no pass is split."""
         self._batch_cost = batch_cost
         self._weights = weights
         self._context = context
@@ -95,7 +104,7 @@ class LlamaBackend:
         return [logits[number] for number in range(len(feeds))]
 
     def keep(self, feed: Feed, path: Sequence[int]) -> None:
-        """The lane of any leaf below the path goes on, cut back to the path."""
+        """Continue with the sequence id of any leaf below `path`, trimmed to the end of `path`."""
         sequence, tree = self._sequences[feed.cache], feed.tree
         seq_ids = [sequence.seq_id, *sequence.branches]
         below = int(tree.ancestry[tree.leaves, path[-1]].argmax()) if path else 0
@@ -107,7 +116,7 @@ class LlamaBackend:
             self._context.cut(sequence.seq_id, len(sequence.tokens))
 
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> Cache | None:
-        """The first `keep` tokens stay where they are, and so stay shared."""
+        """Drop tokens as `Backend.shift` describes. The first `keep` stay put, and shared."""
         context, source = self._context, self._sequences[cache]
         with self._weights.use():
             if not context.can_move:
@@ -140,6 +149,7 @@ class LlamaBackend:
         self._weights.close()
 
     def _groups(self, feeds: Sequence[Feed]) -> list[tuple[list[int], int]]:
+        """Return lists of feed indices to decode together, each with its largest batch size."""
         sizes = [feed.size for feed in feeds]
         if self._batch_cost is None:
             return [(list(range(len(feeds))), sum(sizes))]
@@ -152,9 +162,12 @@ class LlamaBackend:
                 self._context.clear(seq_id)
 
     def _spans(self, feed: Feed) -> list[TokenSpan]:
-        """Bring the feed's lane to its start. Each token joins the lane of every leaf below it."""
+        """Trim or replay the feed's sequence to its start, and return the spans to decode.
+
+        Each token is tagged with the sequence id of every leaf below it, which gives the tree mask.
+        """
         positions, tree = feed.positions, feed.tree
-        if max(positions) >= self.limits.context:  # Learned positions would abort.
+        if max(positions) >= self.limits.context:  # With learned positions, llama.cpp aborts.
             raise ModelError(f"A sequence is longer than the context of {self.limits.context}.")
         sequence = self._sequences[feed.cache]
         if not self._context.cut(sequence.seq_id, feed.start):

@@ -1,4 +1,4 @@
-"""Runs of tokens, cut to fit llama.cpp's batches and laid out in its arrays."""
+"""Cuts spans of tokens to fit llama.cpp's batch size, and lays them out as a `llama_batch`."""
 
 import ctypes
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 MOST_BRANCHES = 16
-"""The most lanes that share a run, beside its own."""
+"""The most sequence ids that can share a span, besides its own."""
 
 
 @dataclass(frozen=True, slots=True)
 class TokenSpan:
-    """A lane's tokens from the position `start` on. The last `rows` of them give logits."""
+    """Consecutive tokens of a sequence, from position `start`. The last `rows` give logits."""
 
     seq_id: int
     start: int
     tokens: Sequence[int]
     rows: int = 0
     branches: Sequence[int] = ()
-    """Other lanes that go through these tokens, and hold the same ones before them."""
+    """Other sequence ids that share these tokens, and all the tokens before them."""
 
     def split(self, at: int) -> tuple["TokenSpan", "TokenSpan"]:
         head, tail = self.tokens[:at], self.tokens[at:]
@@ -32,7 +32,7 @@ class TokenSpan:
 
 
 def in_batches(spans: Iterable[TokenSpan], size: int) -> Iterator[list[TokenSpan]]:
-    """The same tokens in the same order, at most `size` at a time. A larger batch would abort."""
+    """Yield the spans in order, at most `size` tokens at a time. More would abort llama.cpp."""
     batch: list[TokenSpan] = []
     room = size
     for span in spans:
@@ -48,7 +48,7 @@ def in_batches(spans: Iterable[TokenSpan], size: int) -> Iterator[list[TokenSpan
 
 
 class BatchBuffer:
-    """A `llama_batch` over arrays that Python owns, so that it needs no freeing."""
+    """A reusable `llama_batch` over arrays that Python owns, so that it needs no freeing."""
 
     def __init__(self, api: Any, size: int) -> None:
         self._seq_ids = np.zeros((size, 1 + MOST_BRANCHES), np.int32)
@@ -57,7 +57,7 @@ class BatchBuffer:
             "token": np.zeros(size, np.int32),
             "pos": np.zeros(size, np.int32),
             "n_seq_id": np.ones(size, np.int32),
-            "seq_id": np.array(addresses, np.uintp),  # each token's list of lanes, by its address
+            "seq_id": np.array(addresses, np.uintp),  # pointers to each token's sequence ids
             "logits": np.zeros(size, np.int8),
         }
         self._native = api.llama_batch()
@@ -66,6 +66,7 @@ class BatchBuffer:
             setattr(self._native, name, ctypes.cast(array.ctypes.data, pointer))
 
     def filled(self, spans: Iterable[TokenSpan]) -> Any:
+        """Write the spans into the arrays, and return the native batch."""
         arrays, end = self._arrays, 0
         for span in spans:
             start, end = end, end + len(span.tokens)

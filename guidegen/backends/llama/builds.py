@@ -1,4 +1,4 @@
-"""Which installed build of llama-cpp-python to use, and on which device."""
+"""Chooses among the installed builds of llama-cpp-python, and picks the device."""
 
 import importlib
 import os
@@ -25,6 +25,8 @@ _LOCK = threading.Lock()
 
 @dataclass(frozen=True, slots=True)
 class Build:
+    """An imported and initialised build. `api` is its module."""
+
     name: str
     api: Any
     log: NativeLog
@@ -33,6 +35,8 @@ class Build:
 
 @dataclass(frozen=True, slots=True)
 class Placement:
+    """The build that will run a model, and where the model's layers go."""
+
     build: Build
     on_gpu: bool
     gpu_index: int | None = None
@@ -40,7 +44,7 @@ class Placement:
 
 
 def place(device: str) -> Placement:
-    """Use a GPU if the build has one, unless `device` says otherwise."""
+    """Choose a build for `device`. "auto" uses a GPU if the build has one."""
     if not (found := _DEVICE.fullmatch(str(device))):
         raise InputError(f'There is no device "{device}". Use auto, cpu, gpu, cuda, cuda:N or mps.')
     device = found[0]
@@ -57,6 +61,7 @@ def place(device: str) -> Placement:
 
 
 def named(name: str) -> Build:
+    """Import and initialise the build with this module name."""
     if name not in NAMES:
         raise InputError(f'There is no llama.cpp build "{name}". Use one of {", ".join(NAMES)}.')
     with _LOCK:
@@ -71,11 +76,11 @@ def named(name: str) -> Build:
 
 
 class _Unimportable(ModelError):
-    """No library was loaded, so another build may still be tried."""
+    """A build failed to import. No library was loaded, so another build may still be tried."""
 
 
 def _best(device: str) -> Build:
-    """The build that this process has already, or else the best one that can be imported."""
+    """Return the build that this process has already imported, or else the best that imports."""
     names = _imported() or _installed()
     if not names:
         raise ModelError("A GGUF model needs llama-cpp-python. Run: pip install 'guidegen[llama]'")
@@ -103,7 +108,10 @@ def _installed() -> list[str]:
 
 
 def _check_is_first(name: str) -> None:
-    """The builds' libraries have the same names, so a second would run on parts of the first."""
+    """Raise ModelError if another build is loaded.
+
+    The builds' shared libraries have the same names, so a second would run on parts of the first.
+    """
     if others := [other for other in _imported() if other != name]:
         raise ModelError(
             f"This process has loaded {others[0]}, and a second build of llama.cpp, {name}, cannot "
@@ -113,6 +121,7 @@ def _check_is_first(name: str) -> None:
 
 @cache
 def _start(name: str, api: Any) -> Build:
+    """Check the build's version, capture its log and initialise it, once in a process."""
     version = getattr(api, "__version__", "0")
     if tuple(map(int, re.findall(r"\d+", version)[:3])) < _OLDEST:
         raise ModelError(

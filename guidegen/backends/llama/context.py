@@ -1,4 +1,4 @@
-"""A llama.cpp context, whose cache cells are allocated as they are needed."""
+"""Wraps a llama.cpp context, and grows its KV cache on demand."""
 
 import ctypes
 import sys
@@ -14,12 +14,12 @@ from guidegen.backends.llama.weights import Weights
 from guidegen.backends.logits import Floats
 from guidegen.errors import ModelError
 
-_CACHE_IS_FULL = 1
+_CACHE_IS_FULL = 1  # a status of llama_decode
 
 
 @dataclass(slots=True)
 class CacheGrowth:
-    """The number of cells doubles up to the `budget`, and then rises slowly, up to `most`."""
+    """How the count of KV cells grows: it doubles up to `budget`, then adds 25% up to `most`."""
 
     budget: int
     most: int
@@ -30,11 +30,11 @@ class CacheGrowth:
 
 
 class LlamaContext:
-    """Holds numbered sequences, here called lanes, in one pool of cells that they can share.
+    """Holds many sequences, each under a sequence id, in one pool of KV cells that they share.
 
     llama.cpp allocates and clears every cell when a context is made, which takes 16 GiB for an 8B
-    model's 128k positions. So this starts small, and moves to a larger context when it is full.
-    Call its methods inside `Weights.use()`.
+    model's 128k positions. So this starts small, and moves to a larger native context when it is
+    full. Call its methods inside `Weights.use()`.
     """
 
     def __init__(
@@ -63,14 +63,14 @@ class LlamaContext:
 
     @property
     def can_move(self) -> bool:
-        """Whether a lane's tokens are all there, and can be given other positions."""
+        """Whether all of a sequence's tokens stay cached, and can be given other positions."""
         weights = self._weights
         if weights.is_recurrent or weights.window or not weights.has_rope:
             return False
         return bool(self._api.llama_memory_can_shift(self._memory))
 
     def logits(self, spans: Iterable[TokenSpan], most: int = sys.maxsize) -> list[Floats]:
-        """Compute the runs, `most` tokens at a time, and return copies of their rows in order."""
+        """Decode the spans, `most` tokens at a time, and return copies of their logits in order."""
         rows: list[Floats] = []
         for batch in in_batches(spans, min(most, self._params.n_batch)):
             self._decode(batch, embeds=False)
@@ -80,7 +80,7 @@ class LlamaContext:
         return rows
 
     def sums(self, spans: Iterable[TokenSpan]) -> dict[int, Floats]:
-        """Compute the runs, and return the sum of each lane's last hidden states."""
+        """Decode the spans, and return the sum of the last hidden states of each sequence id."""
         width = self._api.llama_model_n_embd_out(self._weights.pointer)
         sums: dict[int, Floats] = {}
         for batch in in_batches(spans, self._params.n_batch):
@@ -91,20 +91,20 @@ class LlamaContext:
         return sums
 
     def share(self, source: int, seq_id: int, end: int = -1) -> None:
-        """Give `seq_id` the cells of `source`, up to the position `end`."""
+        """Let `seq_id` share the cells of `source` before position `end`, or all of them."""
         self._api.llama_memory_seq_cp(self._memory, source, seq_id, -1, end)
 
     def clear(self, seq_id: int) -> None:
         self._api.llama_memory_seq_rm(self._memory, seq_id, -1, -1)
 
     def cut(self, seq_id: int, length: int) -> bool:
-        """Leave the lane ready for the token at `length`. If it cannot be, empty it and say so."""
+        """Trim a sequence to `length` tokens. If that cannot be done, clear it and return False."""
         api, memory = self._api, self._memory
         if api.llama_memory_seq_pos_max(memory, seq_id) >= length:
             api.llama_memory_seq_rm(memory, seq_id, length, -1)  # A recurrent state refuses.
         is_ready = api.llama_memory_seq_pos_max(memory, seq_id) == length - 1
         if is_ready and self._weights.window and not self._weights.is_recurrent:
-            # Cells that were out of the window at the lane's old end may have been taken.
+            # Cells that were outside the window at the sequence's old end may have been reused.
             first_needed = max(length - self._weights.window, 0)
             is_ready = api.llama_memory_seq_pos_min(memory, seq_id) <= first_needed
         if not is_ready:
@@ -112,9 +112,10 @@ class LlamaContext:
         return bool(is_ready)
 
     def move(self, seq_id: int, start: int, distance: int, spare: int) -> bool:
-        """Replace a lane with private copies of its cells from `start` on, `distance` earlier.
+        """Replace a sequence with private copies of its cells from `start`, `distance` earlier.
 
-        False means that there was no room for them, and the lane is empty.
+        `spare` is an unused sequence id. If there is no room for the copies, this clears the
+        sequence and returns False.
         """
         api = self._api
         api.llama_memory_seq_rm(self._memory, seq_id, -1, start)
@@ -134,6 +135,7 @@ class LlamaContext:
         return int(self._api.llama_state_seq_get_size(self._pointer, seq_id))
 
     def _decode(self, spans: list[TokenSpan], *, embeds: bool) -> None:
+        """Decode one batch, growing the cache as often as llama.cpp reports that it is full."""
         batch = self._batch.filled(spans)
         while True:
             with self._weights.use() as errors:
@@ -152,7 +154,10 @@ class LlamaContext:
                 )
 
     def _grow(self) -> bool:
-        """Move every lane to a larger context. The old one goes first, to leave its memory."""
+        """Move every sequence to a larger context, and return whether there is now more room.
+
+        The old context is freed first, so that the new one can use its memory.
+        """
         cells = self.cells
         if (wanted := self.growth.after(cells)) <= cells:
             return False

@@ -1,6 +1,7 @@
-"""A trial load in a process of its own, since llama.cpp aborts on some damaged files.
+"""Tries loading a file in a child process first, since llama.cpp aborts on some damaged files.
 
-The child runs this file as a script. It reads the metadata and builds the graph, but no weights.
+The child runs this file as a script. It reads the metadata and builds the graph, but loads no
+weights.
 """
 
 import ctypes
@@ -16,7 +17,7 @@ _TIMEOUT = 120  # seconds
 
 
 def find_crash(build: str, path: Path) -> str | None:
-    """What llama.cpp said as it crashed on the file. None if it did not, or no child could run."""
+    """Return llama.cpp's message if it crashes on the file. None if not, or if no child can run."""
     if getattr(sys, "frozen", False) or not sys.executable:
         return None
     status = path.stat()
@@ -25,6 +26,7 @@ def find_crash(build: str, path: Path) -> str | None:
 
 @lru_cache(maxsize=32)
 def _try_once(build: str, path: Path, version: tuple[int, int]) -> str | None:
+    """Run the child. `version` is there only so that a changed file misses the cache."""
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
         "GGML_NO_BACKTRACE": "1",
@@ -50,6 +52,7 @@ def _try_once(build: str, path: Path, version: tuple[int, int]) -> str | None:
 
 
 def _load(build: str, path: str) -> None:
+    """Load the model and create a context. This runs in the child."""
     api = importlib.import_module(build)
     silence = api.llama_log_callback(lambda *_: None)
     api.llama_log_set(silence, None)

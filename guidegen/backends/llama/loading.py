@@ -1,4 +1,4 @@
-"""From a GGUF source or a caller's `Llama` to a back end, with its settings and limits."""
+"""Builds a LlamaBackend from a GGUF source or from a caller's `Llama`."""
 
 import ctypes
 import math
@@ -28,14 +28,27 @@ from guidegen.records.options.loading import (
 
 _FIRST_CELLS = 2048
 _CACHE_TYPES = {"float32": "GGML_TYPE_F32", "float16": "GGML_TYPE_F16"}
+# The context parameters that are copied from a caller's Llama.
 _CALLERS_SETTINGS = (
-    "n_threads", "n_threads_batch", "rope_scaling_type", "rope_freq_base", "rope_freq_scale",
-    "yarn_ext_factor", "yarn_attn_factor", "yarn_beta_fast", "yarn_beta_slow", "yarn_orig_ctx",
-    "type_k", "type_v", "offload_kqv", "op_offload",
-)  # fmt: skip
+    "n_threads",
+    "n_threads_batch",
+    "rope_scaling_type",
+    "rope_freq_base",
+    "rope_freq_scale",
+    "yarn_ext_factor",
+    "yarn_attn_factor",
+    "yarn_beta_fast",
+    "yarn_beta_slow",
+    "yarn_orig_ctx",
+    "type_k",
+    "type_v",
+    "offload_kqv",
+    "op_offload",
+)
 
 
 def load_gguf(source: str, settings: LoadSettings) -> Backend:
+    """Load a GGUF file from a path or "owner/repo:pattern", and return its back end."""
     _check_options(settings)
     placement = builds.place(settings["device"])
     path = find_file(source)
@@ -54,16 +67,16 @@ def load_gguf(source: str, settings: LoadSettings) -> Backend:
 
 
 def wrap_llama(llama: Any, settings: LoadSettings) -> Backend:
-    """Share a `Llama`'s weights and adapter in a context of our own, which leaves its own alone."""
+    """Return a back end that shares a `Llama`'s weights and adapter, but has its own context."""
     build = builds.named(_build_name(llama))
     if not llama.model:
         raise ModelError("The Llama is closed. Pass one that is open.")
     if llama.model_params.vocab_only:
         raise ModelError("The Llama has no weights. Load it without vocab_only=True.")
     weights = Weights(build, llama.model)
-    # A Llama unwinds this stack when it closes, so our context goes before the weights do.
+    # A Llama unwinds this private stack when it closes, so our context is freed before its weights.
     llama._stack.callback(_close_if_alive, weakref.ref(weights))
-    weights.on_close(lambda: llama)  # Until then it must not be collected.
+    weights.on_close(lambda: llama)  # This reference keeps the Llama alive until we close.
 
     params = build.api.llama_context_default_params()
     for name in _CALLERS_SETTINGS:
@@ -82,6 +95,10 @@ def _assemble(
     longest: int,
     prepare: Callable[[Any], object] | None = None,
 ) -> Backend:
+    """Create the context, the vocabulary and the limits. On any failure, close `weights`.
+
+    `longest` is the largest context allowed, and `prepare` is passed on to `LlamaContext`.
+    """
     try:
         with weights.use():
             _check_is_causal(weights)
@@ -89,7 +106,7 @@ def _assemble(
             tokenizer = Tokenizer(weights)
             vocabulary, chat = tokenizer.vocabulary(), tokenizer.chat(chat_template_text(settings))
 
-            # llama.cpp allocates a recurrent state, up to tens of megabytes, for every lane.
+            # llama.cpp allocates a recurrent state of up to tens of megabytes for each sequence id.
             sequences = 4 if weights.is_recurrent else 64 if on_gpu else 32
             pass_tokens = 1024 if on_gpu else 256
             branches = 0 if weights.is_recurrent else MOST_BRANCHES
@@ -113,9 +130,10 @@ def _assemble(
 
 
 def _set_layout(api: Any, params: Any, seq_id_count: int, pass_tokens: int, cells: int) -> None:
-    params.kv_unified = True  # Only then can lanes share cells.
+    """Set the context's sequence, batch and cell counts to values that llama.cpp accepts."""
+    params.kv_unified = True  # Only then can sequences share cells.
     params.n_seq_max, params.n_ctx = seq_id_count, cells
-    # Pooling aborts unless a batch is a multiple of the lanes, and none may exceed the cells.
+    # Pooling aborts unless n_batch is a multiple of n_seq_max, and n_batch may not exceed n_ctx.
     params.n_batch = params.n_ubatch = seq_id_count * min(
         math.ceil(pass_tokens / seq_id_count), cells // seq_id_count
     )
@@ -126,7 +144,10 @@ def _set_layout(api: Any, params: Any, seq_id_count: int, pass_tokens: int, cell
 
 
 def _batch_cost(weights: Weights, params: Any) -> float | None:
-    """None where attention is not the flash kernel's, or not the main work."""
+    """Return the cost of an extra batch, or None if the model has no use for splitting passes.
+
+    Splitting helps only where flash attention runs and is the main work.
+    """
     api, model = weights.api, weights.pointer
     if weights.is_recurrent or params.flash_attn_type == api.LLAMA_FLASH_ATTN_TYPE_DISABLED:
         return None
@@ -135,7 +156,7 @@ def _batch_cost(weights: Weights, params: Any) -> float | None:
 
 
 def _cell_range(weights: Weights, length: int, seq_id_count: int) -> tuple[int, int]:
-    """How many cells a context starts with, and the most that it may grow to.
+    """Return how many cells a context starts with, and the most that it may grow to.
 
     llama.cpp picks Phi-3's short or long RoPE factors by the number of cells, so that number must
     stay on one side of the model's original context.
@@ -149,7 +170,7 @@ def _cell_range(weights: Weights, length: int, seq_id_count: int) -> tuple[int, 
 
 
 def _token_bytes(context: LlamaContext, token: int) -> int:
-    """The cache that one more token takes. It is measured, since architectures differ widely."""
+    """Measure the bytes of cache that one more token takes, since architectures differ widely."""
     sizes = []
     for position in range(2):
         context.logits([TokenSpan(0, position, [token])])
@@ -159,6 +180,7 @@ def _token_bytes(context: LlamaContext, token: int) -> int:
 
 
 def _check_options(settings: LoadSettings) -> None:
+    """Refuse the load options that do not apply to a GGUF file."""
     if settings["quantize"]:
         raise InputError(
             "A GGUF file is quantised when it is made. Leave out quantize, and choose a smaller "
@@ -192,6 +214,7 @@ def _check_is_causal(weights: Weights) -> None:
 
 
 def _build_name(llama: Any) -> str:
+    """Return the module name of the build that `llama`, or a base class of it, comes from."""
     for base in type(llama).__mro__:
         package = base.__module__.partition(".")[0]
         if base.__name__ == "Llama" and package in builds.NAMES:
@@ -203,6 +226,7 @@ def _build_name(llama: Any) -> str:
 
 
 def _apply_adapter(api: Any, llama: Any, context: Any) -> None:
+    """Apply the Llama's LoRA adapter to one of our native contexts."""
     adapters = (api.llama_adapter_lora_p_ctypes * 1)(llama._lora_adapter)
     if api.llama_set_adapters_lora(context, adapters, 1, (ctypes.c_float * 1)(llama.lora_scale)):
         raise ModelError(f'llama.cpp cannot apply the adapter "{llama.lora_path}".')

@@ -1,4 +1,4 @@
-"""llama.cpp's log, which is one callback for the whole process."""
+"""Captures llama.cpp's log, which is one callback for the whole process."""
 
 import ctypes
 import logging
@@ -10,10 +10,11 @@ _ERROR = 4  # in ggml.h. The bindings' own table of levels is out of date.
 
 
 class NativeLog:
-    """Takes the lines that a thread causes inside `with`, and passes all others on as before.
+    """Captures the lines that a thread logs inside `with`, and passes all others on as before.
 
-    So our calls print nothing, while a caller's verbose `Llama` still does. Entering gives a list
-    that fills with the error lines. Every line also goes to the logger `guidegen.llama`, as DEBUG.
+    So our calls print nothing, while a caller's verbose `Llama` still does. Entering returns a list
+    that fills with the error lines. Captured lines also go to the logger `guidegen.llama`, as
+    DEBUG.
     """
 
     def __init__(self, api: Any) -> None:
@@ -41,12 +42,14 @@ class NativeLog:
 
 
 class _ErrorLists(threading.local):
+    """For each thread, the error list of every `with` block that it is inside."""
+
     def __init__(self) -> None:
         self.stack: list[list[str]] = []
 
 
 def first_cause(errors: list[str]) -> str:
-    """The first error, which the later ones only follow from, without its function's name."""
+    """Return the first error without its function's name. Later errors only follow from it."""
     if not errors:
         return "it gave no reason"
     function, _, rest = errors[0].partition(": ")

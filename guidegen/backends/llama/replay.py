@@ -1,28 +1,28 @@
-"""Computing a lane again, for models whose cache cannot always be cut back."""
+"""Recomputes a sequence, for models whose cache cannot always be trimmed."""
 
 from collections.abc import Sequence
 
 from guidegen.backends.llama.batch import TokenSpan
 from guidegen.backends.llama.context import LlamaContext
 
-_WORTH_SAVING = 16  # tokens
+_WORTH_SAVING = 16  # A replay is saved if it had to compute at least this many tokens.
 
 
 class Replayer:
-    """Recurrent layers keep one state for a lane, and sliding windows lose their old cells.
+    """Rebuilds a sequence's cache from its tokens.
 
-    The latest replays stay in lanes of their own, so a prefix that many prompts share is computed
-    once more, not once for each.
+    That is needed because recurrent layers keep only one state for a sequence, and sliding-window
+    layers lose their old cells. The latest replays are saved under sequence ids of their own, so a
+    prefix that many prompts share is recomputed once, not once for each.
     """
 
     def __init__(self, context: LlamaContext, seq_ids: Sequence[int]) -> None:
         self._context = context
-        self._saved: dict[int, list[int]] = {
-            seq_id: [] for seq_id in seq_ids
-        }  # least recently used first
+        # The tokens under each of our sequence ids, least recently used first.
+        self._saved: dict[int, list[int]] = {seq_id: [] for seq_id in seq_ids}
 
     def fill(self, seq_id: int, tokens: list[int]) -> None:
-        """Bring an empty lane to the state after `tokens`."""
+        """Bring an empty sequence to the state after `tokens`."""
         done = self._resume(seq_id, tokens)
         self._context.logits([TokenSpan(seq_id, done, tokens[done:])])
         if len(tokens) - done >= _WORTH_SAVING:
@@ -33,7 +33,7 @@ class Replayer:
             self._saved[oldest] = tokens
 
     def _resume(self, seq_id: int, tokens: list[int]) -> int:
-        """Give the lane the longest saved prefix of `tokens`, and return its length."""
+        """Give the sequence the longest saved prefix of `tokens`, and return its length."""
         usable = [s for s, saved in self._saved.items() if saved and tokens[: len(saved)] == saved]
         if not usable:
             return 0

@@ -1,4 +1,4 @@
-"""From a path or "owner/repo:pattern" to one GGUF file on disk."""
+"""Resolves a path or "owner/repo:pattern" to a GGUF file on disk."""
 
 import re
 from fnmatch import fnmatchcase
@@ -12,7 +12,7 @@ _SHARD = re.compile(r"-\d{5}(-of-\d{5}\.gguf)$")
 
 
 def is_gguf(source: str) -> bool:
-    """Whether the source is a GGUF file by its name or its first bytes, or a hub pattern."""
+    """Return whether `source` is a GGUF file, by its name or first bytes, or is a hub pattern."""
     if source.lower().endswith(".gguf") or _HUB_SOURCE.fullmatch(source):
         return "://" not in source
     try:
@@ -22,7 +22,7 @@ def is_gguf(source: str) -> bool:
 
 
 def find_file(source: str) -> Path:
-    """The file, or the first one of a model in several. Hub files are downloaded once."""
+    """Return the path of the GGUF file, or of its first shard. Hub files are downloaded once."""
     hub = _HUB_SOURCE.fullmatch(source)
     try:
         path = Path(source).expanduser()
@@ -61,7 +61,7 @@ def _download(repository: str, pattern: str) -> Path:
 
 
 def _list_files(repository: str) -> list[str]:
-    """What the hub has, or where it cannot be reached, what was downloaded before."""
+    """List the repository's files, or if the hub cannot be reached, those downloaded before."""
     from huggingface_hub import list_repo_files, try_to_load_from_cache
     from huggingface_hub.constants import HF_HUB_CACHE
 
@@ -77,7 +77,7 @@ def _list_files(repository: str) -> list[str]:
 
 
 def _choose(repository: str, files: list[str], pattern: str) -> list[str]:
-    """The files of the one model that matches. Its shards count as one, under the first's name."""
+    """Return the files of the one model that matches. A model's shards count as one match."""
     models: dict[str, list[str]] = {}
     for name in sorted(files):
         if name.lower().endswith(".gguf"):
@@ -101,7 +101,7 @@ def _choose(repository: str, files: list[str], pattern: str) -> list[str]:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """Publishers differ in case and in their use of folders, so neither counts."""
+    """Match a file's name, ignoring its case and its folder, in which publishers differ."""
     name, pattern = name.lower(), pattern.lower()
     return fnmatchcase(name, pattern) or fnmatchcase(name.rpartition("/")[2], pattern)
 

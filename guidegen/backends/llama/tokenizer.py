@@ -1,4 +1,4 @@
-"""A GGUF file's tokenizer as a Vocabulary and a ChatTemplate."""
+"""Converts a GGUF file's tokenizer to a Vocabulary and a ChatTemplate."""
 
 import ctypes
 import re
@@ -17,6 +17,8 @@ _LONGEST_WORD = 4096  # characters
 
 
 class Tokenizer:
+    """Reads a loaded model's tokens and chat template, and tokenises text with llama.cpp."""
+
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
         self._api = api = weights.api
@@ -85,14 +87,17 @@ class Tokenizer:
                 room = -count
 
     def _cuts_in_long_words(self, text: str) -> Iterator[int]:
-        """llama.cpp splits words with std::regex, which overflows the stack on a very long one."""
+        """Yield the offsets at which to cut very long words.
+
+        llama.cpp splits words with std::regex, which overflows the stack on a very long one.
+        """
         starts = [0, *(found.start() for found in _WORD_START.finditer(text)), len(text)]
         for start, end in pairwise(starts):
             for cut in range(start + _LONGEST_WORD, end, _LONGEST_WORD):
                 yield self._before_special_token(text, cut)
 
     def _before_special_token(self, text: str, cut: int) -> int:
-        """`cut`, or the start of the special token that it would split."""
+        """Return `cut`, or the start of the special token that it would split."""
         near = text[cut - 128 : cut + 128]
         for token in self._special:
             spelling = self._pieces[token].decode(errors="ignore")
@@ -110,6 +115,7 @@ class Tokenizer:
             yield buffer.raw[:size]
 
     def _is_control(self, token: int) -> bool:
+        """Return whether a special token is a control token, which plain text never becomes."""
         api, bits = self._api, self._special[token]
         if _MARKER.fullmatch(self._pieces[token]):
             return True
@@ -119,13 +125,16 @@ class Tokenizer:
         return bool(bits & (api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_UNKNOWN))
 
     def _end_tokens(self, control: list[int]) -> list[int]:
-        """llama.cpp's own list also has what ends a code infill, such as SmolLM2's `<reponame>`."""
+        """Return the tokens that end a text or a turn.
+
+        llama.cpp's own list also has those that end a code infill, such as SmolLM2's `<reponame>`.
+        """
         named = [self._roles[role] for role in ("eos", "eot") if role in self._roles]
         infill = {token for role, token in self._roles.items() if role.startswith("fim")}
         return [*named, *sorted(self._stops.intersection(control) - infill)]
 
     def _check_every_byte_has_a_token(self) -> None:
-        """SentencePiece falls back on bytes, and llama.cpp aborts at one that has no token."""
+        """Refuse SentencePiece without byte fallback: llama.cpp aborts at a byte with no token."""
         if self._kind != self._api.LLAMA_VOCAB_TYPE_SPM:
             return
         if missing := 256 - len({piece for piece in self._pieces if len(piece) == 1}):

@@ -1,4 +1,4 @@
-"""A model that llama.cpp has loaded: what it is, and how long it may be used."""
+"""Loads a llama.cpp model, and guards its lifetime."""
 
 import ctypes
 import os
@@ -14,9 +14,10 @@ from guidegen.errors import ModelError
 
 
 class Weights:
-    """Every native call is made inside `use()`. So closing waits for calls, and refuses later ones.
+    """A native `llama_model`, with the facts about it that the back end needs.
 
-    Without that, a call after the end would read freed memory.
+    Every native call is made inside `use()`. `close` waits for the calls in progress and refuses
+    later ones, which would otherwise read freed memory.
     """
 
     def __init__(self, build: Build, pointer: Any) -> None:
@@ -40,7 +41,7 @@ class Weights:
 
     @contextmanager
     def use(self) -> Iterator[list[str]]:
-        """Gives a list that fills with llama.cpp's error lines."""
+        """Keep the model open for this block, and yield a list that collects llama.cpp's errors."""
         with self._idle:
             if self._is_closed:
                 raise ModelError("The model was closed, or the Llama that it came from was.")
@@ -54,6 +55,7 @@ class Weights:
                 self._idle.notify_all()
 
     def metadata(self, key: str) -> str | None:
+        """Return a value from the GGUF metadata as text, or None if the key is missing."""
         read = self.api.llama_model_meta_val_str
         with self.use():
             size = read(self.pointer, key.encode(), None, 0)
@@ -64,7 +66,7 @@ class Weights:
         return text.value.decode(errors="replace")
 
     def on_close(self, free: Callable[[], object]) -> None:
-        """Have `free` run at the end, before whatever was registered earlier."""
+        """Have `free` run on closing, before the callbacks that were registered earlier."""
         self._on_close.callback(free)
 
     def close(self) -> None:

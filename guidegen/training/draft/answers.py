@@ -1,4 +1,4 @@
-"""The model's answers to a task's rows: first its greedy ones, and then sampled ones."""
+"""Generates the model's answers to a task's rows: greedy ones first, and then sampled ones."""
 
 from collections.abc import Iterator
 from itertools import cycle, islice
@@ -9,19 +9,18 @@ from guidegen.training.draft.task import TrainingTask
 
 _MOST_ANSWERS = 16  # to one row
 _TEMPERATURE = 0.7
-_FAILURES_AT_FIRST = 20
+_FAILURES_AT_FIRST = 20  # If this many runs fail before any succeeds, give up.
 
 
 def answers(lm: Model, task: TrainingTask, done: int) -> Iterator[Result]:
-    """The runs after the first `done`. If the first ones all fail, the error is raised."""
+    """Yield each run's result, skipping the first `done`. If the first ones all fail, raise."""
     count, failures = len(task.rows), 0
     for start, end, temperature in [(0, count, 0.0), (count, count * _MOST_ANSWERS, _TEMPERATURE)]:
         rows = islice(cycle(task.rows), max(start, done), end)
         settings = {"max_tokens": task.max_tokens, "temperature": temperature}
         for result in lm.map(task.program, rows, errors="return", **settings):
             done += 1
-            if result.error and (failures := failures + 1) == done == min(
-                count, _FAILURES_AT_FIRST
-            ):
+            failures += bool(result.error)
+            if result.error and failures == done == min(count, _FAILURES_AT_FIRST):
                 raise result.error
             yield result

@@ -1,4 +1,4 @@
-"""Some examples as the head's entries, and what each query may attend to."""
+"""Packs training examples into one batch of the head's entries, and computes their attention."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -13,7 +13,12 @@ _ROW_STEP = 64  # oneDNN compiles and keeps a kernel for each shape, so rows are
 
 
 class TrainingBatch:
-    """All the entries lie in one row. Those that predict a feature of an answer are its queries."""
+    """The entries of several examples, concatenated and padded.
+
+    Entries that predict a feature of an answer are the queries, and the others are only context.
+    `tokens`, `features` and `positions` have a row for each entry. `queries` holds indices into
+    those, and `targets` the features to predict, [queries, hidden].
+    """
 
     def __init__(self, examples: Sequence[TrainingExample], device: torch.device) -> None:
         def joined(parts: list[Tensor]) -> Tensor:
@@ -28,14 +33,14 @@ class TrainingBatch:
         self.queries = joined([torch.arange(end - count, end) for end, count in ends])
         self.targets = joined([example.features[example.first :] for example in examples])
         self.query_numbers = joined([torch.arange(1, count + 1) for count in self._queries])
-        """Of each query within its answer, from 1. Padding has 0."""
+        """Each query's number within its answer, from 1. Padding has 0."""
 
     def attend(self, queries: Tensor, true_states: Tensor, drafted: Sequence[Tensor]) -> Tensor:
-        """Attention as it is at one depth of a draft: a query's latest entries are guesses.
+        """Attend as at one depth of a draft, where a query's latest entries come from predictions.
 
-        `true_states` holds the states of all entries.
-        `guessed[d]` holds those of the queries' entries,
-        as made from features that were predicted d + 1 steps ahead.
+        `queries` and the result are [queries, heads, head dim]. `true_states` holds the keys and
+        values of all entries, made from the model's features. `drafted[d]` holds those of the
+        queries' entries, made from features that were predicted d + 1 steps ahead.
         """
         contexts, attended = _parts(true_states, self._entries), []
         parts = (_parts(rows, self._queries) for rows in (queries, *drafted))

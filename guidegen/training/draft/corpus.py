@@ -1,4 +1,4 @@
-"""The model's answers with their features, in one file that is only appended to."""
+"""Stores the model's answers with their features, in one append-only file."""
 
 import struct
 from dataclasses import dataclass
@@ -10,22 +10,26 @@ from torch import Tensor
 
 from guidegen.batch.file_io import write_all, writing
 
-_HEADER = struct.Struct("<ii")  # an example's length, and its `first`
+# Each record is this header (the length and `first`), then int32 tokens, then bfloat16 features.
+_HEADER = struct.Struct("<ii")
 
 
 @dataclass(frozen=True, slots=True)
 class TrainingExample:
+    """A prompt and its answer, with the model's feature for each token."""
+
     tokens: Tensor
     features: Tensor
-    """[tokens, width]"""
+    """[tokens, hidden]"""
     first: int
-    """The place of the answer's first token. The head learns the features from there on."""
+    """The index of the answer's first token. The head learns the features from there on."""
 
 
 class AnswerCorpus:
-    """Examples are read as they are needed, so memory does not grow with the file."""
+    """The file of examples. They are read on demand, so memory does not grow with the file."""
 
     def __init__(self, path: Path, width: int) -> None:
+        """Open or create the file, and index its records. `width` is the model's hidden size."""
         self._path = path
         self._width = width
         self._starts: list[int] = []
@@ -39,7 +43,7 @@ class AnswerCorpus:
                 if not 0 < first < length or self.bytes + self._size(length) > size:
                     break
                 self._count(length, first)
-            self._file.truncate(self.bytes)  # A run that was killed may have left half of one.
+            self._file.truncate(self.bytes)  # A killed run may have left half a record.
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -51,7 +55,7 @@ class AnswerCorpus:
         return TrainingExample(tokens, bits.view(torch.bfloat16).view(length, -1), first)
 
     def answer(self, index: int) -> Tensor:
-        """An example's tokens from `first` on, without reading its features."""
+        """Return an example's tokens from `first` on, without reading its features."""
         length, first = self._header(self._starts[index])
         return torch.from_numpy(np.fromfile(self._file, "<i4", length)[first:]).long()
 

@@ -1,4 +1,4 @@
-"""A head's worth, measured through the engine on rows that it has not seen."""
+"""Measures how much a head helps, by running held-out rows through the engine."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,15 +10,17 @@ from guidegen.training.draft.task import TrainingTask
 
 @dataclass(frozen=True)
 class HeadEvaluation:
+    """The total usage of `rows` held-out rows, with the head (`drafted`) and without (`plain`)."""
+
     rows: int = 0
     drafted: Usage = field(default_factory=Usage)
     plain: Usage = field(default_factory=Usage)
 
 
 def evaluations(lm: Model, task: TrainingTask) -> Iterator[HeadEvaluation]:
-    """The totals after each held-out row, which runs alone with the head and without.
+    """Yield the running totals after each held-out row, run alone with the head and without it.
 
-    A first short run caches its prompt, so that neither of the two pays for it.
+    A short first run caches the row's prompt, so that neither of the two pays for prefill.
     """
     evaluation = HeadEvaluation()
     for row in task.held_out:

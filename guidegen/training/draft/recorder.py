@@ -1,4 +1,4 @@
-"""Keeps the features that the engine computes anyway, so that no answer is computed twice."""
+"""Records the features that the engine computes anyway, so that no answer is computed twice."""
 
 from collections.abc import Callable, Collection, Sequence
 
@@ -12,17 +12,21 @@ from guidegen.backends.slots import Slots
 from guidegen.training.draft.corpus import TrainingExample
 
 LONGEST_EXAMPLE = 2048
-"""The most tokens of an example. A longer one loses its start."""
+"""The most tokens in an example. A longer one loses its start."""
 
 
 class Recorder:
-    """Watches a back end that runs without drafts. An answer starts where logits are first needed,
-    and ends when its sequence is missing from a pass."""
+    """A `PassObserver` that calls `keep` with an example for each finished answer.
+
+    The back end must run without drafts. An answer starts where logits are first needed, and ends
+    when its sequence is missing from a pass.
+    """
 
     def __init__(self, backend: PackedBackend, keep: Callable[[TrainingExample], None]) -> None:
         self._table = backend.table
         self._store = FeatureStore(backend.table, backend.limits.cache_tokens)
         self._keep = keep
+        # For each answer in progress: its slots, and the index of its first token.
         self._open: dict[Cache, tuple[Slots, int]] = {}
         backend.observe(self)
 
@@ -41,7 +45,7 @@ class Recorder:
         self._store.moved(old, new)
 
     def close(self) -> None:
-        """Keep the answers under way. The engine must have stopped."""
+        """Keep the answers that are still in progress. The engine must have stopped."""
         self._finish(list(self._open))
 
     def _finish(self, caches: Collection[Cache]) -> None:

@@ -1,4 +1,4 @@
-"""A training run within its time: the model answers, the head learns, and it is tried out."""
+"""Runs the stages of training within a time limit: collect answers, train the head, evaluate it."""
 
 import shutil
 import warnings
@@ -24,40 +24,45 @@ from guidegen.training.draft.task import TrainingTask
 from guidegen.training.draft.trainer import Trainer
 from guidegen.training.draft.workspace import Workspace
 
-# As shares of the time:
+# As shares of the time limit:
 _ANSWERS_END = 0.45
 _LEARNING_END = 0.92
 _SHORTEST_LEARNING = 0.25  # however late it starts
 
 _MOST_EPOCHS = 20
-_FEWEST_TOKENS = 50_000  # to learn from, if that takes more epochs
+_FEWEST_TOKENS = 50_000  # Train on at least this many, even if that takes more epochs.
 _SAVE_SECONDS = 30
 _SMOOTHING = 0.1  # of the agreement that is shown
 
 
 class ProgressDisplay(Protocol):
+    """Shows the user how training is going."""
+
     def status(self, text: str) -> None:
-        """What is going on. It is called often."""
+        """Replace the line that says what is going on. It is called often."""
 
     def note(self, text: str) -> None:
-        """Something that the user should still see at the end."""
+        """Print a message that should still be visible at the end."""
 
 
 @dataclass(frozen=True)
 class Training:
+    """One run of `train-draft`, which resumes from whatever its workspace holds."""
+
     model: str
     options: dict[str, Any]
-    """For loading it."""
+    """The options for loading the model."""
     task: TrainingTask
     seconds: float
     disk_bytes: int
-    """For the answers and their features."""
+    """The most disk space for the answers and their features."""
     workspace: Workspace
     display: ProgressDisplay
 
     def run(self) -> HeadEvaluation:
+        """Train the head, leave it in the workspace's folder, and return how well it does."""
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", BudgetWarning)  # A cut answer teaches as well.
+            warnings.simplefilter("ignore", BudgetWarning)  # A truncated answer is still useful.
             self._train()
             evaluation = self._evaluate()
         self.workspace.finish()
@@ -92,7 +97,7 @@ class Training:
         raise ModelError(f'Cannot train a head for "{self.model}". {NO_FEATURES}')
 
     def _answer(self, backend: PackedBackend, corpus: AnswerCorpus) -> None:
-        """Fill the corpus until its time or its room is used up. This closes the back end."""
+        """Fill the corpus until its time or disk space is used up. This closes the back end."""
         workspace, has_warned = self.workspace, False
         room = min(self.disk_bytes, corpus.bytes + shutil.disk_usage(workspace.folder).free // 2)
 
@@ -102,7 +107,8 @@ class Training:
             if corpus.bytes < room and not faults:
                 try:
                     corpus.append(example)
-                except InputError as error:  # Raised within a pass, it would be the prompts' fault.
+                except InputError as error:
+                    # Raise it later. From inside a pass, it would be blamed on the prompts.
                     faults.append(error)
 
         with closing(Recorder(backend, keep)), Model(LocalEngine(backend)) as lm:
@@ -124,7 +130,7 @@ class Training:
             raise faults[0]
 
     def _optimise(self, trainer: Trainer, most_tokens: int) -> None:
-        """The schedule ends with the time or with `most_tokens`, whichever comes first."""
+        """Train until the time is up or `most_tokens` have been seen, saving checkpoints."""
         workspace, before, agreement = self.workspace, trainer.progress, None
         start = workspace.seconds
         shortest = self.seconds * _SHORTEST_LEARNING * (1 - before)
@@ -145,6 +151,7 @@ class Training:
                 save_at = now + max(_SAVE_SECONDS, 20 * (workspace.seconds - now))
 
     def _evaluate(self) -> HeadEvaluation:
+        """Load the model with the saved head, and run held-out rows until the time is up."""
         self.display.status("Trying the head")
         evaluation = HeadEvaluation()
         with load(

@@ -1,4 +1,4 @@
-"""What a head is trained for: a program, and rows of inputs of which some are held out."""
+"""The workload that a head is trained for: a program, and its rows of inputs."""
 
 import heapq
 from collections.abc import Iterable, Mapping
@@ -20,6 +20,8 @@ _MOST_HELD_OUT = 50
 
 @dataclass(frozen=True)
 class TrainingTask:
+    """A program, the rows to train on, and the rows that are held out for evaluation."""
+
     program: Program
     rows: list[Inputs]
     held_out: list[Inputs]
@@ -27,6 +29,7 @@ class TrainingTask:
 
     @classmethod
     def of(cls, program: Program, rows: Iterable[Inputs], max_tokens: int) -> "TrainingTask":
+        """Deduplicate the rows, and hold out a tenth of them, or `_MOST_HELD_OUT` at most."""
         distinct = _distinct(rows)
         if len(distinct) < 2:
             raise InputError(
@@ -38,7 +41,10 @@ class TrainingTask:
 
 
 def prompt_inputs(prompt: Any, system: str | None) -> Inputs:
-    """A row for `answering`. A chat's last replies are dropped: the model gives its own."""
+    """Turn a text or a chat into a row for `answering`.
+
+    A chat's final assistant messages are dropped, since the model gives its own reply.
+    """
     if prompt is None or (isinstance(prompt, str) and not prompt.strip()):
         raise InputError("There is no prompt.")
     if not isinstance(prompt, str | list):
@@ -55,13 +61,16 @@ def prompt_inputs(prompt: Any, system: str | None) -> Inputs:
 
 @Program
 async def answering(p: Transcript, messages: list[dict[str, Any]]) -> None:
-    """A model without a chat template continues the text."""
+    """Answer a chat. A model without a chat template continues the messages' text instead."""
     texts = (text for _, text, _ in read_messages(messages))
     await one_call(messages if p.can_chat else "\n\n".join(texts), lambda p: p.gen())(p)
 
 
 def _distinct(rows: Iterable[Inputs]) -> list[Inputs]:
-    """In the order of their digests: that mixes a sorted file, and is the same in every run."""
+    """Return at most `_MOST_ROWS` distinct rows, ordered by their digests.
+
+    That shuffles a sorted file, and gives the same order in every run.
+    """
     kept: dict[str, Inputs] = {}
     for row in rows:
         kept[digest(row)] = row

@@ -1,4 +1,4 @@
-"""A head in the form that learns fastest, which becomes a plain one when it is saved."""
+"""An EAGLE head with standardised inputs, which trains faster and is saved as a plain head."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,11 +9,14 @@ from torch import Tensor, nn
 from guidegen.backends.hf.eagle.head import EagleHead
 from guidegen.training.draft.batch import TrainingBatch
 
-_NOISE = 0.1  # the most that is added to a feature, in units of the spread
+_NOISE = 0.1  # The most uniform noise that is added to a feature, in standard deviations.
 
 
 class Standardiser(nn.Module):
-    """The head has no input norm, and features are many times larger than embeddings."""
+    """Subtracts a sample's mean, [hidden], and divides by its one standard deviation, `spread`.
+
+    The head has no input norm, and features are many times larger than embeddings.
+    """
 
     mean: Tensor
     spread: Tensor
@@ -29,17 +32,23 @@ class Standardiser(nn.Module):
 
 
 class TrainableHead(nn.Module):
-    """Its inputs are centred, and inputs and outputs are in units of their spread."""
+    """Wraps an EagleHead, centring its inputs and scaling its inputs and outputs to unit variance.
+
+    The names of its modules and buffers are keys in the checkpoints of unfinished runs.
+    """
 
     def __init__(self, config: Any, embeddings: Tensor, features: Tensor) -> None:
-        """The tensors are samples of the inputs."""
+        """`embeddings` and `features` are samples of the inputs, each [tokens, hidden]."""
         super().__init__()
         self.head = EagleHead(config)
         self.embeddings, self.features = Standardiser(embeddings), Standardiser(features)
         self.head.fc.bias.data = self.features.mean / self.features.spread
 
     def forward(self, batch: TrainingBatch, embeddings: Tensor, depth: int) -> Iterator[Tensor]:
-        """The queries' predictions from true features, and then from ever deeper guesses."""
+        """Yield the predicted features, [queries, hidden], for each of `depth` draft steps.
+
+        The first step starts from the model's features, and each later one from the step before.
+        """
         head, embeddings = self.head, self.embeddings(embeddings)
         features = self.features(batch.features)
         if self.training:
@@ -58,7 +67,7 @@ class TrainableHead(nn.Module):
 
     @torch.no_grad()
     def published(self) -> dict[str, Tensor]:
-        """The tensors of a plain head that computes the same."""
+        """Return the tensors of an equivalent plain head, with the standardisation folded in."""
         tensors: dict[str, Tensor] = dict(self.head.state_dict())
         scalers, halves = (self.embeddings, self.features), tensors["fc.weight"].chunk(2, dim=1)
         weight = torch.cat([h / s.spread for h, s in zip(halves, scalers, strict=True)], dim=1)

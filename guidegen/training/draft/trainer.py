@@ -1,4 +1,4 @@
-"""The recipe: a head's shape, its loss, and one step of learning."""
+"""The training recipe: the head's architecture, its loss, and one optimiser step."""
 
 import random
 from collections.abc import Iterator
@@ -17,20 +17,26 @@ from guidegen.training.draft.batch import TrainingBatch
 from guidegen.training.draft.corpus import AnswerCorpus, TrainingExample
 from guidegen.training.draft.trainable_head import TrainableHead
 
-_DEPTH = 2  # A head that has only seen true features goes astray on its own.
-_DEEPER_WEIGHT = 0.7
-_TOKEN_WEIGHT = 0.1  # of the cross-entropy, beside the features' loss
-_LEARNING_RATE = 1.5e-3  # at a width of 576. Wider layers need less.
-_WARM_UP = 0.03
+# Draft steps that are unrolled in training. A head that has seen only true features does badly on
+# its own predictions.
+_DEPTH = 2
+_DEEPER_WEIGHT = 0.7  # of each draft step's loss, relative to the step before
+_TOKEN_WEIGHT = 0.1  # of the cross-entropy on tokens, relative to the loss on features
+_LEARNING_RATE = 1.5e-3  # at a hidden size of 576. Wider layers need less.
+_WARM_UP = 0.03  # as a share of the schedule
 _WEIGHT_DECAY = 0.1
 _CPU_QUERIES, _GPU_QUERIES = 256, 2048  # in a step
-_MOST_ENTRIES = 8192
+_MOST_ENTRIES = 8192  # in a step, including the prompts
 _SAMPLE = 16_384  # tokens, for the inputs' statistics
-_FEWEST_TOKENS, _MOST_TOKENS = 4096, 32_768  # that the head scores
+_FEWEST_TOKENS, _MOST_TOKENS = 4096, 32_768  # in the shortlist that the head scores
 
 
 class Trainer:
-    """It keeps the model's embeddings and some of its output layer, and lets the rest go."""
+    """Trains a head on a corpus with AdamW.
+
+    Of the model it keeps only the embeddings and the shortlist's rows of the output layer, so that
+    the rest can be freed.
+    """
 
     def __init__(self, model: Any, name: str, corpus: AnswerCorpus) -> None:
         self._corpus = corpus
@@ -44,7 +50,7 @@ class Trainer:
         )
         metadata = {"model": name, "fingerprint": fingerprint(model), "tokens": tokens}
         self.settings = _settings(model.config) | {METADATA_KEY: metadata}
-        """What goes into the head's config."""
+        """The contents of the head's config.json."""
         sample = self._answers(_SAMPLE)
         with torch.no_grad():
             embeddings = self._embed(torch.cat([tokens for tokens, _ in sample]).to(device))
@@ -63,11 +69,11 @@ class Trainer:
             fused=True,
         )
         self.progress = 0.0
-        """How much of the learning rate's schedule has passed, for the caller to set."""
+        """How much of the learning rate's schedule has passed, from 0 to 1. The caller sets it."""
         self.tokens_seen = 0
 
     def step(self) -> float:
-        """Learn from one batch. Returns how often the head's first choice was the model's."""
+        """Train on one batch, and return how often the head's top token was the model's."""
         for group in self._optimizer.param_groups:
             group["lr"] = self._learning_rate * min(
                 self.progress / _WARM_UP + 0.01, 1 - self.progress
@@ -83,6 +89,7 @@ class Trainer:
         return agreement
 
     def state(self) -> dict[str, Any]:
+        """Return the checkpoint that `restore` takes. Its keys are stored in training folders."""
         return {
             "student": self.trainable_head.state_dict(),
             "optimizer": self._optimizer.state_dict(),
@@ -96,6 +103,7 @@ class Trainer:
         self.progress, self.tokens_seen = state["progress"], state["tokens_seen"]
 
     def _loss(self, batch: TrainingBatch) -> tuple[Tensor, float]:
+        """Return the loss over all draft steps, and the first step's top-token agreement."""
         with torch.no_grad():
             embeddings, targets = self._embed(batch.tokens).float(), batch.targets.float()
             wanted = linear(targets, self._output).float().softmax(-1)
@@ -105,7 +113,7 @@ class Trainer:
             spread = self.trainable_head.features.spread
             loss = smooth_l1_loss(predicted / spread, targets / spread, reduction="none").mean(1)
             loss = loss + _TOKEN_WEIGHT * cross_entropy(logits, wanted, reduction="none")
-            # An answer's first queries have no guesses that deep to go on from.
+            # An answer's first queries have too few earlier predictions for this depth.
             counts = batch.query_numbers > level
             losses.append((loss * counts).mean() * _DEEPER_WEIGHT**level)
             if not level:
@@ -122,7 +130,7 @@ class Trainer:
         return examples
 
     def _answers(self, count: int) -> list[tuple[Tensor, Tensor]]:
-        """The tokens and features of some answers, about `count` in all."""
+        """Return the tokens and features of some random answers, about `count` tokens in all."""
         answers = []
         for example in islice(self._shuffled(), len(self._corpus)):
             answers.append(
@@ -139,10 +147,10 @@ class Trainer:
 
 
 def _settings(config: Any) -> dict[str, Any]:
-    """A Llama layer as wide as the model's, in the keys of the published configs."""
+    """Return the config of one Llama layer as wide as the model's, in EAGLE's published keys."""
     width, heads = config.hidden_size, config.num_attention_heads
     key_heads = getattr(config, "num_key_value_heads", None) or heads
-    if width % (2 * heads):  # Rotation turns pairs of numbers, which GPT-2's heads need not hold.
+    if width % (2 * heads):  # RoPE needs an even head dim, which a GPT-2 need not have.
         heads = key_heads = 1
     return {
         "architectures": ["LlamaForCausalLM"],
@@ -161,7 +169,7 @@ def _settings(config: Any) -> dict[str, Any]:
 
 
 def _frequent_tokens(corpus: AnswerCorpus, size: int) -> list[int]:
-    """Those of the answers, and then the lowest ids, which tokenizers give to common tokens."""
+    """Return the shortlist: the answers' tokens, then the lowest ids, which are common tokens."""
     counts = torch.zeros(size, dtype=torch.float64)
     for index in range(len(corpus)):
         tokens = corpus.answer(index)

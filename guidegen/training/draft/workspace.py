@@ -1,4 +1,4 @@
-"""The output folder: the head, and until it is finished, all that a stopped run needs to go on."""
+"""Manages the output folder: the head, and until training ends, what is needed to resume it."""
 
 import json
 import os
@@ -24,7 +24,10 @@ _UNFINISHED = ".unfinished"
 
 
 class Workspace:
-    """Files are appended to or replaced whole, so a kill at any moment leaves them usable."""
+    """The folder of one training run, with a journal, the corpus and a checkpoint in `.unfinished`.
+
+    Files are appended to or replaced atomically, so a kill at any moment leaves them usable.
+    """
 
     def __init__(self, folder: Path, identity: Identity, overwrite: bool) -> None:
         self.folder = folder
@@ -50,7 +53,10 @@ class Workspace:
         self.is_resumed = self._lines > 0
 
     def begin(self) -> None:
-        """Call this once the model has loaded. Until then, an earlier run's work is left alone."""
+        """Discard an earlier run's work, unless this run resumes it.
+
+        Call this only once the model has loaded, so that a failed load destroys nothing.
+        """
         if not self.is_resumed:
             with writing(self._own):
                 self.corpus_path.unlink(missing_ok=True)
@@ -60,10 +66,11 @@ class Workspace:
 
     @property
     def seconds(self) -> float:
-        """Spent so far, with what earlier runs spent on the work that they saved."""
+        """The time spent so far, including what earlier runs spent on the work that they saved."""
         return float(time.monotonic() - self._started)
 
     def note_progress(self) -> None:
+        """Append the count of answers and the time spent to the journal."""
         line = {"row": self._lines, "answered": self.answered, "seconds": self.seconds}
         self._journal.append(line)
         self._lines += 1
@@ -82,6 +89,7 @@ class Workspace:
     def save(
         self, state: dict[str, Any], settings: Mapping[str, Any], tensors: dict[str, Tensor]
     ) -> None:
+        """Save the trainer's checkpoint, and the head in its published layout."""
         self._replace(self._state_path, lambda path: torch.save(state, path))
         weights = save(tensors, {"format": "pt"})  # save_file would let only its owner read them
         self._replace(self.folder / WEIGHTS, lambda path: path.write_bytes(weights))
@@ -91,7 +99,7 @@ class Workspace:
         self.note_progress()
 
     def finish(self) -> None:
-        """Leave only the head."""
+        """Remove the data for resuming, and leave only the head."""
         self._journal.close()
         shutil.rmtree(self._own)
 
@@ -101,13 +109,14 @@ class Workspace:
     def __exit__(self, *_: object) -> None:
         if self._own.exists():
             self._journal.close()
-            if not self._lines and not self._has_earlier:  # There is nothing to go on from.
+            if not self._lines and not self._has_earlier:  # There is nothing to resume.
                 shutil.rmtree(self._own)
                 with suppress(OSError):
                     for folder in self._made:
                         folder.rmdir()
 
     def _check(self, overwrite: bool) -> None:
+        """Refuse a file, a folder with a model in it, or a finished head without `overwrite`."""
         folder = self.folder
         if folder.exists() and not folder.is_dir():
             raise InputError("This is a file. Name a folder for the head.").at(str(folder))
@@ -123,6 +132,7 @@ class Workspace:
             )
 
     def _resume(self, overwrite: bool) -> Mapping[str, Any]:
+        """Return the journal's last line, or a fresh start's. Refuse another run's journal."""
         last: Mapping[str, Any] = {"row": -1, "answered": 0, "seconds": 0.0}
         changes = None if overwrite else self._journal.changes(self._identity)
         if changes:
@@ -136,6 +146,7 @@ class Workspace:
         return [last, *self._journal.lines()][-1]
 
     def _replace(self, path: Path, write: Callable[[Path], object]) -> None:
+        """Write to a temporary file, sync it, and rename it to `path`."""
         partial = self._own / "partial"
         with writing(path):
             try:

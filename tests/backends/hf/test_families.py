@@ -1,4 +1,4 @@
-"""Each family, on a tiny random configuration, beside the stock model."""
+"""Each family, on a tiny random configuration, compared with the stock model."""
 
 import pytest
 import torch

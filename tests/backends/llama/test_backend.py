@@ -1,4 +1,4 @@
-"""The seam's operations on every kind of memory, against llama-cpp-python run from scratch."""
+"""The back end's operations on every kind of cache, against llama-cpp-python run from scratch."""
 
 import random
 from contextlib import closing
@@ -146,7 +146,7 @@ def test_models_whose_tokens_cannot_be_moved_say_so(tiny, architecture):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_embeddings_are_the_mean_hidden_state_and_disturb_no_cache(tiny, architecture):
     path = tiny(architecture)
-    # More texts than lanes, and more tokens than a batch.
+    # More texts than sequence ids, and more tokens than a batch.
     texts = ["a" * 200, "b", "c" * 250, *(f"text {number}" for number in range(110))]
     embedder = stock(path, embedding=True, logits_all=False)
     expected = [np.mean(embedder.embed(text), axis=0) for text in texts]

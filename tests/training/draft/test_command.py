@@ -86,7 +86,7 @@ def test_a_trained_head_saves_passes_and_no_head_changes_an_output(home, trained
     assert greedy_passes[0] < greedy_passes[1] / 1.3
 
 
-def test_a_stopped_run_leaves_a_usable_head_and_goes_on(home, tmp_path, monkeypatch):
+def test_a_stopped_run_leaves_a_usable_head_and_resumes(home, tmp_path, monkeypatch):
     step, seen = Trainer.step, []
 
     def interrupted(trainer):
@@ -113,7 +113,7 @@ def test_a_stopped_run_leaves_a_usable_head_and_goes_on(home, tmp_path, monkeypa
         train(home, tmp_path)
 
 
-def test_the_answers_stay_within_their_room(home, tmp_path, monkeypatch):
+def test_the_answers_stay_within_their_disk_budget(home, tmp_path, monkeypatch):
     close, sizes = AnswerCorpus.close, []
     monkeypatch.setattr(
         AnswerCorpus, "close", lambda corpus: (sizes.append(corpus.bytes), close(corpus))

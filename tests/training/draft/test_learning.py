@@ -1,4 +1,4 @@
-"""What the head learns from is the model's own, and what it learns is what gets saved."""
+"""Training data holds the model's own features, and the saved head equals the trained one."""
 
 import numpy as np
 import pytest

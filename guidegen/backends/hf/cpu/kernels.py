@@ -1,7 +1,8 @@
 """Linear layers for x86 processors, on kernels that torch ships but does not use for `nn.Linear`.
 
-It uses MKL, which is several times slower on AMD processors and on a few rows. These operators are
-private to torch, so each is tried before it is relied on.
+`nn.Linear` uses MKL, which is several times slower on AMD processors and on inputs of few rows.
+These operators are private to torch, so `works` and `int8_levels` probe each one before it is used.
+In every layer, `weight` is [outputs, inputs] and `forward` maps [..., inputs] to [..., outputs].
 """
 
 import math
@@ -11,17 +12,18 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-_TYPICAL_ROWS = 256
-# oneDNN compiles and keeps a kernel of about half a megabyte for each shape, so rows are padded.
+_TYPICAL_ROWS = 256  # the batch size that repacked weights are laid out for
+# oneDNN compiles and keeps a kernel of about half a megabyte for each shape, so larger inputs are
+# padded to a multiple of this many rows.
 _ROW_STEP = 8
-_HADAMARD_BLOCK = 64
+_HADAMARD_BLOCK = 64  # the most input dimensions that are rotated together
 
 
 class OneDnnLinear(nn.Module):
-    """Float32 or bfloat16. With `repack` it holds a copy that is laid out for the kernel."""
+    """A float32 or bfloat16 linear layer on oneDNN."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, repack: bool = True) -> None:
-        """`weight` is [outputs, inputs], here and below."""
+        """With `repack`, keep a copy of `weight` in the kernel's layout. Otherwise share it."""
         super().__init__()
         if repack:
             weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
@@ -32,14 +34,15 @@ class OneDnnLinear(nn.Module):
         return _on_padded_rows(self.multiply, states)
 
     def multiply(self, rows: Tensor) -> Tensor:
+        """Apply the layer without padding the rows."""
         product: Tensor = self._operator(rows, self._weight, self._bias, "none", [], "")
         return product
 
 
 class Float16WeightLinear(nn.Module):
-    """Float32 arithmetic on weights that FBGEMM stores in 16 bits, and widens in its registers.
+    """A float32 linear layer whose weights FBGEMM stores as float16 and widens in its registers.
 
-    A pass of a few tokens waits for memory, so this halves its time.
+    A pass of a few tokens is bound by memory bandwidth, so this halves its time.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
@@ -54,14 +57,14 @@ class Float16WeightLinear(nn.Module):
 
 
 class Int8Linear(nn.Module):
-    """Multiplies bytes, with a scale for each token and each output.
+    """A W8A8 linear layer, with one scale for each token and one for each output channel.
 
-    A few huge inputs would leave the others no precision. So inputs and weights are both turned
-    by a Hadamard matrix first, which spreads those out and leaves the product as it was.
+    A few outlier inputs would leave the others no precision. So inputs and weights are both rotated
+    by a Hadamard matrix first, which spreads the outliers and leaves the product unchanged.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, levels: int | None = None) -> None:
-        """An input becomes a whole number within `levels` of zero."""
+        """Quantise `weight`. Inputs will be quantised to integers from -`levels` to `levels`."""
         super().__init__()
         self._levels = levels = levels or int8_levels()
         self._block = math.gcd(weight.shape[1], _HADAMARD_BLOCK)
@@ -73,7 +76,7 @@ class Int8Linear(nn.Module):
             integers.to(torch.int8), [_TYPICAL_ROWS, integers.shape[1]]
         )
         self._scales = scales.flatten() / levels
-        # The kernel is fast only on unsigned inputs. Their offset is taken off afterwards.
+        # The kernel is fast only on unsigned inputs. `_correction` subtracts their offset.
         self._offset = torch.tensor(levels + 1.5)  # The half makes truncation round.
         self._correction = -(levels + 1) * integers.sum(1) * self._scales
         self._zero = torch.zeros(1, dtype=torch.long)
@@ -95,13 +98,15 @@ class Int8Linear(nn.Module):
         return product if self._bias is None else product.add_(self._bias)
 
     def _rotate(self, rows: Tensor) -> Tensor:
+        """Multiply each block of the last dimension by the Hadamard matrix."""
         return self._hadamard_layer.multiply(rows.reshape(-1, self._block)).view(rows.shape)
 
 
 def fits_float16(weight: Tensor) -> bool:
-    """Whether float16 holds these float32 weights, as it does those of a 16-bit checkpoint.
+    """Return whether float16 can hold these float32 weights, as it can a 16-bit checkpoint's.
 
-    It rounds the few bfloat16 values below 2**-17. That must cost no more than a float32 sum does.
+    It rounds the few bfloat16 values below 2**-17. That error must be no larger than the rounding
+    error of a float32 sum.
     """
     return all(
         bool((rows.half().float().sub_(rows).norm(dim=1) <= 2**-20 * rows.norm(dim=1)).all())
@@ -110,13 +115,17 @@ def fits_float16(weight: Tensor) -> bool:
 
 
 def has_bfloat16() -> bool:
-    """Whether the processor has instructions for it, which make it twice as fast as float32."""
+    """Return whether the CPU has AVX-512 BF16, which makes bfloat16 twice as fast as float32.
+
+    The check is private to torch. If it is missing, the answer is no.
+    """
     check = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return bool(check and check())
 
 
 @cache
 def works(kernel: Callable[[Tensor, Tensor], nn.Module], dtype: torch.dtype) -> bool:
+    """Return whether `kernel` runs in this dtype on this torch and CPU, and gives exact results."""
     if dtype != torch.float32 and not (dtype == torch.bfloat16 and has_bfloat16()):
         return False
     return _gives_product(kernel, torch.arange(-6, 6, dtype=dtype).view(4, 3), tolerance=0)
@@ -124,8 +133,11 @@ def works(kernel: Callable[[Tensor, Tensor], nn.Module], dtype: torch.dtype) -> 
 
 @cache
 def int8_levels() -> int:
-    """127, or 63 where sums of products overflow 16 bits, as without VNNI. 0 means no kernel."""
-    weight = torch.eye(4, _HADAMARD_BLOCK)  # Mixing makes every entry of these as large as can be.
+    """Return the largest magnitude to quantise an input to, or 0 if there is no int8 kernel.
+
+    It is 127, or 63 where the kernel's sums of products overflow 16 bits, as they do without VNNI.
+    """
+    weight = torch.eye(4, _HADAMARD_BLOCK)  # Once rotated, every entry has the largest magnitude.
     for levels in (127, 63):
         if _gives_product(lambda w, b, n=levels: Int8Linear(w, b, n), weight, tolerance=0.01):
             return levels
@@ -133,6 +145,7 @@ def int8_levels() -> int:
 
 
 def _gives_product(kernel: Callable[..., nn.Module], weight: Tensor, tolerance: float) -> bool:
+    """Return whether a layer built by `kernel` agrees with a plain matrix product."""
     if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return False
     bias = weight[0, :1].repeat(len(weight))
@@ -144,6 +157,7 @@ def _gives_product(kernel: Callable[..., nn.Module], weight: Tensor, tolerance: 
 
 
 def _on_padded_rows(multiply: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+    """Call `multiply` on rows that are padded with zeros, to limit the shapes that oneDNN sees."""
     count = states.numel() // states.shape[-1]
     if count and (count <= _ROW_STEP or not count % _ROW_STEP):
         return multiply(states)
@@ -159,6 +173,7 @@ def _row_absmax(rows: Tensor) -> Tensor:
 
 @cache
 def _hadamard(size: int) -> OneDnnLinear:
+    """Return a layer that multiplies by the orthonormal Hadamard matrix of this size."""
     matrix = torch.ones(1, 1)
     while len(matrix) < size:
         matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)

@@ -1,4 +1,4 @@
-"""Gives each linear layer on the CPU the fastest kernel that its weights and this torch allow."""
+"""Replaces each linear layer on the CPU with the fastest kernel that its weights allow."""
 
 import ctypes
 import sys
@@ -21,17 +21,24 @@ from guidegen.backends.hf.hooks import is_hooked
 
 
 class ConcatenatedOutputs(nn.ModuleList):
+    """Applies several layers to one input, and concatenates their outputs."""
+
     def forward(self, states: Tensor) -> Tensor:
         return torch.cat([layer(states) for layer in self], dim=-1)
 
 
 class SixteenBitEmbedding(nn.Module):
-    """A table in 16 bits, so that it and a packed output layer take no more than they did tied."""
+    """An embedding table that is stored in 16 bits.
+
+    Repacking a tied output layer unties it. With the table in 16 bits too, the two take no more
+    memory than the one float32 matrix did.
+    """
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self._table = weight.half() if weight.dtype == torch.float32 else weight
-        self.register_buffer("_like", weight.new_empty(0), persistent=False)  # It follows `to()`.
+        # This empty buffer follows `Module.to()`, and so tracks the dtype of the output.
+        self.register_buffer("_like", weight.new_empty(0), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return nn.functional.embedding(tokens, self._table).to(self._like)  # type: ignore[arg-type]
@@ -39,12 +46,17 @@ class SixteenBitEmbedding(nn.Module):
 
 @dataclass(frozen=True, slots=True)
 class LinearBuilder:
+    """Builds the fast replacements of linear layers."""
+
     repack: bool
-    """Whether weights may be laid out anew. Any that somebody else holds would be held twice."""
+    """Whether weights may be copied to a kernel's layout. That doubles any that others hold."""
     int8: bool = False
 
     def merged(self, layers: Sequence[Any]) -> nn.Module:
-        """One layer that gives the outputs of several, side by side."""
+        """Return one module that gives the concatenated outputs of `layers`.
+
+        It is a single matrix product where their weights can be repacked together.
+        """
         if len(layers) == 1 and not is_replaceable(layers[0]):
             return layers[0]  # type: ignore[no-any-return]
         has_bias = {layer.bias is not None for layer in layers}
@@ -60,6 +72,7 @@ class LinearBuilder:
         return _sharing_weight(layers[0])
 
     def _repacked(self, weight: Tensor, bias: Tensor | None) -> nn.Module | None:
+        """Return the best layer that keeps its own copy of `weight`, or None if no kernel works."""
         if self.int8:
             return Int8Linear(weight, bias)
         if _can_store_float16(weight):
@@ -68,7 +81,7 @@ class LinearBuilder:
 
 
 def speed_up_linears(model: Any, *, repack: bool, int8: bool = False) -> None:
-    """Replace a module's linear layers. `repack` is for weights that nobody else holds."""
+    """Replace the linear layers of `model` in place. Use `repack` only if nobody shares them."""
     builder = LinearBuilder(repack, int8)
     tables = {
         id(m.weight): name for name, m in model.named_modules() if isinstance(m, nn.Embedding)
@@ -88,7 +101,10 @@ def speed_up_linears(model: Any, *, repack: bool, int8: bool = False) -> None:
 
 
 def is_replaceable(module: Any) -> bool:
-    """Subclasses, hooks and quantised weights do more than multiply, so they stay."""
+    """Return whether this is a plain linear layer on the CPU.
+
+    Subclasses, hooks and quantised weights do more than multiply, so such layers stay.
+    """
     return (
         type(module) in (nn.Linear, Conv1D)
         and not is_hooked(module)
@@ -98,12 +114,13 @@ def is_replaceable(module: Any) -> bool:
 
 
 def _return_freed_memory() -> None:
-    """glibc would keep the old weights' pages, which lie between the new ones."""
+    """Make glibc release the old weights' pages, which it keeps since they lie between new ones."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 
 def _sharing_weight(layer: Any) -> nn.Module:
+    """Return a oneDNN layer over the same weight tensor, or `layer` itself if there can be none."""
     weight, bias = _weight(layer), None if layer.bias is None else layer.bias.detach()
     can_share = weight.is_contiguous() and works(OneDnnLinear, weight.dtype)
     return OneDnnLinear(weight, bias, repack=False) if can_share else layer
@@ -118,6 +135,7 @@ def _can_store_float16(weight: Tensor) -> bool:
 
 
 def _weight(layer: Any) -> Tensor:
+    """Return the layer's weight as [outputs, inputs]. GPT-2's `Conv1D` stores it transposed."""
     weight: Tensor = layer.weight.detach()
     return weight.T if type(layer) is Conv1D else weight
 

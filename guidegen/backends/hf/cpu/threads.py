@@ -1,4 +1,4 @@
-"""torch counts the machine's cores, and so overruns a container's quota."""
+"""Limits torch's threads, since it counts the machine's cores and ignores a container's quota."""
 
 import sys
 import threading
@@ -12,7 +12,7 @@ _lock = threading.Lock()
 
 
 def limit_threads() -> None:
-    """Keep this thread's operations within the quota. Other threads keep their setting."""
+    """Keep this thread's torch operations within the CPU quota. Other threads are unaffected."""
     if sys.platform != "linux" or hasattr(_thread, "is_limited"):
         return
     _thread.is_limited = True

@@ -1,4 +1,4 @@
-"""The packed back end, with passes that return at once and logits that stay on the device."""
+"""The packed back end on a GPU: passes are asynchronous, and logits stay on the device."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ from guidegen.text.vocabulary import Vocabulary
 
 
 class CudaBackend(PackedBackend):
-    """Shifts and embeddings go the ordinary way, over the same pool."""
+    """Runs forward passes as CUDA graphs. Shifts and embeddings use the inherited code."""
 
     @torch.inference_mode()
     def __init__(
@@ -42,7 +42,7 @@ class CudaBackend(PackedBackend):
         )
         self._sampler = Sampler(vocabulary, self._device)
         self._reserved = 0
-        # A pool that moves takes the graphs with it, so it gets its whole budget now.
+        # Graphs hold the pool's address, and growing would move it. So allocate all of it now.
         self._reserve(max(min(limits.cache_tokens, 3 * limits.sequences * limits.context), 1))
 
     def close(self) -> None:
@@ -58,7 +58,8 @@ class CudaBackend(PackedBackend):
         if self._observer:
             self._observer.computed(feeds, hidden)
         if not wanted:
-            hidden[0, 0].item()  # Nobody else would wait, and the pass would seem to take no time.
+            # Synchronise. Nothing else would, and the engine would time this pass as free.
+            hidden[0, 0].item()
             return []
         if len(wanted) < len(hidden):
             hidden = hidden.index_select(0, upload(np.array(wanted), self._device))
@@ -70,6 +71,7 @@ class CudaBackend(PackedBackend):
         self._reserved = 0
 
     def _reserve(self, size: int) -> None:
+        """Grow every layer of the pool to at least `size` slots, since kernels cannot allocate."""
         if size <= self._reserved:
             return
         shape = (0, 2, self._heads.kv_heads, self._heads.head_dim)

@@ -1,4 +1,4 @@
-"""Recording a function's kernels once, to launch them all at one go from then on."""
+"""CUDA graph capture: records a function's kernels once, to replay them with one launch."""
 
 from collections.abc import Callable
 
@@ -6,15 +6,20 @@ import torch
 from torch import Tensor
 
 Forward = Callable[[], Tensor]
+"""A forward pass that reads its inputs from fixed buffers."""
 Capture = Callable[[Forward], Forward]
-"""It may run the function. What it returns repeats the same operations on the same memory.
+"""Records a pass, and returns a function that replays its operations on the same memory.
 
-Recordings by one Capture share memory, so a replay may write over any other's output.
+It may also run the pass. The graphs of one Capture share memory, so a replay may overwrite the
+output of any other.
 """
 
 
 def capture_for(device: torch.device) -> Capture:
-    """Drop its recordings all together: freeing one frees the cuBLAS workspace that all use."""
+    """Return a Capture with a memory pool of its own. On a CPU it leaves the pass as it is.
+
+    Drop all of its graphs together: freeing one frees the cuBLAS workspace that they all use.
+    """
     if device.type != "cuda":
         return lambda run: run
     stream, memory = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()  # type: ignore[no-untyped-call]
@@ -24,7 +29,7 @@ def capture_for(device: torch.device) -> Capture:
         stream.wait_stream(usual)
         # A capture that fails does not put the usual stream back, so this does.
         with torch.cuda.stream(stream):
-            run()  # Triton compiles and cuBLAS allocates here, which a capture must not.
+            run()  # Warm up: Triton must not compile, nor cuBLAS allocate, during capture.
             # Other threads may go on using the device. Some versions of torch make global state
             # as a capture starts, which must not be of inference tensors.
             recording = torch.cuda.graph(graph, memory, stream, capture_error_mode="thread_local")

@@ -1,22 +1,27 @@
 # mypy: ignore-errors
-"""The Triton kernels. Lower-case tensors are pointers, and all arithmetic is in float32.
+"""The Triton kernels.
 
-None writes over its input, and a block's size is a power of two with a mask for the rest.
+Tensor arguments are pointers, upper-case arguments are compile-time constants, and all arithmetic
+is in float32. No kernel overwrites its input. Block sizes are powers of two, with masks for the
+elements past the real size.
 """
 
 import triton
 import triton.language as tl
 
-OPTIONS = {"enable_fp_fusion": True}  # for every launch. Triton 3.9 warns if it is left open.
+OPTIONS = {"enable_fp_fusion": True}  # Pass these to every launch, or Triton 3.9 warns.
 
-_LOWEST_SCORE = tl.constexpr(-1e30)  # Unlike -inf, it can be taken from itself.
+_LOWEST_SCORE = tl.constexpr(-1e30)  # Unlike -inf, it can be subtracted from itself.
 
 
 @triton.jit
 def add_and_norm(
     states, update, norm_weight, sums, normed, epsilon, WIDTH: tl.constexpr, BLOCK: tl.constexpr
 ):
-    """A residual sum and its RMS norm. One program a token."""
+    """Write `states + update` to `sums`, and its RMS norm to `normed`.
+
+    All four are [tokens, WIDTH]. The grid is (tokens,).
+    """
     dim = tl.arange(0, BLOCK)
     at, inside = tl.program_id(0) * WIDTH + dim, dim < WIDTH
     total = _load(states + at, inside) + _load(update + at, inside)
@@ -29,7 +34,7 @@ def add_and_norm(
 
 @triton.jit
 def silu_and_mul(gates, ups, output, stride, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    """SiLU of one half, times the other. Programs go by token and block."""
+    """Write `silu(gates) * ups` to `output`, each [tokens, WIDTH]. The grid is (tokens, blocks)."""
     token = tl.program_id(0).to(tl.int64)
     dim = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     at, inside = token * stride + dim, dim < WIDTH
@@ -46,9 +51,10 @@ def rotate_and_store(
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, WIDTH: tl.constexpr,
     HEAD_BLOCK: tl.constexpr, HALF_BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """Norm and rotate queries and keys, and put keys and values in the pool.
+    """Normalise and rotate queries and keys. Write queries to `rotated`, and K and V to `pool`.
 
-    One program a token. Angles and gains may be None.
+    The inputs are [tokens, heads * WIDTH], and `pool` is [slots, 2, KV_HEADS, WIDTH]. `cos`, `sin`
+    and the norm weights may be None. The grid is (tokens,).
     """
     token = tl.program_id(0)
     slot = tl.load(new_slots + token).to(tl.int64)
@@ -74,7 +80,10 @@ def rotate_and_store(
 def _norm_and_rotate(
     source, target, inside, cos, sin, norm_weight, epsilon, token, dim, WIDTH: tl.constexpr
 ):
-    """`source` and `target` point at the first half of each head."""
+    """Copy one token's heads, with an optional RMS norm and RoPE.
+
+    `source` and `target` point at the first half of each head: [HEAD_BLOCK, HALF_BLOCK].
+    """
     half: tl.constexpr = WIDTH // 2
     is_dim = dim < half
     x, y = _load(source, inside), _load(source + half, inside)
@@ -99,11 +108,12 @@ def attend(
     KV_HEADS: tl.constexpr, GROUP_SIZE: tl.constexpr, WIDTH: tl.constexpr,
     ROWS: tl.constexpr, KEYS: tl.constexpr, DIM_BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """Attention that reads the pool through a table of slots. See `metadata.py` for the integers.
+    """Compute flash attention over the paged pool. `PassMetadata` explains the integer arguments.
 
-    Programs go by tile, key head and split. A row is one query head of one token, so the heads
-    that share a key read it once. `parts` is [tokens, heads, splits, width], and `lses` has the
-    log of each one's softmax total. That, the window and the cap may be None.
+    The grid is (tiles, KV heads, splits). A row is one query head of one token, so the query heads
+    that share a KV head read it once. Each split covers a share of the keys, and writes its output
+    to `parts`, [tokens, heads, splits, WIDTH], and its log-sum-exp to `lses`, [tokens, heads,
+    splits]. `lses`, `window` and `softcap` may be None.
     """
     tile, key_head, split = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     count = tl.load(counts + tile)
@@ -141,6 +151,7 @@ def attend(
         if softcap is not None:
             scores = softcap * (2 * tl.sigmoid(2 * scores / softcap) - 1)  # That is tanh.
 
+        # A cached key is visible to every query, and a new one to itself and its descendants.
         is_new, as_token = is_key & (key >= old), first + key - old
         lowest_rank = tl.load(ranks + as_token, is_new, 0)[None, :]
         reach = tl.load(reaches + as_token, is_new, 2**30)[None, :]
@@ -150,6 +161,7 @@ def attend(
             visible &= position - own[None, :] < window
         scores = tl.where(visible, scores, float("-inf"))
 
+        # One step of the online softmax.
         new_highest = tl.maximum(highest, tl.max(scores, 1))
         weights, rescale = tl.exp(scores - new_highest[:, None]), tl.exp(highest - new_highest)
         total, highest = total * rescale + tl.sum(weights, 1), new_highest
@@ -170,7 +182,7 @@ def attend(
 def merge_splits(
     parts, lses, output, SPLITS: tl.constexpr, WIDTH: tl.constexpr, DIM_BLOCK: tl.constexpr
 ):
-    """Weigh the splits of an attention by their totals. One program for each head of each token."""
+    """Merge the splits' outputs, weighted by their log-sum-exps. The grid is (tokens * heads,)."""
     head, dim = tl.program_id(0), tl.arange(0, DIM_BLOCK)
     part = head * SPLITS + tl.arange(0, SPLITS)
     logs = tl.load(lses + part)

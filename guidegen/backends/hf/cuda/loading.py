@@ -1,4 +1,4 @@
-"""Turning the fast path on, if it works here and gives what the ordinary one does."""
+"""Turns `fast_cuda` on, if it works on this machine and agrees with the ordinary back end."""
 
 import os
 import warnings
@@ -12,13 +12,16 @@ from guidegen.backends.backend import Backend
 from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.errors import describe
 
-# The error of logits, relative to their spread. Rounding to bfloat16 gives up to about 0.1, and
-# attention that ignores its scores gives about 1.
+# The tolerated error of logits, relative to their standard deviation. Rounding to bfloat16 gives up
+# to about 0.1, and attention that ignores its scores gives about 1.
 _EXACT, _ROUNDED = 0.002, 0.35
 
 
 def can_be_fast(device: torch.device, *, is_packed: bool) -> bool:
-    """Warns if not. On the CPU, Triton's interpreter can stand in for a GPU, slowly."""
+    """Return whether `fast_cuda` can apply to this device and model, and warn if not.
+
+    For tests, Triton's interpreter can stand in for a GPU on the CPU, slowly.
+    """
     if device.type != "cuda" and not (
         device.type == "cpu" and os.getenv("TRITON_INTERPRET") == "1"
     ):
@@ -30,10 +33,10 @@ def can_be_fast(device: torch.device, *, is_packed: bool) -> bool:
 
 
 def fast_backend_or_fallback(ordinary: PackedBackend, *, owns_weights: bool) -> Backend:
-    """The fast back end for the same model, warmed up. If that fails, this one, with a warning."""
+    """Return a warmed-up CudaBackend for the model. If that fails, warn and return `ordinary`."""
     try:
         return _checked(ordinary, owns_weights=owns_weights)
-    except Exception as error:  # Whatever it was, the ordinary way does without it.
+    except Exception as error:  # The ordinary back end needs nothing that can have failed here.
         lines = describe(error).splitlines()
         _warn(" ".join(lines if len(lines) < 3 else [lines[0], "...", lines[-1]]))
     return ordinary
@@ -45,6 +48,7 @@ def _warn(reason: str) -> None:
 
 
 def _checked(ordinary: PackedBackend, *, owns_weights: bool) -> Backend:
+    """Build the CudaBackend, and raise unless its samples and logits match the ordinary ones."""
     # These need Triton, which not every platform has.
     from guidegen.backends.hf.cuda import graphs, networks, runner, warm_up
     from guidegen.backends.hf.cuda.backend import CudaBackend
@@ -56,7 +60,7 @@ def _checked(ordinary: PackedBackend, *, owns_weights: bool) -> Backend:
     if not networks.can_capture(model):
         launch_config = replace(launch_config, sizes=())
     network = networks.network_for(model, owns_weights=owns_weights)
-    torch.cuda.empty_cache()  # of the weights that were joined
+    torch.cuda.empty_cache()  # Release the old copies of the weights that were merged.
     new_capture = partial(graphs.capture_for, device)
     fast = CudaBackend(
         *parts, network=network, launch_config=launch_config, new_capture=new_capture

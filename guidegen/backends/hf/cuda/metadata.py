@@ -1,4 +1,4 @@
-"""A pass as one array of integers, so that a captured graph can run any pass of its size."""
+"""Encodes a pass as one array of integers, so that one graph can run any pass of its size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,46 +14,53 @@ from guidegen.backends.tree import ROOT
 Integers = NDArray[np.int32]
 A = TypeVar("A", Integers, Tensor)
 
-_ALIGNMENT = 4  # integers. Triton compiles a kernel again for a pointer that is not 16-aligned.
+# In integers. Triton recompiles a kernel for a pointer that is not aligned to 16 bytes.
+_ALIGNMENT = 4
 
 
 class PassMetadata(NamedTuple, Generic[A]):
-    """Views of that array. A tile is a few neighbouring tokens of a sequence that attend as one."""
+    """Named views of the pass's integer array. Each but `slots` is [padded tokens].
+
+    A tile is a few adjacent new tokens of one sequence, which one kernel program attends for. Ranks
+    and reaches encode the draft tree's mask: a query sees a new key if `ranks[key] <= ranks[query]
+    < reaches[key]`.
+    """
 
     # For each token:
     tokens: A
     positions: A
     new_slots: A
-    """The slot for its key and value. Padding has -1."""
+    """The slot to write its key and value to, or -1 for padding."""
     ranks: A
-    """Its place in a depth-first walk of its sequence's new tokens."""
+    """Its index in a depth-first walk of its sequence's new tokens."""
     reaches: A
-    """The end of its descendants' ranks. Just those from its rank up to here see it."""
+    """One past the highest rank among itself and its descendants."""
     # For each tile:
     starts: A
+    """The index of its first token in the pass."""
     counts: A
-    """How many tokens it has, from its start. Padding has none."""
+    """How many tokens it has, or 0 for padding."""
     firsts: A
-    """Its sequence's first token in this pass."""
+    """The index of its sequence's first token in the pass."""
     cached: A
-    """How many slots its sequence had before."""
+    """How many slots its sequence had before the pass."""
     tables: A
-    """Where in `slots` those of its sequence start."""
+    """Where its sequence's slots start in `slots`."""
 
     slots: A
-    """Of each sequence in turn."""
+    """The slots of all the sequences, concatenated."""
 
 
 @dataclass(frozen=True, slots=True)
 class PassShape:
-    """All that a pass's kernels and their grids depend on."""
+    """Everything that a pass's kernels and their grids depend on. It is the key of a graph."""
 
     size: int
-    """In tokens, with the padding."""
+    """The number of tokens, including padding."""
     tile: int
     """The most tokens in a tile."""
     splits: int
-    """How many programs share a tile's keys, so that a small pass still fills the device."""
+    """How many programs divide a tile's keys, so that a small pass still fills the GPU."""
 
     @property
     def fixed(self) -> int:
@@ -61,6 +68,7 @@ class PassShape:
         return (len(PassMetadata._fields) - 1) * self._stride
 
     def metadata(self, array: A) -> PassMetadata[A]:
+        """Split `array` into its named views."""
         parts: list[A] = [array[at : at + self.size] for at in range(0, self.fixed, self._stride)]
         return PassMetadata._make([*parts, array[self.fixed :]])
 
@@ -75,6 +83,7 @@ def encode(
     positions: Sequence[int],
     sequences: Sequence[PackedSequence],
 ) -> Integers:
+    """Return the integer array of a pass, in the layout of `PassMetadata`."""
     array = np.zeros(
         shape.fixed + sum(len(sequence.slots) for sequence in sequences), dtype=np.int32
     )
@@ -111,7 +120,7 @@ def encode(
 
 
 def _ranks_and_reaches(sequence: PackedSequence) -> tuple[list[int], list[int]]:
-    """The ranks and the reaches of a sequence's new tokens, which are a chain and then a tree."""
+    """Return the ranks and reaches of a sequence's new tokens: a chain, and then a draft tree."""
     parents = sequence.tree.parents
     chain = sequence.new - len(parents)
     ranks, reaches = list(range(chain)), [sequence.new] * chain

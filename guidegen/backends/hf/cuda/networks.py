@@ -1,4 +1,4 @@
-"""From a pass to its last hidden states: through fused layers, or else the model's own."""
+"""The model's body for the CUDA back end: fused layers where possible, or else the stock ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,19 +14,20 @@ from guidegen.backends.hf.hooks import is_hooked
 from guidegen.backends.hf.packed.fused import can_fuse, window_of
 
 Network = Callable[[PagedBatch], Tensor]
-"""It gives [tokens, hidden], after the last norm."""
+"""Runs a pass, and returns its hidden states after the final norm: [tokens, hidden]."""
 
 _GATE_BLOCK = 1024
 
 
 def network_for(model: Any, *, owns_weights: bool) -> Network:
+    """Return a FusedNetwork if every layer can be fused, or else a call of the stock model."""
     base, layers = model.base_model, getattr(model.base_model, "layers", ())
     if layers and all(map(can_fuse, layers)) and not (is_hooked(base) or is_hooked(base.norm)):
         return FusedNetwork(base, owns_weights=owns_weights)
 
     def stock(batch: PagedBatch) -> Tensor:
         output = base(
-            # Given the tokens, GPT-2 would read them to look for padding.
+            # Given `input_ids`, GPT-2 would read them on the host to look for padding.
             inputs_embeds=base.get_input_embeddings()(batch.metadata.tokens[None]),
             position_ids=batch.metadata.positions.long()[None],
             use_cache=False,
@@ -39,7 +40,11 @@ def network_for(model: Any, *, owns_weights: bool) -> Network:
 
 
 def can_capture(model: Any) -> bool:
-    """Whether no Python code needs to see a pass's values, as it does to route or to rescale."""
+    """Return whether a CUDA graph can capture the model.
+
+    It cannot if Python code reads a pass's values, as expert routing, dynamic RoPE, quantised
+    layers and hooks may do.
+    """
     config = model.config
     return not (
         any(getattr(config, name, None) for name in ("num_experts", "num_local_experts"))
@@ -50,7 +55,7 @@ def can_capture(model: Any) -> bool:
 
 
 def logits_of(model: Any, hidden: Tensor) -> Tensor:
-    """What the packed families do after their last norm."""
+    """Return [rows, vocabulary] logits for `hidden`, with the model's soft cap or scaling."""
     logits: Tensor = model.get_output_embeddings()(hidden)
     if cap := getattr(model.config, "final_logit_softcapping", None):
         logits = torch.tanh(logits / cap) * cap
@@ -60,7 +65,7 @@ def logits_of(model: Any, hidden: Tensor) -> Tensor:
 
 
 class FusedNetwork:
-    """Llama's layers in ten kernels each. The model's own modules stay usable beside it."""
+    """Runs Llama-style layers in ten kernels each. The model's own modules stay usable."""
 
     def __init__(self, base: Any, *, owns_weights: bool) -> None:
         self._base = base
@@ -82,6 +87,7 @@ class FusedNetwork:
     def _add_and_norm(
         self, states: Tensor, update: Tensor, norm_weight: Tensor
     ) -> tuple[Tensor, Tensor]:
+        """Return the residual stream plus `update`, and its RMS norm. Each is [tokens, hidden]."""
         (count, width), sums, normed = states.shape, *map(torch.empty_like, (states, states))
         block = next_power_of_two(width)
         kernels.add_and_norm[(count,)](
@@ -100,6 +106,8 @@ class FusedNetwork:
 
 
 class _FusedCudaLayer:
+    """One decoder layer's attention and MLP. Each maps [tokens, hidden] to [tokens, hidden]."""
+
     def __init__(self, layer: Any, *, owns_weights: bool) -> None:
         attention, mlp = layer.self_attn, layer.mlp
         projections = [attention.q_proj, attention.k_proj, attention.v_proj]
@@ -138,7 +146,11 @@ class _FusedCudaLayer:
 def _merged_linear(
     layers: list[Any], *, owns_weights: bool
 ) -> Callable[[Tensor], Sequence[Tensor]]:
-    """Several linear layers on one input. That is one product, unless the weights are shared."""
+    """Return a function that applies several linear layers to one input.
+
+    It is one matrix product, unless the weights are the caller's, or the layers have hooks or
+    differ in having a bias.
+    """
     has_bias = {layer.bias is not None for layer in layers}
     if not owns_weights or len(has_bias) > 1 or any(map(is_hooked, layers)):
         return lambda states: [layer(states) for layer in layers]
@@ -149,7 +161,7 @@ def _merged_linear(
 
 
 def _concatenated(parameters: list[Tensor]) -> Tensor:
-    """Each parameter becomes a view of the whole, so nothing is held twice."""
+    """Concatenate parameters, and make each a view of the result so that none is stored twice."""
     whole = torch.cat([parameter.detach() for parameter in parameters])
     parts = torch.split(whole, [len(parameter) for parameter in parameters])
     for parameter, part in zip(parameters, parts, strict=True):

@@ -1,4 +1,4 @@
-"""Runs each pass in the graph of the next size up, over buffers that stay in place."""
+"""Pads each pass to the next captured size, and replays that size's CUDA graph."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,21 +17,25 @@ from guidegen.backends.hf.packed.pool import KVPool
 
 _SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _SPLITS = ((8, 16), (48, 4))
-_FIRST_INTEGERS = 2**22
-_DECODE_ROWS = 16  # in a tile. Most sequences of a small pass have one token, or a few.
-_LARGEST_DECODE_PASS = 128  # tokens in a small pass
+_FIRST_INTEGERS = 2**22  # the initial size of the metadata buffer
+# Query rows in a tile of a decode pass, where most sequences have one token or a few.
+_DECODE_ROWS = 16
+_LARGEST_DECODE_PASS = 128  # tokens
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchConfig:
+    """Which pass sizes get a graph, and how the attention kernel is tiled for each."""
+
     sizes: Sequence[int]
-    """Of the graphs, rising. A larger pass takes longer than launching its kernels does."""
+    """The graphs' sizes in tokens, ascending. A larger pass hides the cost of its launches."""
     splits: Sequence[tuple[int, int]]
-    """Pairs of a size, rising, and the splits for passes up to it: a power of two."""
+    """Pairs of a size and the splits (a power of two) for passes up to that size, ascending."""
     prefill_rows: int = _DECODE_ROWS
-    """In a tile of a large pass."""
+    """Query rows in a tile of a large pass."""
 
     def shape(self, tokens: int, heads: HeadLayout) -> PassShape:
+        """Return the padded shape of a pass with this many tokens."""
         size = next((size for size in self.sizes if size >= tokens), tokens)
         rows = _DECODE_ROWS if size <= _LARGEST_DECODE_PASS else self.prefill_rows
         splits = next((splits for most, splits in self.splits if size <= most), 1)
@@ -46,6 +50,8 @@ def launch_config_for(device: torch.device, dtype: torch.dtype) -> LaunchConfig:
 
 
 class GraphRunner:
+    """Runs passes over fixed buffers, capturing a graph for each shape when it is first needed."""
+
     def __init__(
         self,
         network: Network,
@@ -61,13 +67,16 @@ class GraphRunner:
         self._launch_config = launch_config
         self._new_capture = new_capture
         self._integers = torch.zeros(_FIRST_INTEGERS, dtype=torch.int32, device=device)
-        self._addresses: list[int] = []  # that the graphs hold
+        self._addresses: list[int] = []  # of the buffers that the graphs were captured with
         self.drop_graphs()
 
     def run(
         self, tokens: list[int], positions: list[int], sequences: Sequence[PackedSequence]
     ) -> Tensor:
-        """Start a pass, whose slots the pool holds. Its hidden states last until the next."""
+        """Launch a pass whose slots are allocated, and return its hidden states, [tokens, hidden].
+
+        The next pass may overwrite them.
+        """
         shape = self._launch_config.shape(len(tokens), self._heads)
         integers = staged(encode(shape, tokens, positions, sequences), self._integers.device)
         if len(integers) > len(self._integers):
@@ -76,11 +85,12 @@ class GraphRunner:
         return self._graph(shape)()[: len(tokens)]
 
     def drop_graphs(self) -> None:
-        """Each is captured again when it is next needed."""
+        """Drop every graph. Each is captured again when it is next needed."""
         self._graphs: dict[PassShape, Forward] = {}
         self._capture = self._new_capture()
 
     def _graph(self, shape: PassShape) -> Forward:
+        """Return the replay for this shape, or the eager pass if its size has no graph."""
         addresses = [tensor.data_ptr() for tensor in (self._integers, *self._pool.layers.values())]
         if addresses != self._addresses:
             self._addresses = addresses

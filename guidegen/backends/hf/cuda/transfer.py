@@ -1,4 +1,4 @@
-"""Copies to the device that do not wait for the work that is queued there."""
+"""Host-to-device copies that do not wait for the work that is queued on the device."""
 
 from typing import Any
 
@@ -8,7 +8,10 @@ from torch import Tensor
 
 
 def staged(array: NDArray[Any], device: torch.device) -> Tensor:
-    """A source for a non-blocking copy. torch reuses pinned memory only once that has run."""
+    """Return `array` in pinned memory, as the source of a non-blocking copy to a GPU.
+
+    torch reuses pinned memory only after the copy has run, so the caller need not keep it.
+    """
     tensor = torch.from_numpy(array)
     return tensor.pin_memory() if device.type == "cuda" else tensor
 

@@ -1,4 +1,4 @@
-"""A head's files in the published layout: `config.json`, and safetensors or a pickle."""
+"""Reads a head's files in EAGLE's published layout: `config.json`, and safetensors or a pickle."""
 
 import json
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ PICKLE = "pytorch_model.bin"
 
 
 def find(source: str, name: str) -> Path | None:
-    """One file of a folder or of a hub id, which is downloaded."""
+    """Return the path of a file in a folder, or download it from the hub. None if it is absent."""
     if (folder := Path(source).expanduser()).exists():
         return folder / name if (folder / name).is_file() else None
     with quietly():
@@ -31,7 +31,7 @@ def find(source: str, name: str) -> Path | None:
 
 
 def tensor_names(source: str) -> list[str]:
-    """Reads no weights. It is empty where they are not in one file, as a head's are."""
+    """List the tensors' names without loading them, or none if the weights are not one file."""
     path = _weights(source)
     if path is None:
         return []
@@ -42,6 +42,7 @@ def tensor_names(source: str) -> list[str]:
 
 
 def read_tensors(source: str) -> dict[str, Tensor]:
+    """Load the head's tensors to the CPU, without running any pickled code."""
     path = _weights(source)
     if path is None:
         raise ModelError(f"It has no {WEIGHTS} or {PICKLE}.")
@@ -74,7 +75,10 @@ def read_config(source: str) -> Any:
 
 
 def head_config(settings: Mapping[str, Any]) -> Any:
-    """Whichever model a head's config names, it has Llama's keys, and the head is a Llama layer."""
+    """Return a checked `LlamaConfig` for a head's settings.
+
+    Whichever model type a head's config names, it has Llama's keys, and the head is a Llama layer.
+    """
     for key in ("hidden_size", "intermediate_size", "num_attention_heads", "vocab_size"):
         if key not in settings:
             raise ModelError(f'Its {CONFIG} has no "{key}".')

@@ -1,4 +1,4 @@
-"""The token and the last hidden state, or feature, in each slot of a back end's cache."""
+"""Keeps the token and the feature (last hidden state) for each slot of a back end's KV cache."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,10 @@ _FIRST_SLOTS = 1024
 
 
 class FeatureStore:
-    """A `PassObserver` that goes by slots, so forks and the prefix cache share features like
-    keys."""
+    """A `PassObserver` that stores each computed token and its feature.
+
+    It is indexed by slot, so forks and the prefix cache share features just as they share keys.
+    """
 
     def __init__(self, table: SlotTable, budget: int) -> None:
         self._table = table
@@ -22,9 +24,10 @@ class FeatureStore:
         self._features = torch.empty(0)
         self.tokens = np.zeros(0, dtype=np.int64)
         self.is_unread = np.zeros(0, dtype=bool)
-        """Set when a slot is written, for a reader to clear."""
+        """Set for a slot when it is written. The reader clears it."""
 
     def features(self, slots: Slots) -> Tensor:
+        """Return the features in these slots, [slots, hidden]."""
         return self._features.index_select(0, self._index(slots))
 
     def computed(self, feeds: Sequence[Feed], features: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""The head's weights, under their published names, and all of its arithmetic but attention."""
+"""The network of an EAGLE head, with its weights under their published names."""
 
 from typing import Any
 
@@ -8,10 +8,11 @@ from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRMSNorm, Lla
 
 
 class EagleHead(nn.Module):
-    """Entry i joins feature i with the embedding of token i + 1, and predicts feature i + 1.
+    """One Llama layer. Entry i combines feature i with token i + 1, and predicts feature i + 1.
 
-    It has one layer, so an entry's key and value depend on no other entry. The context therefore
-    needs only `join` and `states`, and the rest is done where a prediction is wanted.
+    The caller computes the attention itself, between `queries` and `predict`. With only one layer,
+    an entry's key and value depend on no other entry. So context entries need only `entries` and
+    `keys_and_values`, and the rest runs only where a prediction is wanted.
     """
 
     def __init__(self, config: Any) -> None:
@@ -33,29 +34,29 @@ class EagleHead(nn.Module):
         self.config = config
         self.fc = nn.Linear(2 * width, width, bool(getattr(config, "bias", True)))
         self.layers: Any = nn.ModuleList([nn.ModuleDict(layer)])
-        with torch.device("cpu"):  # also where the weights are only shapes, to be loaded
+        with torch.device("cpu"):  # RoPE needs real values even if the head is built on "meta".
             self.rotary = LlamaRotaryEmbedding(config)
 
     def entries(self, embeddings: Tensor, features: Tensor) -> Tensor:
-        """[entries, width]"""
+        """Combine token embeddings and features into entries. Each is [entries, hidden]."""
         entries: Tensor = self.fc(torch.cat([embeddings, features], dim=-1))
         return entries
 
     def rotation(self, positions: Tensor, like: Tensor) -> Tensor:
-        """[entries, 2, 1, head width]: cosines, then sines."""
+        """Return RoPE's cosines and sines in the dtype of `like`: [entries, 2, 1, head dim]."""
         return torch.stack(self.rotary(like, positions[None]), dim=2)[0, :, :, None]
 
     def keys_and_values(self, entries: Tensor, rotation: Tensor) -> Tensor:
-        """[entries, 2, key heads, head width]: keys, then values."""
+        """Return the rotated keys and the values: [entries, 2, KV heads, head dim]."""
         keys = _rotate(self._project("k_proj", entries), rotation)
         return torch.stack([keys, self._project("v_proj", entries)], dim=1)
 
     def queries(self, entries: Tensor, rotation: Tensor) -> Tensor:
-        """[entries, heads, head width]"""
+        """Return the rotated queries: [entries, heads, head dim]."""
         return _rotate(self._project("q_proj", entries), rotation)
 
     def predict(self, entries: Tensor, attended: Tensor) -> Tensor:
-        """The next features. `attended` is [entries, heads, head width]."""
+        """Return the next features, [entries, hidden]. `attended` is [entries, heads, head dim]."""
         layer = self.layers[0]
         hidden = entries + layer["self_attn"]["o_proj"](attended.flatten(1))
         features: Tensor = hidden + layer["mlp"](layer["post_attention_layernorm"](hidden))

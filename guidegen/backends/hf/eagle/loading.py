@@ -1,4 +1,4 @@
-"""Telling a head from a model, checking it against its model, and joining the two."""
+"""Recognises an EAGLE head, checks it against its model, and attaches it to the back end."""
 
 import os
 from collections.abc import Callable, Collection
@@ -21,7 +21,7 @@ from guidegen.backends.hf.packed.backend import PackedBackend
 from guidegen.errors import ModelError, describe
 
 METADATA_KEY = "guidegen"
-"""The config's key for what `train-draft` adds: `model`, `fingerprint` and `tokens`."""
+"""The key in a head's config under which `train-draft` adds `model`, `fingerprint` and `tokens`."""
 
 NO_FEATURES = (
     "A head needs the model's hidden states. Only transformers models on the packed path give "
@@ -29,15 +29,20 @@ NO_FEATURES = (
 )
 
 _EMBEDDING = "embed_tokens.weight"
-# A model has its layers under `model.` or the like, so these tell even a head with parts missing.
+# A whole model has its layers under `model.` or the like, so these prefixes identify even a head
+# that has parts missing.
 _HEAD_PREFIXES = ("fc.", "midlayer.", "layers.0.")
 _MODEL_PREFIXES = ("layers.1.", "layers.0.input_layernorm.", "layers.0.ln")
-_ROUNDING = 0.01  # More than bfloat16 or int8 changes an embedding, relative to its length.
+# An upper bound on how much bfloat16 or int8 changes an embedding, relative to its norm.
+_ROUNDING = 0.01
 
 
 def is_head(source: str | os.PathLike[str]) -> bool:
-    """A head's config calls it a Llama, so tensor names decide. If there are none to read, a single
-    layer does, so that the damage is reported as a head's."""
+    """Return whether `source` is an EAGLE head rather than a whole model.
+
+    A head's config calls it a Llama, so the tensors' names decide. If they cannot be read, a local
+    config with one layer counts as a head, so that the damage is reported as a head's.
+    """
     name = os.fspath(source)
     with suppress(Exception):
         if names := checkpoint.tensor_names(name):
@@ -45,14 +50,17 @@ def is_head(source: str | os.PathLike[str]) -> bool:
                 _any_starts(names, _HEAD_PREFIXES) and not _any_starts(names, _MODEL_PREFIXES)
             )
     with suppress(Exception):
-        if Path(name).expanduser().exists():  # A hub that is out of reach is not asked again.
+        if Path(name).expanduser().exists():  # Do not ask an unreachable hub a second time.
             layers = checkpoint.read_config(name).num_hidden_layers
             return layers == 1 and not checkpoint.is_sharded(name)
     return False
 
 
 def attach_head(backend: Backend, source: str | os.PathLike[str]) -> Predictor:
-    """Call this before the first pass. It takes the head's share out of the cache's budget."""
+    """Load a head, and return a Predictor that drafts for `backend`.
+
+    Call this before the first pass. It lowers the back end's cache budget by the head's share.
+    """
     name = os.fspath(source)
     try:
         if not isinstance(backend, PackedBackend):
@@ -66,7 +74,7 @@ def attach_head(backend: Backend, source: str | os.PathLike[str]) -> Predictor:
 
 @torch.no_grad()
 def fingerprint(model: Any) -> list[float]:
-    """A sample of the embeddings, which tells apart models of one shape."""
+    """Return a sample of the model's embeddings, which tells apart models of the same shape."""
     size = model.config.vocab_size
     tokens = torch.linspace(size // 8, size // 2, 8, device=model.device).long()
     sample = model.get_input_embeddings()(tokens)[:, :8].flatten().tolist()
@@ -101,7 +109,10 @@ def _attach(backend: PackedBackend, source: str) -> Predictor:
 
 @torch.inference_mode()
 def _warm_up(head: EagleHead, score: Callable[[Tensor], object], model: Any) -> None:
-    """Kernels are compiled on first use. A head that looks slow at first is not asked for long."""
+    """Run the head on the usual batch sizes, since kernels are compiled on first use.
+
+    The engine times its drafters, and would soon stop using a head that seemed slow at first.
+    """
     for rows in (*range(1, 9), 16):
         features = torch.zeros(
             rows, head.config.hidden_size, dtype=model.dtype, device=model.device
@@ -113,6 +124,7 @@ def _warm_up(head: EagleHead, score: Callable[[Tensor], object], model: Any) -> 
 
 
 def _check_model(config: Any, metadata: dict[str, Any], model: Any) -> None:
+    """Raise ModelError if the head was made for another model."""
     remedy = "Use this model's own head, or make one with `guidegen train-draft`."
     for key in ("hidden_size", "vocab_size"):
         if (own := getattr(config, key)) != (needed := getattr(model.config, key)):
@@ -129,6 +141,7 @@ def _check_model(config: Any, metadata: dict[str, Any], model: Any) -> None:
 
 
 def _check_tensors(head: EagleHead, tensors: dict[str, Tensor], vocabulary: int) -> None:
+    """Raise ModelError unless the tensors have the expected names and shapes, and are finite."""
     shapes = {name: list(tensor.shape) for name, tensor in head.state_dict().items()}
     if _EMBEDDING in tensors:
         shapes[_EMBEDDING] = [vocabulary, head.config.hidden_size]
@@ -145,7 +158,10 @@ def _check_tensors(head: EagleHead, tensors: dict[str, Tensor], vocabulary: int)
 
 @torch.no_grad()
 def _embedder(model: Any, weight: Tensor | None) -> Callable[[Tensor], Tensor]:
-    """A head's embeddings are a copy of the model's, as a rule, and then they are let go."""
+    """Return the embedding lookup for the head.
+
+    A head's own table is usually a copy of the model's. Then the model's is used, to save memory.
+    """
     shared: nn.Module = model.get_input_embeddings()
     if weight is None:
         return shared

@@ -1,8 +1,9 @@
-"""A head at work on its model's own caches.
+"""Runs an EAGLE head over the sequences in its model's KV cache.
 
-Entry i depends on token i + 1, so it lies in that token's slot, in a pool of the head's own. Then
-sequences that share a prefix share just the entries that they may. Entries are made from the true
-features when a draft first needs them. Those of guesses lie past the slots that the model uses.
+The head has a KV pool of its own, indexed by the model's slots. Entry i depends on token i + 1, so
+it is stored in that token's slot. Sequences with a common prefix then share exactly the entries
+that are the same for both. Context entries are computed from the model's features when a draft
+first needs them. The entries of draft tokens go in slots past those that the model uses.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,31 +24,36 @@ from guidegen.backends.hf.packed.pool import KVPool
 from guidegen.backends.slots import Slots
 from guidegen.backends.tree import ROOT, Tree
 
-_CATCH_UP = 1024  # entries at a time, which bounds the working memory for a long prompt
+_CATCH_UP = 1024  # entries computed at a time, which bounds the working memory for a long prompt
 
 
 @dataclass(eq=False)
 class _DraftState:
-    """One sequence's guesses. A node is one of a feed's tokens, or one of its tree after those."""
+    """The head's progress through one sequence's draft.
+
+    Its nodes are the feed's tokens, which the model has not computed yet, followed by its tree's.
+    """
 
     context: Slots
+    """The slots of the context's entries."""
     position: int
-    """Of the first node's entry."""
+    """The position of the first node's entry."""
     features: dict[int, Tensor]
-    """The true one for ROOT, and the predicted one of each node that has been computed."""
+    """The model's feature for ROOT, and the predicted feature of each computed node."""
     tokens: list[int] = field(default_factory=list)
     parents: list[int] = field(default_factory=list)
     depths: dict[int, int] = field(default_factory=lambda: {ROOT: -1})
     slots: dict[int, int] = field(default_factory=dict)
-    """Of the computed nodes, in their order."""
+    """The slot of each computed node, in the order of computing."""
 
     def extend(self, feed: Feed) -> None:
+        """Take the nodes of `feed`, which start with those already known."""
         pending = len(feed.tokens)
         self.tokens = [*feed.tokens, *feed.tree.tokens]
         self.parents = [*range(ROOT, pending - 1), *(pending + up for up in feed.tree.parents)]
 
     def next_nodes(self, wanted: Sequence[int]) -> list[int]:
-        """On the way to each wanted node, the first that is not computed. It needs its parent."""
+        """Return the first uncomputed node on the path to each wanted one. Parents go first."""
         nodes = set()
         for node in wanted:
             if node not in self.features:
@@ -57,6 +63,7 @@ class _DraftState:
         return sorted(nodes)
 
     def place(self, nodes: list[int], slots: range) -> PackedSequence:
+        """Assign `slots` to `nodes`, and return the sequence for their attention."""
         self.slots.update(zip(nodes, slots, strict=True))
         self.depths |= {node: self.depths[self.parents[node]] + 1 for node in nodes}
         order = {ROOT: ROOT} | {node: index for index, node in enumerate(self.slots)}
@@ -68,10 +75,11 @@ class _DraftState:
 
 
 class HeadPredictor:
-    """A `Predictor` for the caches of `backend`, which it leaves as they are.
+    """A `Predictor` that drafts with an EAGLE head, and leaves the back end's caches unchanged.
 
-    A feed with `rows` starts a draft. A later one for the same cache, whose tree has more nodes at
-    its end, goes on with it. The back end must have computed `start` tokens, at least one.
+    A feed with `rows` starts a draft. A later feed for the same cache, whose tree has more nodes at
+    its end, continues that draft. The back end must have computed the feed's first `start` tokens,
+    and `start` must be at least 1.
     """
 
     def __init__(
@@ -89,7 +97,7 @@ class HeadPredictor:
         self._store = FeatureStore(backend.table, backend.limits.cache_tokens)
         self._pool = KVPool(backend.limits.cache_tokens)
         self._drafts: dict[Cache, _DraftState] = {}
-        self._size = 0  # of the pool, with the guesses
+        self._size = 0  # The slots in use in the head's pool, with those of draft tokens.
         backend.observe(self)
 
     def fork(self, cache: Cache | None, length: int) -> Cache:
@@ -99,7 +107,7 @@ class HeadPredictor:
         self._backend.free(cache)
 
     def computed(self, feeds: Sequence[Feed], features: Tensor) -> None:
-        self._drafts.clear()  # The pass may have taken their slots.
+        self._drafts.clear()  # The model's pass may have taken the drafts' slots.
         self._store.computed(feeds, features)
 
     def moved(self, old: Slots, new: Slots) -> None:
@@ -119,6 +127,7 @@ class HeadPredictor:
         return [list(islice(predictions, len(rows))) for rows in wanted.values()]
 
     def _draft(self, feed: Feed) -> _DraftState:
+        """Return the draft that the feed starts or continues."""
         if feed.rows or feed.cache not in self._drafts:
             slots = self._backend.table.slots(feed.cache)[: feed.start]
             offset = self._backend.offset(feed.cache)
@@ -129,7 +138,7 @@ class HeadPredictor:
         return self._drafts[feed.cache]
 
     def _catch_up(self, slots: Slots, offset: int) -> None:
-        """Make the entries of the tokens that the model has computed since the last draft."""
+        """Store keys and values for the tokens that the model has computed since the last draft."""
         store = self._store
         missing = np.flatnonzero(store.is_unread[slots[1:]])
         for start in range(0, len(missing), _CATCH_UP):
@@ -162,6 +171,7 @@ class HeadPredictor:
     def _entries(
         self, tokens: Slots | list[int], features: Tensor, positions: Slots | list[int]
     ) -> tuple[Tensor, Tensor]:
+        """Return the entries, [entries, hidden], and their rotation."""
         entries = self._head.entries(self._embed(self._tensor(tokens)), features)
         return entries, self._head.rotation(self._tensor(positions), entries)
 

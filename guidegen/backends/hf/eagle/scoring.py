@@ -1,7 +1,8 @@
-"""From a predicted feature to likely tokens.
+"""Turns a predicted feature into likely tokens, with the model's output layer.
 
-In a small model the output layer costs several times what the head does. So a head may list the
-tokens that it was trained on, and only those are scored. Guesses are verified, so that is exact.
+In a small model, the output layer costs several times as much as the head. So a head may list the
+tokens that it was trained on, and only that shortlist is scored. The output stays exact, because
+the model verifies every draft token.
 """
 
 from collections.abc import Sequence
@@ -19,13 +20,17 @@ from guidegen.backends.logits import Floats
 from guidegen.backends.slots import Slots
 from guidegen.text.vocabulary import Mask, Vocabulary
 
+# If a constraint allows at most this many tokens, all of them are scored, even those that are not
+# on the shortlist.
 _MOST_SCORED_EXACTLY = (
     512  # A constraint that allows no more tokens has all of them scored, listed or not.
 )
-_PROBES = 256
+_PROBES = 256  # unit vectors in one call, when a weight is recovered from its layer
 
 
 class FullScorer:
+    """Scores the whole vocabulary for features of shape [rows, hidden]."""
+
     def __init__(self, model: Any, vocabulary: Vocabulary) -> None:
         self._layer = model.get_output_embeddings()
         self._vocabulary = vocabulary
@@ -35,6 +40,8 @@ class FullScorer:
 
 
 class ShortlistScorer:
+    """Scores only the shortlisted `tokens` for features of shape [rows, hidden]."""
+
     def __init__(self, model: Any, tokens: Sequence[int]) -> None:
         self._weight = output_weight(model)
         self._tokens = np.array(tokens, dtype=np.int64)
@@ -51,6 +58,8 @@ class ShortlistScorer:
 
 @dataclass(frozen=True, slots=True)
 class _ShortlistPrediction:
+    """One row's scores over the shortlist, with what is needed to score a few other tokens."""
+
     tokens: Slots
     scores: Floats
     feature: Tensor
@@ -68,11 +77,15 @@ class _ShortlistPrediction:
 
 
 def _finite(logits: Tensor) -> Tensor:
-    """A head has no final norm, so it can overflow where its model does not: a bad guess."""
+    """Replace NaN and infinities with 0.
+
+    A head has no final norm, so it can overflow where its model does not. That only spoils a draft.
+    """
     return logits.nan_to_num(0.0, 0.0, 0.0)
 
 
 def _top(tokens: Slots, scores: Floats, count: int) -> list[tuple[int, float]]:
+    """Return the best `count` tokens, with their log probabilities among `tokens`."""
     if not (count := min(count, len(tokens))):
         return []
     best = np.argpartition(-scores, count - 1)[:count]
@@ -84,7 +97,10 @@ def _top(tokens: Slots, scores: Floats, count: int) -> list[tuple[int, float]]:
 
 @torch.no_grad()
 def output_weight(model: Any) -> Tensor:
-    """[vocabulary, width]. A layer whose weight is packed or quantised is asked for it."""
+    """Return the output layer's weight, [vocabulary, hidden].
+
+    A repacked or quantised weight is recovered by running the layer on unit vectors.
+    """
     layer = model.get_output_embeddings()
     if type(layer) is nn.Linear:
         return layer.weight.detach()

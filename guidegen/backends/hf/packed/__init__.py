@@ -1,1 +1,12 @@
-"""The batched back end: many sequences share each forward pass and one KV cache pool."""
+"""The batched back end: many sequences share each forward pass and one paged KV cache.
+
+The new tokens of all sequences, prefill and decode alike, are packed into one row without padding.
+The model's stock code runs on that row, and calls our attention function in each layer.
+
+- `backend`: `PackedBackend`, which allocates slots and runs the model.
+- `pool`: the tensors that hold the keys and values.
+- `attention`: the attention function, which writes to the pool and reads from it.
+- `groups`: which sequences share an attention call, and their masks.
+- `shifting`: dropping tokens from the middle of a cache, to run past the context.
+- `fused`: a Llama decoder layer in fewer operations, for the CPU.
+"""

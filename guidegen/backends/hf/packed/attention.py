@@ -1,4 +1,4 @@
-"""Attention over our own cache pool, for many sequences packed into one row without padding."""
+"""Attention over the KV pool, for many sequences that are packed into one row without padding."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,24 +16,27 @@ from guidegen.backends.hf.packed.groups import PackedSequence, common_prefix, gr
 from guidegen.backends.hf.packed.pool import KVPool
 from guidegen.backends.slots import Slots
 
-# The cost of an attention call, in units of one query meeting one key. A GPU's calls are dear
-# beside its arithmetic.
+# The fixed cost of one attention call, in query-key pairs. On a GPU, a call is expensive compared
+# with its arithmetic.
 _CPU_CALL_COST = 600
 _ACCELERATOR_CALL_COST = 1_000_000
 
-# The kernel behind scaled_dot_product_attention. It also gives the log of each query's softmax
-# total, which lets two parts of one attention be joined. It is private, so it may be missing.
+# The kernel behind scaled_dot_product_attention. It also returns each query's log-sum-exp (LSE),
+# which lets attention over two sets of keys be merged. It is private to torch. If it is missing,
+# each group attends to all of its keys in one call.
 _attend_with_lse = getattr(torch, "_scaled_dot_product_flash_attention_for_cpu", None)
 
 
 @dataclass(frozen=True, slots=True)
 class _AttentionCall:
-    rows: slice  # of the folded queries
-    index: slice | Tensor  # Slots without gaps are read in place.
+    """One call of the attention kernel: its queries, the slots that they read, and a mask."""
+
+    rows: slice  # of the folded queries. See `PackedBatch.attend`.
+    index: slice | Tensor  # into the pool. A slice is read in place, and a tensor is gathered.
     mask: Tensor | None
 
     def operands(self, queries: Tensor, pool: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries, keys and values, each [1, key heads, rows, width]."""
+        """Return the queries, keys and values, each [1, KV heads, rows, head dim]."""
         index = self.index
         states = pool[index] if isinstance(index, slice) else pool.index_select(0, index)
         keys, values = states.permute(1, 2, 0, 3).chunk(2)
@@ -42,14 +45,16 @@ class _AttentionCall:
 
 @dataclass(frozen=True, slots=True)
 class _AttentionPlan:
+    """The calls that make up one layer's attention."""
+
     calls: list[_AttentionCall]
-    """One for each group of sequences."""
+    """One call for each group of sequences. Together they cover every query once."""
     unmasked_calls: list[_AttentionCall]
-    """What `calls` leave out: the prefix that all share, and long runs of slots. None is masked."""
+    """Calls for the keys that `calls` leave out: the shared prefix, and long contiguous ranges."""
 
 
 class PackedBatch:
-    """What every layer needs to know of one pass. It is worked out once."""
+    """The attention metadata of one forward pass. It is worked out once, for all the layers."""
 
     def __init__(
         self,
@@ -75,7 +80,11 @@ class PackedBatch:
         window: int | None,
         softcap: float | None,
     ) -> Tensor:
-        """Takes and returns [tokens, heads, width]. `states` is as the pool stores them."""
+        """Store the new keys and values in the pool, and return the layer's attention output.
+
+        `query` and the result are [tokens, heads, head dim]. `states` holds the keys and then the
+        values, [tokens, 2, KV heads, head dim].
+        """
         pool = self._pool.write(layer, self._new_slots, states, self._pool_size)
         kv_heads = states.shape[2]
         group_size = query.shape[1] // kv_heads
@@ -84,7 +93,8 @@ class PackedBatch:
         if (kind := (window, group_size, can_merge)) not in self._plans:
             self._plans[kind] = self._plan(*kind, query)
 
-        # The query heads that share a key head become more rows, so no key is repeated.
+        # Fold the query heads that share a KV head into rows, so that no key has to be repeated:
+        # [KV heads, tokens * group size, head dim].
         folded = torch.unflatten(query, 1, (kv_heads, group_size)).transpose(0, 1).flatten(1, 2)
         attended = _run_plan(self._plans[kind], folded[None], pool, scale, softcap)
         return torch.unflatten(attended[0], 1, (-1, group_size)).transpose(0, 1).flatten(1, 2)
@@ -92,6 +102,7 @@ class PackedBatch:
     def _plan(
         self, window: int | None, group_size: int, can_merge: bool, like: Tensor
     ) -> _AttentionPlan:
+        """Split the attention into calls. With `can_merge`, one query's keys may span several."""
         sequences = self._members
         shared = common_prefix(sequences) if can_merge else 0
         own: Sequence[PackedSequence] = [
@@ -115,7 +126,7 @@ class PackedBatch:
 
 
 def _contiguous_calls(ranges: Sequence[slice | None], sizes: list[int]) -> Iterator[_AttentionCall]:
-    """Neighbours that have the same run share its call."""
+    """Yield a call for each range of slots. Adjacent sequences with the same range share one."""
     start = 0
     for slot_range, neighbours in groupby(zip(ranges, sizes, strict=True), key=itemgetter(0)):
         rows = slice(start, start := start + sum(size for _, size in neighbours))
@@ -124,6 +135,7 @@ def _contiguous_calls(ranges: Sequence[slice | None], sizes: list[int]) -> Itera
 
 
 def _mask(visible: NDArray[np.bool_], group_size: int, like: Tensor) -> Tensor | None:
+    """Return an additive mask, [queries * group size, slots], or None if all is visible."""
     if visible.all():
         return None
     hidden = torch.from_numpy(~visible).to(like.device)
@@ -132,6 +144,7 @@ def _mask(visible: NDArray[np.bool_], group_size: int, like: Tensor) -> Tensor |
 
 
 def _pool_index(slots: Slots, like: Tensor) -> slice | Tensor:
+    """Return a slice if the sorted `slots` are contiguous, or else a tensor to gather them with."""
     first, last = int(slots[0]), int(slots[-1])
     is_contiguous = last - first + 1 == len(slots)
     return slice(first, last + 1) if is_contiguous else torch.from_numpy(slots).to(like.device)
@@ -140,7 +153,10 @@ def _pool_index(slots: Slots, like: Tensor) -> slice | Tensor:
 def _run_plan(
     plan: _AttentionPlan, queries: Tensor, pool: Tensor, scale: float | None, softcap: float | None
 ) -> Tensor:
-    """Takes and returns [1, key heads, tokens * repeats, width]."""
+    """Run the calls, and merge their outputs by their LSEs.
+
+    `queries` and the result are [1, KV heads, tokens * group size, head dim].
+    """
     if not plan.unmasked_calls:
         parts = [_attend(*c.operands(queries, pool), c.mask, scale, softcap) for c in plan.calls]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)
@@ -171,6 +187,7 @@ def _attend(
     scale: float | None,
     softcap: float | None,
 ) -> Tensor:
+    """Run scaled dot-product attention, written out if the scores have a soft cap as in Gemma 2."""
     if not softcap:
         return scaled_dot_product_attention(queries, keys, values, attn_mask=mask, scale=scale)
     scores = queries @ keys.mT * ((scale or queries.shape[-1] ** -0.5) / softcap)
@@ -191,7 +208,10 @@ def packed_attention(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """The function that transformers calls in each layer, with [1, heads, tokens, width]."""
+    """Attend, as the function that is registered with transformers' `AttentionInterface`.
+
+    It takes [1, heads, tokens, head dim] and returns [1, tokens, heads, head dim].
+    """
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
     states = torch.stack([key, value], dim=1).to(query.dtype)
     attended = packed_batch.attend(

@@ -1,4 +1,4 @@
-"""A transformers model that runs many sequences in each pass, over our own cache pool."""
+"""The back end that runs many sequences in each forward pass of a transformers model."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -28,22 +28,26 @@ AttentionInterface.register(_ATTENTION, packed_attention)
 
 
 class PassObserver(Protocol):
-    """Follows what a back end puts in its slots."""
+    """Is told what a back end writes to its slots. EAGLE heads get their hidden states this way."""
 
     def computed(self, feeds: Sequence[Feed], features: Tensor) -> None:
-        """`features` is [tokens, width]: the last hidden states of the pass, after the norm."""
+        """Take a pass's last hidden states, after the final norm: [tokens, hidden]."""
 
     def moved(self, old: Slots, new: Slots) -> None:
-        """A shift has copied tokens to other slots."""
+        """Take note that a context shift has copied the tokens in the `old` slots to the `new`."""
 
 
 class PackedBackend:
-    """The stock model code does everything but attention. The model becomes this back end's own."""
+    """Runs the model's stock code on packed sequences, with our attention over a paged KV cache.
+
+    It changes the model's attention setting, so the model must not be used elsewhere.
+    """
 
     def __init__(
         self, model: Any, vocabulary: Vocabulary, chat: ChatTemplate, limits: Limits
     ) -> None:
         self._model = model
+        # The public `set_attn_implementation` only warns if it cannot read the model's source.
         self._model.config._attn_implementation = _ATTENTION
         self._device = model.device
         self._table = SlotTable()
@@ -69,11 +73,11 @@ class PackedBackend:
         return self._table
 
     def offset(self, cache: Cache) -> int:
-        """How far shifts have moved the positions of a cache's tokens."""
+        """Return how far context shifts have moved the positions of a cache's tokens."""
         return self._shift_states[cache].offset
 
     def observe(self, observer: PassObserver) -> None:
-        """Call this once, before the first pass."""
+        """Report every pass and shift to `observer`. Call this once, before the first pass."""
         self._observer, states = observer, self._states
         self._model.base_model.register_forward_hook(lambda _, __, out: states.update(out))
 
@@ -108,7 +112,7 @@ class PackedBackend:
         shift = partial(self._shifter.shift, cache, self._shift_states[cache], keep, drop, length)
         try:
             made = undo_if_out_of_memory(shift, partial(self._roll_back, ()))
-        except OutOfMemory:  # Computing the tokens again takes no second copy of them.
+        except OutOfMemory:  # The caller then recomputes the tokens, which needs no second copy.
             return None
         if made is None:
             return None
@@ -122,7 +126,7 @@ class PackedBackend:
     @torch.inference_mode()
     def embed(self, texts: Sequence[Sequence[int]]) -> Floats:
         means = np.zeros((len(texts), self._model.config.hidden_size), dtype=np.float32)
-        caches: dict[int, Cache] = {}  # of the texts under way
+        caches: dict[int, Cache] = {}  # by text index, for the texts in progress
         try:
             for pieces in _passes([len(text) for text in texts], self.limits.pass_tokens):
                 caches |= {i: self.fork(None, 0) for i, start, _ in pieces if start == 0}
@@ -142,18 +146,19 @@ class PackedBackend:
         del self._model, self._pool, self._shifter, self._observer
 
     def _rows(self, feeds: Sequence[Feed], wanted: list[int]) -> list[Logits]:
-        """Run the pass. `wanted` counts its tokens, in the order that they are packed."""
+        """Run the pass, and return the logits at the `wanted` indices of the packed tokens."""
         output = self._model(**self._inputs(feeds), logits_to_keep=self._tensor(wanted))
         if self._observer:
             self._observer.computed(feeds, self._states.pop("last_hidden_state")[0])
         return host_rows(output.logits[0], self.vocabulary)
 
     def _roll_back(self, feeds: Sequence[Feed]) -> None:
+        """Undo a pass that ran out of memory, and shrink the pool."""
         self._table.roll_back(feeds)
         self._pool.tighten(self._table.size)
 
     def _place(self, feeds: Sequence[Feed]) -> tuple[list[int], list[int], list[PackedSequence]]:
-        """Give the feeds' tokens their slots. Returns the tokens, their positions and owners."""
+        """Allocate the feeds' slots. Return the packed tokens, positions and sequences."""
         limit_threads()
         self._table.place(list(feeds))
         positions: list[int] = []
@@ -169,6 +174,7 @@ class PackedBackend:
         return tokens, positions, sequences
 
     def _inputs(self, feeds: Sequence[Feed]) -> dict[str, Any]:
+        """Allocate the feeds' slots, and return the model's keyword arguments for the pass."""
         tokens, positions, sequences = self._place(feeds)
         return {
             "input_ids": self._tensor(tokens)[None],
@@ -182,7 +188,10 @@ class PackedBackend:
 
 
 def _passes(lengths: Sequence[int], size: int) -> Iterator[list[tuple[int, int, int]]]:
-    """Cut texts into passes of `size` tokens. Each piece is a text's index, a start and an end."""
+    """Cut texts of these lengths into passes of at most `size` tokens.
+
+    Each pass is a list of (text index, start, end).
+    """
     pieces, room = [], size
     for index, length in enumerate(lengths):
         start = 0

@@ -1,4 +1,7 @@
-"""Llama's decoder layer in few operations. On a few tokens, each costs more than its arithmetic."""
+"""Llama's decoder layer in fewer torch operations, for the CPU.
+
+In a decode pass of a few tokens, the overhead of an operation is more than its arithmetic.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,11 +15,11 @@ from guidegen.backends.hf.packed.attention import PackedBatch
 
 # A family is listed only with a test against its stock model.
 _LAYERS = {f"{name}DecoderLayer" for name in ("Llama", "Mistral", "Qwen2", "Qwen3", "SmolLM3")}
-_MOST_THREADS = 4  # threads, each of which has workers of its own
+_MOST_THREADS = 4  # that repack weights at once. Each starts OpenMP workers of its own.
 
 
 class FusedLayer(nn.Module):
-    """Queries, keys and values come from one product, and so do the gate and what it gates."""
+    """Replaces a stock decoder layer, with merged QKV and gate-up projections and in-place RoPE."""
 
     def __init__(self, layer: Any, builder: LinearBuilder) -> None:
         super().__init__()
@@ -25,7 +28,7 @@ class FusedLayer(nn.Module):
         self.attention_out = builder.merged([attention.o_proj])
         self.mlp_in = builder.merged([mlp.gate_proj, mlp.up_proj])
         self.mlp_out = builder.merged([mlp.down_proj])
-        # A module's call and its lookup take as long as a small operation.
+        # Keep the bound methods, since looking up and calling a module costs as much as a small op.
         self._linears = tuple(
             module if is_hooked(module) else module.forward for module in self.children()
         )
@@ -50,13 +53,15 @@ class FusedLayer(nn.Module):
         packed_batch: PackedBatch,
         **_: Any,
     ) -> Tensor:
-        """Takes and returns [1, tokens, hidden]."""
+        """Run the layer. `states` and the result are [1, tokens, hidden]."""
         attention_in, attention_out, mlp_in, mlp_out = self._linears
         count, heads, head_dim = states.shape[1], self._heads, self._head_dim
         projected = attention_in(self._norm(states, self.attention_norm_weight)).view(
             count, -1, head_dim
         )
-        rotated = projected[:, : heads + self._key_heads]  # the queries and the keys
+        rotated = projected[
+            :, : heads + self._key_heads
+        ]  # a view: [tokens, Q and K heads, head dim]
         if self._qk_norm_weights is not None:
             torch.mul(self._norm(rotated, None), self._qk_norm_weights, out=rotated)
         if self._rotates:
@@ -81,7 +86,7 @@ class FusedLayer(nn.Module):
 
 
 def fuse_layers(model: Any, builder: LinearBuilder) -> None:
-    """Replace all of a model's layers, if they are of this kind and nobody has altered them."""
+    """Replace all of the model's decoder layers in place, if every one passes `can_fuse`."""
     layers: Any = getattr(model.base_model, "layers", ())
     if not (layers and all(map(can_fuse, layers))):
         return
@@ -95,11 +100,13 @@ def fuse_layers(model: Any, builder: LinearBuilder) -> None:
 
 
 def window_of(attention: Any) -> int | None:
+    """Return the sliding window of a stock attention module, or None."""
     usual = attention.config.sliding_window if attention.config.model_type == "mistral" else None
     return getattr(attention, "sliding_window", usual)
 
 
 def can_fuse(layer: Any) -> bool:
+    """Return whether this is a stock Llama-style layer, in one dtype, that nobody has altered."""
     return (
         type(layer).__name__ in _LAYERS
         and layer.self_attn.config.hidden_act == "silu"
@@ -113,7 +120,10 @@ def can_fuse(layer: Any) -> bool:
 
 
 def _for_fused_layers(_: Any, __: Any, angles: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    """Each as [tokens, 1, width]. The sines carry the sign of the half that they multiply."""
+    """Reshape RoPE's cosines and sines to [tokens, 1, head dim], as a hook on its module.
+
+    The first half of the sines is negated, so that a plain roll can stand in for `rotate_half`.
+    """
     cos, sin = (part.transpose(0, 1) for part in angles)
     first, second = sin.chunk(2, -1)
     return cos, torch.cat([-first, second], -1)

@@ -1,4 +1,4 @@
-"""Plans the attention calls of a pass: which queries meet which slots of the pool."""
+"""Groups the sequences of a pass into attention calls, and builds their masks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,26 +9,30 @@ from numpy.typing import NDArray
 from guidegen.backends.slots import Slots
 from guidegen.backends.tree import NO_TREE, Tree
 
-_GATHER_COST = 2  # of reading one key, in units of one query meeting one key
-_SHORTEST_PREFIX = 32  # A shorter one saves less than its own call costs.
-_SHORTEST_CONTIGUOUS = 192  # A shorter one is gathered in less time than its own call takes.
+_GATHER_COST = 2  # of copying one key out of the pool, in query-key pairs
+_SHORTEST_PREFIX = 32  # A shorter shared prefix saves less than its extra call costs.
+_SHORTEST_CONTIGUOUS = 192  # A shorter range is gathered in less time than an extra call takes.
 
 
 @dataclass(frozen=True, slots=True)
 class PackedSequence:
-    """One sequence of a pass."""
+    """One sequence in a packed pass: the slots that it attends to, and how many are new."""
 
     slots: Slots
-    """Of its tokens in order, and then of its tree."""
+    """The slots of its tokens in order, followed by those of its draft tree."""
     new: int
-    """How many of the last slots are this pass's queries. That may be only a part of the tree."""
+    """How many of the last slots are this pass's queries. They may be only part of the tree."""
     tree: Tree = NO_TREE
 
     def after(self, start: int) -> "PackedSequence":
+        """Return the sequence without the slots before `start`, which may count from the end."""
         return replace(self, slots=self.slots[start:])
 
     def split_off_contiguous(self) -> tuple["PackedSequence", slice | None]:
-        """Take out the longest run of adjacent slots that every query sees, to read it in place."""
+        """Split off the longest range of adjacent slots that every query sees, to be read in place.
+
+        Returns the rest and the range, or the whole sequence and None if a split would not pay.
+        """
         past = self.slots[: len(self.slots) - max(self.new, len(self.tree))]
         if len(past) < _SHORTEST_CONTIGUOUS or np.ptp(self.slots) < len(self.slots):
             return self, None
@@ -40,7 +44,7 @@ class PackedSequence:
         return replace(self, slots=rest), slice(int(past[start]), int(past[end - 1]) + 1)
 
     def visible(self, window: int | None) -> NDArray[np.bool_]:
-        """[queries, slots]: each query sees itself and what leads to it, within `window`."""
+        """Return the [queries, slots] mask: a query sees itself and its past, within `window`."""
         positions, nodes = np.arange(len(self.slots)), len(self.tree)
         if nodes:
             positions[-nodes:] = len(self.slots) - nodes + np.array(self.tree.depths)
@@ -53,14 +57,14 @@ class PackedSequence:
 
 @dataclass
 class AttentionGroup:
-    """Neighbouring sequences that attend in one call."""
+    """Adjacent sequences of a pass that attend in one call."""
 
     sequences: list[PackedSequence]
-    slots: Slots  # of all of them, sorted
+    slots: Slots  # the sorted union of the sequences' slots
     queries: int
 
     def visible(self, window: int | None) -> NDArray[np.bool_]:
-        """[queries, slots]"""
+        """Return the group's mask, [queries, slots]."""
         visible, row = np.zeros((self.queries, len(self.slots)), dtype=bool), 0
         for sequence in self.sequences:
             columns = np.searchsorted(self.slots, sequence.slots)
@@ -69,7 +73,7 @@ class AttentionGroup:
 
 
 def common_prefix(sequences: Sequence[PackedSequence]) -> int:
-    """How many first slots all the sequences share, if that is worth a call of its own."""
+    """Return how many leading slots all the sequences share, or 0 if that is not worth a call."""
     length = min(len(sequence.slots) - sequence.new for sequence in sequences)
     if len(sequences) == 1 or length < _SHORTEST_PREFIX:
         return 0
@@ -80,7 +84,7 @@ def common_prefix(sequences: Sequence[PackedSequence]) -> int:
 
 
 def group(sequences: Sequence[PackedSequence], call_cost: int) -> list[AttentionGroup]:
-    """Let a sequence join the group before it where one call is cheaper than two."""
+    """Group the sequences greedily: each joins the last group if one call is cheaper than two."""
 
     def cost(group: AttentionGroup) -> int:
         return call_cost + (group.queries + _GATHER_COST) * len(group.slots)

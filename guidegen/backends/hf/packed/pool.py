@@ -1,15 +1,19 @@
-"""The keys and values of every cached token. `slots.py` says which sequence holds which."""
+"""The storage of the paged KV cache. `backends.slots` tracks which sequence holds which slot."""
 
 from contextlib import suppress
 
 from torch import Tensor
 
-_FIRST_SLOTS = 8192  # Main memory that is never written costs nothing, and growing copies.
-_SPARE_SLOTS = 256
+_FIRST_SLOTS = 8192  # Untouched main memory costs nothing, whereas growing needs a copy.
+_SPARE_SLOTS = 256  # the step by which the pool grows once it is past its budget
 
 
 class KVPool:
-    """For each layer, [slots, 2, heads, width]: keys, then values. It grows with its use."""
+    """The keys and values of every cached token, in tensors that grow as they are needed.
+
+    Each layer's tensor is [slots, 2, KV heads, head dim], with keys before values. `budget` is in
+    slots.
+    """
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
@@ -17,7 +21,7 @@ class KVPool:
         self.layers: dict[int, Tensor] = {}
 
     def write(self, layer: int, slots: Tensor, states: Tensor, size: int) -> Tensor:
-        """Store `states` in `slots` of one layer, which must hold `size`, and return the layer."""
+        """Grow a layer to at least `size` slots, store `states` in `slots`, and return it."""
         tensor = self.layers.get(layer)
         if tensor is None or len(tensor) < size:
             ample = size + size // 8 if self._is_tight else max(2 * size, _FIRST_SLOTS)
@@ -30,7 +34,7 @@ class KVPool:
         return tensor.index_copy_(0, slots, states)
 
     def tighten(self, size: int) -> None:
-        """Memory ran out. Give back all but `size` slots, and grow in small steps from now on."""
+        """Shrink to `size` slots after running out of memory, and grow slowly from now on."""
         self._is_tight = True
         for layer, tensor in self.layers.items():
             if len(tensor) > size + size // 8:

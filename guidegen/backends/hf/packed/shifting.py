@@ -1,8 +1,9 @@
-"""Dropping tokens from the middle of a cache, for models with rotary positions.
+"""Context shifting: drops tokens from the middle of a cache, for models with RoPE.
 
-Only distances between positions matter to such a model. So the later keys stay as they are, and the
-few first ones turn forward to meet them. Each key is then rounded once or twice in its life, where
-turning the later keys back at every shift would round them thousands of times.
+Only the distances between positions matter to such a model. So the keys after the gap stay as they
+are, and the few before it (the attention sinks) are rotated forward to close the gap. Each key is
+then rounded once or twice in its life. Rotating the later keys back at every shift would round them
+thousands of times.
 """
 
 from dataclasses import dataclass
@@ -19,26 +20,29 @@ from guidegen.backends.slots import Slots, SlotTable
 
 @dataclass(frozen=True, slots=True)
 class ShiftState:
-    """What a cache remembers of its shifts."""
+    """What earlier shifts have done to one cache."""
 
     offset: int = 0
     """The model sees token i at position i + offset."""
     first_keys: tuple[Tensor, ...] = ()
-    """For each layer, the first tokens' keys at no offset: [tokens, heads, width] in float32."""
+    """For each layer, the sinks' keys at offset 0: [tokens, KV heads, head dim] in float32."""
 
     def cut(self, length: int) -> "ShiftState":
+        """Return the state for the cache's first `length` tokens."""
         if not self.first_keys or len(self.first_keys[0]) <= length:
             return self
         return ShiftState(self.offset, tuple(keys[:length] for keys in self.first_keys))
 
 
 class ContextShifter:
+    """Makes shifted copies of caches in one KV pool."""
+
     def __init__(self, model: Any, table: SlotTable, pool: KVPool, context: int) -> None:
         self._table = table
         self._pool = pool
         self._device = model.device
         self._frequencies = _frequencies(model)
-        # Large positions lose precision, so past this offset every key is turned back.
+        # Large positions lose precision, so past this offset all keys are rotated back to 0.
         self._most_offset = min(
             context, (static_rope_length(model.config) or 2 * context) - context
         )
@@ -46,7 +50,10 @@ class ContextShifter:
     def shift(
         self, cache: Cache, shift_state: ShiftState, keep: int, drop: int, length: int
     ) -> tuple[Cache, ShiftState] | None:
-        """Slots are written once, so the new cache shares those whose keys stay as they are."""
+        """Return a new cache and its state, as `Backend.shift` describes, or None without RoPE.
+
+        A slot is written only once, so rotated keys get new slots, and the others stay shared.
+        """
         if not self._frequencies:
             return None
         slots = self._table.slots(cache)[:length]
@@ -70,7 +77,7 @@ class ContextShifter:
         return shifted, ShiftState(offset - back, first_keys)
 
     def _first_keys(self, first: Slots, shift_state: ShiftState) -> tuple[Tensor, ...]:
-        """Those that an earlier shift saved, and the rest from the pool."""
+        """Return the sinks' keys at offset 0: as an earlier shift saved them, or from the pool."""
         layers = []
         for layer, frequencies in enumerate(self._frequencies):
             keys = _rotate(self._read(layer, first)[:, 0], frequencies, -shift_state.offset)
@@ -87,13 +94,13 @@ class ContextShifter:
 
 
 def _frequencies(model: Any) -> list[Tensor]:
-    """Each layer's angle a position for each pair of dimensions. Empty for learned positions."""
+    """Return each layer's RoPE frequencies, one for each rotated pair, or [] without RoPE."""
     config, rotary = model.config, getattr(model.base_model, "rotary_emb", None)
     if rotary is None:
         return []
     layers = config.num_hidden_layers
     kinds = getattr(config, "layer_types", None) or [""] * layers
-    rotates = getattr(config, "no_rope_layers", None) or [1] * layers  # 0 marks one that does not
+    rotates = getattr(config, "no_rope_layers", None) or [1] * layers  # 0 means a layer without
     names = (f"{kind}_original_inv_freq" for kind in kinds)
     return [
         getattr(rotary, name if hasattr(rotary, name) else "original_inv_freq").cpu().double() * on
@@ -102,7 +109,10 @@ def _frequencies(model: Any) -> list[Tensor]:
 
 
 def _rotate(keys: Tensor, frequencies: Tensor, distance: int) -> Tensor:
-    """Keys as they would be `distance` positions later, in float32. Some widths turn in part."""
+    """Return `keys`, [tokens, KV heads, head dim], rotated `distance` positions on, in float32.
+
+    Some models rotate only the first dimensions of each head. The rest are left as they are.
+    """
     pairs, angles = len(frequencies), frequencies * distance
     cos, sin = (part.float().to(keys.device) for part in (angles.cos(), angles.sin()))
     x, y, rest = keys.float().tensor_split([pairs, 2 * pairs], dim=-1)

@@ -1,4 +1,4 @@
-"""Any causal transformers model, one sequence at a time."""
+"""The back end that runs any causal transformers model, one sequence at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,15 +18,20 @@ from guidegen.text.vocabulary import Vocabulary
 
 @dataclass(slots=True)
 class _PlainSequence:
+    """A sequence's tokens, and the model's own cache for them."""
+
     tokens: list[int] = field(default_factory=list)
     state: CacheState = field(default_factory=CacheState)
-    """It lags behind `tokens` where a cache could not be trimmed, and catches up when it is fed."""
+    """It lags behind `tokens` if it could not be trimmed, and catches up at the next feed."""
     stride: int | None = None
-    """After a lack of memory, the most tokens by which it catches up at once."""
+    """After running out of memory, the most tokens to recompute in one call."""
 
 
 class PlainBackend:
-    """Caches share no memory here, so each counts in full against the budget."""
+    """Runs the feeds of a pass one after another, each on its own transformers cache.
+
+    Caches share no memory here, so each counts in full against the budget.
+    """
 
     def __init__(
         self,
@@ -73,7 +78,7 @@ class PlainBackend:
         del sequence.tokens[length:]
 
     def shift(self, cache: Cache, keep: int, drop: int, length: int) -> None:
-        """How this model encodes positions is unknown, so its tokens cannot be moved."""
+        """Return None: how this model encodes positions is unknown, so tokens cannot be moved."""
 
     @torch.inference_mode()
     def embed(self, texts: Sequence[Sequence[int]]) -> Floats:
@@ -85,7 +90,10 @@ class PlainBackend:
         del self._stepper
 
     def _roll_back(self, feeds: Sequence[Feed]) -> None:
-        """A model's own cache may be half written by now, so it is computed again."""
+        """Undo a pass that ran out of memory.
+
+        The model's caches may be half written, so they are dropped and recomputed in smaller steps.
+        """
         for feed in feeds:
             sequence = self._caches[feed.cache]
             stride = max(
@@ -96,6 +104,7 @@ class PlainBackend:
             )
 
     def _feed(self, feed: Feed) -> list[Logits]:
+        """Bring the feed's cache to its start, run its tokens, and return its rows of logits."""
         sequence = self._caches[feed.cache]
         sequence.state = self._stepper.prefix(sequence.state, feed.start, is_shared=False)
         if stride := sequence.stride:

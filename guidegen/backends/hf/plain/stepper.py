@@ -1,4 +1,4 @@
-"""Runs one sequence through any causal model, over the model's own kind of cache."""
+"""Advances one sequence through any causal model, using the model's own kind of cache."""
 
 import copy
 import inspect
@@ -14,13 +14,14 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 from guidegen.backends.hf.cpu.threads import limit_threads
 from guidegen.backends.hf.families import not_a_decoder, static_rope_length
 
+# what models call their cache, both as an argument and in their output
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 _PROBE_TOKENS = [11, 23, 5, 42, 17, 8, 31]
 
 
 @dataclass(slots=True)
 class CacheState:
-    """The model's cache, and how many tokens it has seen."""
+    """The model's own cache object, and how many tokens it has seen."""
 
     cache: Any = None
     length: int = 0
@@ -30,7 +31,12 @@ class CacheState:
 
 
 class Stepper:
-    """What a model's cache can do is found by trial, beside a run with no cache."""
+    """Calls a model on the tokens that a cache has not yet seen.
+
+    Caches differ: some cannot be trimmed, some take only one token at a time, and some are wrong
+    when sequences alternate. So the constructor tries the cache on a few tokens, and compares the
+    logits with those of a run without one.
+    """
 
     @torch.inference_mode()
     def __init__(self, model: Any, chunk: int) -> None:
@@ -51,11 +57,14 @@ class Stepper:
 
     @property
     def can_roll_back(self) -> bool:
-        """Whether several tokens can be tried in one call, and cheaply taken back."""
+        """Whether several draft tokens can be verified in one call, and cheaply dropped again."""
         return self._can_trim and self._step > 1 and self._static_rope_length is None
 
     def prefix(self, state: CacheState, length: int, *, is_shared: bool) -> CacheState:
-        """The state after `length` tokens, or an empty one where the cache cannot go back."""
+        """Return the state after the first `length` tokens, or an empty one if it cannot be cut.
+
+        With `is_shared`, `state` is copied first and stays as it is.
+        """
         goes_back = length < state.length
         rope_changes = (
             self._static_rope_length is not None
@@ -70,7 +79,10 @@ class Stepper:
         return state
 
     def advance(self, state: CacheState, tokens: list[int], rows: int) -> list[Tensor]:
-        """Bring `state` up to the end of `tokens`. Returns the last `rows` logits, in parts."""
+        """Bring `state` up to the end of `tokens`, and return the logits of the last `rows`.
+
+        They come as one [rows, vocabulary] tensor for each call of the model.
+        """
         parts, first_row = [], len(tokens) - rows
         while (done := state.length) < len(tokens) and (self._step or rows):
             end = self._next_end(state, len(tokens), first_row)
@@ -91,14 +103,14 @@ class Stepper:
         return parts
 
     def hidden_states(self, tokens: list[int]) -> Tensor:
-        """[tokens, width], from the last layer."""
+        """Return the last layer's hidden states, [tokens, hidden]."""
         output = self._call(tokens, 1, use_cache=False, output_hidden_states=True)
         last: Tensor = output.hidden_states[-1][0]
         return last
 
     @torch.inference_mode()
     def cache_sizes(self) -> tuple[int, int]:
-        """The bytes that a state takes whatever its length, and those that each token adds."""
+        """Measure a cache: return its fixed size in bytes, and the bytes that each token adds."""
         state, sizes = CacheState(), []
         for length in (4, 5):
             self.advance(state, _PROBE_TOKENS[:length], 0)
@@ -107,14 +119,14 @@ class Stepper:
         return max(sizes[0] - 4 * each, 0), each
 
     def _next_end(self, state: CacheState, length: int, first_row: int) -> int:
-        """Where the next call ends. Clears `state` if that call must start from the first token."""
+        """Return where the next call ends. Clear `state` if it must start from the first token."""
         if not self._step:
             state.clear()
         most = (self._step if state.length else self._chunk) if self._step else length
         end = min(length, state.length + most)
         if self._static_rope_length is None or not state.length <= self._static_rope_length < end:
             return end
-        # One token more changes every earlier token's rotation, so those are computed again.
+        # Passing this length changes the RoPE frequencies, so all earlier tokens are recomputed.
         if max(state.length, first_row) < self._static_rope_length and self._step:
             return self._static_rope_length
         state.clear()
@@ -129,6 +141,7 @@ class Stepper:
             return self._model(input_ids=input_ids, return_dict=True, **arguments)
 
     def _check_is_causal(self, logits: Tensor) -> None:
+        """Raise ModelError if changing later tokens changes the logits of earlier ones."""
         other = self._call(
             [*_PROBE_TOKENS[:3], *reversed(_PROBE_TOKENS[:4])], len(_PROBE_TOKENS), use_cache=False
         )
@@ -136,7 +149,7 @@ class Stepper:
             raise not_a_decoder(self._model.config, "bidirectional")
 
     def _try_cache(self, step: int, expected: Tensor) -> bool:
-        """Set up to use the model's cache with this step, and say whether that is exact."""
+        """Switch to using the cache with `step` tokens a call, and return whether that is exact."""
         try:
             output = self._call(_PROBE_TOKENS, 1, use_cache=True)
             self._cache_argument = next(name for name in _CACHE_NAMES if name in output)
@@ -146,6 +159,7 @@ class Stepper:
             return False
 
     def _interleaved_probe(self) -> Tensor:
+        """Run the probe in pieces, around another sequence, to expose state kept in the model."""
         state = CacheState()
         parts = self.advance(state, _PROBE_TOKENS[:3], 3)
         self.advance(CacheState(), _PROBE_TOKENS[::-1], 0)
@@ -160,7 +174,7 @@ class Stepper:
 
 @contextmanager
 def _without_dropout(model: Any) -> Iterator[None]:
-    """The model may be the caller's, who may be training it between runs."""
+    """Put the model in eval mode for one call. Its owner may be training it between runs."""
     training = [module for module in model.modules() if module.training] if model.training else []
     for module in training:
         module.training = False
@@ -172,19 +186,23 @@ def _without_dropout(model: Any) -> Iterator[None]:
 
 
 def _holds_only_attention(cache: Any) -> bool:
-    """Sliding layers forget. Full ones give the same logits, by the mask, and can be trimmed."""
+    """Return whether a plain `DynamicCache`, which can be trimmed, can stand in for this cache.
+
+    Sliding-window layers discard old keys. Full layers give the same logits, since the mask applies
+    the window.
+    """
     kinds = {type(layer) for layer in cache.layers} if type(cache) is DynamicCache else set()
     return bool(kinds) and kinds <= {DynamicLayer, DynamicSlidingWindowLayer}
 
 
 def _input_device(model: Any) -> torch.device:
-    """Offloaded weights lie on no device, and their hooks move the input themselves."""
+    """Return the device for input ids. With offloaded weights, hooks move them from the CPU."""
     device: torch.device = model.get_input_embeddings().weight.device
     return torch.device("cpu") if device.type == "meta" else device
 
 
 def _bytes(value: Any, depth: int = 6) -> int:
-    """The size of the tensors inside a cache, whatever its class."""
+    """Return the total size of the tensors inside a cache, whatever its class."""
     if isinstance(value, Tensor):
         return value.nbytes
     if not isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""The CPU's kernels and fused layers, beside stock transformers."""
+"""The CPU's kernels and fused layers, compared with stock transformers."""
 
 import gc
 
@@ -44,7 +44,7 @@ def kinds(model):
 
 
 def varied(model, precision=torch.float32):
-    """Gains and biases start as ones and zeros, which would hide a mistake in using them."""
+    """Norm weights and biases start as ones and zeros, which would hide a mistake in using them."""
     for parameter in model.parameters():
         if parameter.dim() == 1:
             parameter.data += 0.2 * torch.randn_like(parameter)
@@ -62,7 +62,7 @@ def logprobs(backend, tokens):
     ("precision", "kernel"),
     [(torch.float32, "OneDnnLinear"), (torch.bfloat16, "Float16WeightLinear")],
 )
-def test_float32_is_exact_and_weights_are_narrowed_only_where_nothing_is_lost(
+def test_float32_is_exact_and_weights_are_stored_in_float16_only_where_nothing_is_lost(
     load, family, precision, kernel
 ):
     model = varied(build(family, tie_word_embeddings=True), precision)
@@ -73,7 +73,7 @@ def test_float32_is_exact_and_weights_are_narrowed_only_where_nothing_is_lost(
     assert backend.forward([Feed(backend.fork(None, 0), 0, [5, 6], rows=0)]) == [[]]
 
 
-def test_weights_too_small_or_large_for_float16_are_not_narrowed():
+def test_weights_too_small_or_large_for_float16_stay_in_float32():
     weight = torch.randn(4, 64).bfloat16().float()
     assert kernels.fits_float16(weight)
     for factor in (2.0**-20, 2.0**17):
@@ -93,7 +93,7 @@ def test_a_callers_weights_are_not_copied():
 
 @needs_x86
 @pytest.mark.parametrize("options", [{"dtype": "float32"}, {"quantize": "int8"}])
-def test_the_weights_that_were_loaded_are_let_go(load, options):
+def test_the_loaded_weights_are_freed_after_repacking(load, options):
     sizes = WIDE | {"intermediate_size": 200, "tie_word_embeddings": True}
     backend = load(varied(tiny("llama", **sizes), torch.bfloat16), **options)
     gc.collect()
@@ -141,7 +141,7 @@ def test_int8_gives_nearly_the_same_logprobs(load, family, dtype):
 
 @needs_x86
 @pytest.mark.parametrize("levels", [63, 127])
-def test_int8_keeps_the_other_inputs_beside_a_huge_one_and_rows_apart(levels):
+def test_int8_keeps_precision_beside_an_outlier_and_scales_each_row_alone(levels):
     if levels > kernels.int8_levels():
         pytest.skip("needs VNNI")
     torch.manual_seed(0)

@@ -1,4 +1,4 @@
-"""A CUDA graph's strictness on the CPU: a replay runs no Python of ours, only what was recorded."""
+"""Imitates CUDA graphs on the CPU: a replay runs only the recorded operations, and no Python."""
 
 from functools import partial
 from unittest.mock import patch

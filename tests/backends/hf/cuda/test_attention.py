@@ -1,4 +1,4 @@
-"""The attention kernel beside a plain softmax over each sequence's gathered keys."""
+"""The attention kernel compared with a plain softmax over each sequence's gathered keys."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from tests.backends.hf.cuda.support import DEVICE, needs_kernels
 pytestmark = needs_kernels
 
 TREE = Tree([0] * 6, [ROOT, ROOT, 0, 1, 0, 2])
-CASES = {  # query heads, key heads, width; tile, splits; window, cap
+CASES = {  # query heads, KV heads, head dim; tile, splits; window, cap
     "split": ((4, 2, 16), (8, 4), (None, None)),
     "odd sizes": ((3, 1, 12), (5, 1), (None, None)),
     "many heads a key": ((20, 1, 8), (1, 1), (None, 2.0)),

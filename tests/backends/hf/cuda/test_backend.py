@@ -1,4 +1,4 @@
-"""The fast back end beside the stock model. Without a GPU, recordings stand in for graphs."""
+"""The CUDA back end against the stock model. Without a GPU, recordings stand in for graphs."""
 
 import copy
 import warnings
@@ -70,7 +70,7 @@ def test_a_replay_on_other_tokens_gives_the_stock_models_logprobs(captures, name
     from guidegen.backends.hf.cuda.networks import FusedNetwork
 
     model = build(name, **({"sliding_window": 3} if "sliding_window" in PACKED[name] else {}))
-    for parameter in model.parameters():  # Gains start as ones and biases as zeros.
+    for parameter in model.parameters():  # Norm weights start as ones and biases as zeros.
         if parameter.dim() == 1:
             parameter.data += 0.2 * torch.randn_like(parameter)
     backend, tokens = unchecked(model, owns_weights=name != "mistral"), random_tokens(5)
@@ -107,7 +107,7 @@ def test_graphs_are_captured_again_when_their_memory_moves(captures, monkeypatch
     model, tokens = tiny("llama", **SMALL), random_tokens(8)
     backend = unchecked(model, cache_tokens=2)
     cache = backend.fork(None, 0)
-    # The second pass outgrows the pool, and the third the plan's buffer.
+    # The second pass outgrows the pool, and the third the metadata buffer.
     rows = [run_pass(backend, (cache, at, tokens[at : at + 2]))[0] for at in (0, 2, 4, 6)]
     assert_close(np.concatenate(rows), stock_rows(model, tokens))
     assert captures == [2, 2, 2]
@@ -125,7 +125,7 @@ def test_a_pass_that_ran_out_of_memory_can_be_tried_again(captures, monkeypatch)
     assert_close(run_pass(backend, (cache, 2, tokens[2:]))[0], stock_rows(model, tokens)[2:])
 
 
-def test_a_watcher_gets_the_hidden_states_without_the_padding(captures):
+def test_an_observer_gets_the_hidden_states_without_the_padding(captures):
     from guidegen.backends.hf.eagle.features import FeatureStore
 
     model, tokens = tiny("llama", **SMALL), random_tokens(3)
@@ -178,7 +178,7 @@ def test_a_fault_at_warm_up_leaves_the_ordinary_path(monkeypatch, capture, reaso
     )
 
 
-def test_the_warm_up_catches_a_sampler_that_draws_otherwise(monkeypatch):
+def test_the_warm_up_catches_a_sampler_that_samples_differently(monkeypatch):
     monkeypatch.setattr("guidegen.backends.hf.cuda.sampler.NEGLIGIBLE", 1.0)
     with pytest.warns(RuntimeWarning, match="samples otherwise"):
         backend_for(on_device(tiny("llama", **SMALL)), fast_cuda=True, context=4)

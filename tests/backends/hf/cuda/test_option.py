@@ -1,4 +1,4 @@
-"""`fast_cuda` where it cannot be had."""
+"""What `fast_cuda` does where it is unavailable or does not apply."""
 
 import sys
 

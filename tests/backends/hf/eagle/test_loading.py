@@ -1,4 +1,4 @@
-"""A head is told from a model, and one that does not fit says why."""
+"""Loading an EAGLE head: telling it from a model, and the errors for one that does not fit."""
 
 import pickle
 from pathlib import Path

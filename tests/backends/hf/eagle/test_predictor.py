@@ -72,7 +72,7 @@ def test_a_batch_with_a_shared_prefix_forced_tokens_and_a_lone_token(tmp_path):
     subject.check_draft((subject.prefill([5]), [5], [6, 7]), *sharing)
 
 
-def test_accepted_guesses_get_true_features_and_reused_slots_forget(tmp_path):
+def test_accepted_draft_tokens_get_true_features_and_reused_slots_are_recomputed(tmp_path):
     subject, tokens = Subject(tmp_path), random_tokens(6)
     backend, cache = subject.backend, subject.prefill(tokens)
     subject.check_draft((cache, tokens, [7]))
@@ -81,7 +81,7 @@ def test_accepted_guesses_get_true_features_and_reused_slots_forget(tmp_path):
     backend.keep(feed, [2, 5])
     subject.check_draft((cache, [*tokens, 7, 12, 15], [8]))
 
-    subject.check_draft((cache, tokens[:4], [9]))  # as after backing up
+    subject.check_draft((cache, tokens[:4], [9]))  # as after backtracking
     backend.free(cache)
     others = random_tokens(12, seed=2)
     subject.check_draft((subject.prefill(others), others, [7]))
@@ -112,7 +112,7 @@ def test_a_node_is_computed_once_and_only_if_it_is_needed(tmp_path):
     assert counts[7:] == [1]
 
 
-def test_listed_tokens_are_scored_alone_unless_a_constraint_allows_few(tmp_path, monkeypatch):
+def test_only_the_shortlist_is_scored_unless_a_constraint_allows_few(tmp_path, monkeypatch):
     monkeypatch.setattr("guidegen.backends.hf.eagle.scoring._MOST_SCORED_EXACTLY", 5)
     subject, tokens = Subject(tmp_path, guidegen={"tokens": [*range(0, 300, 3)]}), random_tokens(6)
     [[row]] = subject.head.forward([Feed(subject.prefill(tokens), 6, [7], 1)])
@@ -144,7 +144,7 @@ def test_a_head_changes_no_output_past_the_context(tmp_path, overflow):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("notes", [{}, {"tokens": [*range(300)]}])
 @pytest.mark.parametrize("regex", [None, "[a-z]{8}"])
-def test_a_head_that_overflows_only_guesses_badly(tmp_path, notes, regex):
+def test_a_head_that_overflows_only_drafts_badly(tmp_path, notes, regex):
     tensors = {name: tensor * 1e20 for name, tensor in random_tensors().items()}
     options = {"draft": save_head(tmp_path, tensors, CONFIG | {"guidegen": notes}), "draft_size": 4}
     with gg.from_transformers(tiny("llama"), tokenizer(), **options) as lm:

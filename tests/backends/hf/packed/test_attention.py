@@ -16,7 +16,7 @@ from tests.backends.hf.tiny import (
 )
 
 
-def test_only_a_long_run_of_past_slots_is_taken_out():
+def test_only_a_long_contiguous_range_of_past_slots_is_split_off():
     rest, run = PackedSequence(np.r_[0:9, 50:350, 400:403], new=2).split_off_contiguous()
     assert (rest.slots.tolist(), run) == ([*range(9), 400, 401, 402], slice(50, 350))
     for slots, new in [(np.r_[:400], 2), (np.r_[:150, 200:350], 2), (np.r_[:9, 50:350], 200)]:
@@ -24,7 +24,9 @@ def test_only_a_long_run_of_past_slots_is_taken_out():
 
 
 @pytest.mark.parametrize("has_operator", [True, False])
-def test_long_runs_beside_a_shared_prefix_give_the_stock_logprobs(monkeypatch, has_operator):
+def test_contiguous_ranges_beside_a_shared_prefix_give_the_stock_logprobs(
+    monkeypatch, has_operator
+):
     if not has_operator:
         monkeypatch.setattr(attention, "_attend_with_lse", None)
     model = tiny("llama")

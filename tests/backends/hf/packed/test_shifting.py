@@ -48,7 +48,7 @@ def test_shifted_tokens_act_as_if_they_had_been_computed_in_their_new_places(nam
 
 
 @pytest.mark.parametrize("name", ["gemma3_text", "smollm3"])
-def test_each_layer_turns_by_its_own_frequencies(name):
+def test_each_layer_rotates_by_its_own_frequencies(name):
     rotation = {"no_rope_layers": [1]} if name == "smollm3" else {}
     model = build(name, num_hidden_layers=1, layer_types=["sliding_attention"], **rotation)
     window, rows = slide(backend_for(model, context=32), random_tokens(70), [(4, 17), (4, 17)])
