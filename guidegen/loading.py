@@ -17,6 +17,7 @@ from guidegen.errors import InputError, ModelError
 from guidegen.model import Model
 from guidegen.records.options.declaration import check_names, declarations
 from guidegen.records.options.loading import (
+    DEFAULT_FUNCTION_CONTEXT,
     LlamaCppOptions,
     LoadOptions,
     LoadSettings,
@@ -143,7 +144,7 @@ def from_llama_cpp(llama: Any, **options: Unpack[LlamaCppOptions]) -> Model:
 def from_function(
     next_logits: Callable[[list[int]], Any],
     tokenizer: Any = "bytes",
-    context: int = 4096,
+    context: int = DEFAULT_FUNCTION_CONTEXT,
     **options: Unpack[LocalOptions],
 ) -> Model:
     """Run any Python function as a model. To test a program, `scripted` is simpler.

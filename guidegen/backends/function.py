@@ -12,13 +12,16 @@ from guidegen.backends.backend import Cache, Feed, Limits, Logits
 from guidegen.backends.hf.tokenizer import load_tokenizer, read_chat_template, read_vocabulary
 from guidegen.backends.logits import Floats, HostLogits
 from guidegen.errors import ModelError, describe
-from guidegen.records.options.loading import LoadSettings, chat_template_text
+from guidegen.records.options.loading import (
+    DEFAULT_FUNCTION_CONTEXT,
+    LoadSettings,
+    chat_template_text,
+)
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.vocabulary import Vocabulary, byte_vocabulary
 
 _TOKEN_BYTES = 8  # A cache is a list of tokens, at one pointer each.
 _CACHE_BYTES = 2**28
-DEFAULT_CONTEXT = 4096
 
 
 def function_backend(
@@ -35,7 +38,7 @@ def function_backend(
         tokenizer = load_tokenizer(tokenizer) if isinstance(tokenizer, str | Path) else tokenizer
         vocabulary = read_vocabulary(tokenizer)
         chat = read_chat_template(tokenizer, chat_template_text(settings))
-    context = settings["context"] or DEFAULT_CONTEXT
+    context = settings["context"] or DEFAULT_FUNCTION_CONTEXT
     budget = _CACHE_BYTES if settings["cache_bytes"] is None else settings["cache_bytes"]
     # The function is called only for rows that are read, so it never sees a rejected draft token. A
     # fixed `pass_cost` keeps timing from deciding which tokens are drafted.

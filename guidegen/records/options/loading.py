@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, TypedDict
 from guidegen.errors import ModelError
 from guidegen.files import read_text
 from guidegen.records.options.declaration import (
-    FLAG,
     SECONDS,
     Option,
     check_values,
@@ -19,7 +18,10 @@ from guidegen.records.options.declaration import (
 
 DEFAULT_CACHE_BYTES = 2 * 2**30
 """What `cache_bytes=None` means where the free memory is unknown."""
+DEFAULT_FUNCTION_CONTEXT = 4096
+"""The context of `from_function`, whose model states none."""
 
+_FLAG = instance_of("True or False", bool)
 _DRAFTER = instance_of(
     '"lookup", None, or the name or path of a small model or an EAGLE head', str, PathLike
 )
@@ -41,7 +43,7 @@ class LocalOptions(TypedDict, total=False):
     """The KV cache's budget. The default is 2 GiB, or on CUDA half of the free memory."""
     draft: Annotated[str | PathLike[str] | None, Option(_DRAFTER, "lookup", changes_output=False)]
     """What proposes draft tokens: `"lookup"`, a small model, an EAGLE head, or `None`."""
-    draft_lookup: Annotated[bool, Option(FLAG, True, changes_output=False)]
+    draft_lookup: Annotated[bool, Option(_FLAG, True, changes_output=False)]
     """Whether lookup adds its draft tokens to those of a small model or an EAGLE head."""
     draft_depth: Annotated[int | None, _TREE_SIZE]
     """The levels of the draft tree. Giving its depth, width or size fixes the tree's shape."""
@@ -57,7 +59,7 @@ class _Context(TypedDict, total=False):
 
 
 class _FastCuda(TypedDict, total=False):
-    fast_cuda: Annotated[bool, Option(FLAG, False, changes_output=False)]
+    fast_cuda: Annotated[bool, Option(_FLAG, False, changes_output=False)]
     """Whether to use CUDA graphs, Triton kernels and sampling on the GPU. It is experimental."""
 
 

@@ -1,4 +1,4 @@
-"""Turns `fast_cuda` on, if it works on this machine and agrees with the ordinary back end."""
+"""Turns `fast_cuda` on, if it runs and agrees with the ordinary back end."""
 
 import os
 import warnings
