@@ -1,1 +1,1 @@
-"""guidegen inside other people's loops: their samplers, and Ray's workers."""
+"""guidegen inside other libraries: logits processors for their decode loops, and Ray."""

@@ -1,9 +1,9 @@
-"""A program as a stage of a Ray Data pipeline."""
+"""Running a program as a stage of a Ray Data pipeline."""
 
 import json
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from guidegen.batch.job import outcomes
 from guidegen.batch.row_results import RowFailure, template_result
@@ -12,16 +12,37 @@ from guidegen.integrations.ray_cluster import import_ray
 from guidegen.loading import load
 from guidegen.model import Model, Runnable, as_program
 from guidegen.programs.arguments import checked
+from guidegen.records.options.calls import RunOptions
 
 _COLUMNS = ("values", "finish_reason", "error")
 
 
 class RayMapper:
-    """The class for `Dataset.map_batches`. Each actor loads one model, and keeps it.
+    """A class for Ray Data's `Dataset.map_batches` that runs a program on each row.
 
-    `model` is what `load` takes, or a function that returns a Model. `settings` are a run's.
-    Columns fill the program's inputs. Each row gains `values` (its captures as JSON text),
-    `finish_reason` and `error`, with `prefix` before those names.
+    Each actor loads one model and keeps it. A row's columns are the program's inputs. The row
+    gains three columns: `values` (its captures as JSON text), `finish_reason` and `error`. A row
+    that fails has only an `error`, and does not stop the others.
+
+    Args:
+        program: A Program, a template's text or path, or an async function.
+        model: What `load` takes as its source, or a function that returns a Model.
+        prefix: Text to put before the three new columns' names, if the rows use them already.
+        **settings: The options of each row's run. See `RunOptions`.
+
+    Raises:
+        InputError: An option is unknown or has a wrong value, or `model` returns no Model.
+        ModelError: Ray is not installed, or the model cannot be loaded.
+
+    Examples:
+        >>> import ray  # doctest: +SKIP
+        >>> rows = ray.data.from_items([{"text": "Ada flew to Oslo."}])  # doctest: +SKIP
+        >>> rows.map_batches(  # doctest: +SKIP
+        ...     gg.RayMapper,
+        ...     fn_constructor_args=(gg.extractor({"properties": {"city": {"type": "string"}}}),),
+        ...     fn_constructor_kwargs={"max_tokens": 50},
+        ...     compute=ray.data.ActorPoolStrategy(size=2),
+        ... ).write_parquet("cities/")
     """
 
     def __init__(
@@ -30,7 +51,7 @@ class RayMapper:
         model: str | os.PathLike[str] | Callable[[], Model] | None = None,
         *,
         prefix: str = "",
-        **settings: Any,
+        **settings: Unpack[RunOptions],
     ) -> None:
         import_ray()
         self._program = as_program(program)
@@ -41,7 +62,24 @@ class RayMapper:
             raise InputError(f"The function must return a Model, not {self._model!r:.60}.")
 
     def __call__(self, batch: Any) -> Any:
-        """A batch of any format gives an Arrow table, whose new columns are always strings."""
+        """Run the program on each row of a batch. Ray calls this for you.
+
+        Args:
+            batch: A dict of NumPy arrays, a pandas DataFrame or an Arrow table.
+
+        Returns:
+            An Arrow table with the batch's columns and the three new ones, which hold strings or
+            nulls. An empty batch gains no columns.
+
+        Raises:
+            TemplateError: The program needs an input that no column has.
+            InputError: The batch has a column with the name of a new one. Give a `prefix`.
+
+        Examples:
+            >>> mapper = gg.RayMapper('{{ q }} {{ select("a", ["yes"]) }}', lambda: lm)
+            >>> mapper({"q": ["Is it raining?"]})["values"].to_pylist()
+            ['{"a": "yes"}']
+        """
         import pyarrow  # type: ignore[import-untyped]
         from ray.data.block import BlockAccessor
 

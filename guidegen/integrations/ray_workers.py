@@ -1,6 +1,6 @@
-"""A job's rows on Ray actors: batches go to whichever is free, and come back in order.
+"""Running a job's rows on Ray actors. A batch goes to any free worker, and results stay in order.
 
-Only the caller writes results, and each batch's once. So a worker's death costs time alone.
+Only the caller writes results, and it writes each batch once. So a worker's death costs only time.
 """
 
 import math
@@ -16,13 +16,16 @@ from guidegen.batch.job import Inputs, Mapper, Outcome
 from guidegen.errors import GuidegenError, InputError, ModelError, describe
 from guidegen.integrations.ray_cluster import import_ray
 
-_ROWS_ON_CPU, _ROWS_ON_GPU = 64, 256  # twice what an engine runs at once
-_BATCHES_AHEAD = 4  # for each worker: how far the rest may run ahead of one slow batch
-_MOST_DEATHS = 3
+_ROWS_ON_CPU, _ROWS_ON_GPU = 64, 256  # Rows in a batch: twice what an engine runs at once.
+_BATCHES_AHEAD = 4  # How many batches for each worker may run ahead of one slow batch.
+_MAX_DEATHS = 3  # The job stops when this many workers have died on one batch.
 
 
 class Recipe:
-    """A function that makes a Mapper, in a form to send. `code` has the modules that it needs."""
+    """A pickled function that loads a model and returns a Mapper, to be sent to each worker.
+
+    `code` is the folder of the caller's own modules, if unpickling the function needs any.
+    """
 
     def __init__(self, make: Callable[[], Mapper], code: Path | None) -> None:
         pickle = import_ray().cloudpickle
@@ -33,6 +36,7 @@ class Recipe:
             raise InputError(f"The job cannot be sent to Ray. {describe(error)}") from error
 
     def make(self) -> Mapper:
+        """Unpickle the function and call it. This runs in a worker."""
         sys.path[:0] = self._folders
         try:
             make: Callable[[], Mapper] = import_ray().cloudpickle.loads(self._pickled)
@@ -47,7 +51,11 @@ class Recipe:
 
 
 class _Worker:
-    """It loads with its first batch, so that a failure to load is an ordinary error."""
+    """The Ray actor that holds one model.
+
+    It loads the model with its first batch, and not in its constructor, so that a failure to load
+    reaches the caller as an ordinary error.
+    """
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
@@ -59,8 +67,8 @@ class _Worker:
 
 
 @dataclass
-class _Batch:
-    """One with no rows has a worker show that it is alive, with its model loaded."""
+class _RowBatch:
+    """Rows that go to one worker. An empty batch checks that a worker is alive and has a model."""
 
     rows: list[Inputs]
     outcomes: list[Outcome] | None = None
@@ -68,30 +76,31 @@ class _Batch:
 
 
 class Workers:
-    """A Mapper made of others, each in an actor of its own that asks for `resources`.
+    """A Mapper that spreads rows over a pool of Ray actors, each of which asks for `resources`.
 
-    Ray could restart an actor by itself, but its rows would then wait for a lost machine.
+    The pool replaces dead workers itself. Ray could restart an actor, but that actor's rows would
+    then wait for a machine that may be lost.
     """
 
     def __init__(
         self, recipe: Recipe, resources: Mapping[str, float], note: Callable[[str], None]
     ) -> None:
         self._ray = import_ray()
-        self._kind = self._ray.remote(**resources)(_Worker)
+        self._actor_class = self._ray.remote(**resources)(_Worker)
         self._recipe = recipe
         self._note = note
         self._batch_rows = _ROWS_ON_GPU if "num_gpus" in resources else _ROWS_ON_CPU
         self._idle: list[Any] = []
-        self._busy: dict[Any, tuple[Any, _Batch]] = {}
-        self._waiting: deque[_Batch] = deque()
+        self._busy: dict[Any, tuple[Any, _RowBatch]] = {}
+        self._waiting: deque[_RowBatch] = deque()
 
     def start(self, count: int, rows: int) -> None:
-        """Hire `count` workers to share `rows` rows, and wait until one has its model."""
+        """Start `count` workers to share `rows` rows, and wait until one has its model."""
         count = min(count, rows)
         self._note(f"Starting {count} Ray worker{'' if count == 1 else 's'}.")
         self._batch_rows = min(self._batch_rows, math.ceil(rows / count))
         for _ in range(count):
-            self._hire(_Batch([]))
+            self._add_worker(_RowBatch([]))
         while not self._idle:
             self._collect()
 
@@ -101,11 +110,11 @@ class Workers:
 
     def __call__(self, inputs: Iterable[Inputs]) -> Iterator[Outcome]:
         source = iter(inputs)
-        window: deque[_Batch] = deque()
+        window: deque[_RowBatch] = deque()
         most = _BATCHES_AHEAD * len(self._all())
         while True:
             while len(window) < most and (rows := list(islice(source, self._batch_rows))):
-                window.append(_Batch(rows))
+                window.append(_RowBatch(rows))
                 self._waiting.append(window[-1])
             if not window:
                 return
@@ -120,10 +129,10 @@ class Workers:
     def _all(self) -> list[Any]:
         return [*self._idle, *(worker for worker, _ in self._busy.values())]
 
-    def _hire(self, first: _Batch) -> None:
-        self._send(self._kind.remote(self._recipe), first)
+    def _add_worker(self, first: _RowBatch) -> None:
+        self._send(self._actor_class.remote(self._recipe), first)
 
-    def _send(self, worker: Any, batch: _Batch) -> None:
+    def _send(self, worker: Any, batch: _RowBatch) -> None:
         self._busy[worker.run.remote(batch.rows)] = worker, batch
 
     def _collect(self) -> None:
@@ -143,9 +152,10 @@ class Workers:
         else:
             self._idle.append(worker)
 
-    def _replace(self, batch: _Batch, error: Exception) -> None:
+    def _replace(self, batch: _RowBatch, error: Exception) -> None:
+        """Start a worker in place of the one that died on `batch`, and queue the batch again."""
         batch.deaths += 1
-        if batch.deaths == _MOST_DEATHS:
+        if batch.deaths == _MAX_DEATHS:
             task = "on the same rows" if batch.rows else "while starting"
             raise ModelError(
                 f"{batch.deaths} Ray workers died {task}. Each machine needs guidegen, and memory "
@@ -154,6 +164,8 @@ class Workers:
         self._note("A Ray worker was lost. A new one takes its place.")
         if batch.rows:
             self._waiting.appendleft(batch)
-            while self._idle:  # Those on the same machine are dead too, and not by these rows.
-                self._send(self._idle.pop(), _Batch([]))
-        self._hire(_Batch([]) if batch.rows else batch)
+            # Idle workers on the same machine may be dead too. Check them with empty batches, so
+            # that their deaths are not counted against these rows.
+            while self._idle:
+                self._send(self._idle.pop(), _RowBatch([]))
+        self._add_worker(_RowBatch([]) if batch.rows else batch)

@@ -16,6 +16,7 @@ _of_llamas: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
 
 
 def of_tokenizer(tokenizer: Any, ends: list[int], size: int) -> Vocabulary:
+    """Return a transformers tokenizer's vocabulary, for a model with `size` logits."""
     if not hasattr(tokenizer, "eos_token_id"):
         raise InputError(f"The second argument must be a tokenizer, not {tokenizer!r:.60}.")
     key = (len(tokenizer), tokenizer.eos_token_id, *ends, size)
@@ -28,6 +29,7 @@ def of_tokenizer(tokenizer: Any, ends: list[int], size: int) -> Vocabulary:
 
 
 def of_llama(llama: Any) -> Vocabulary:
+    """Return the vocabulary of a `llama_cpp.Llama`, which must be open."""
     packages = (base.__module__.partition(".")[0] for base in type(llama).__mro__)
     name = next((package for package in packages if package in builds.NAMES), None)
     if name is None or not hasattr(llama, "create_completion"):
@@ -39,7 +41,8 @@ def of_llama(llama: Any) -> Vocabulary:
         raise ModelError("The Llama is closed. Pass one that is open.")
     if llama not in _of_llamas:
         weights = Weights(builds.named(name), llama.model)
-        llama._stack.callback(weights.close)  # A Llama unwinds this before it frees its model.
+        # A Llama runs this stack's callbacks before it frees its model. It has no public hook.
+        llama._stack.callback(weights.close)
         tokenizer = Tokenizer(weights)
         _of_llamas[llama] = tokenizer.vocabulary().with_control(tokenizer.chat().markers)
     return _of_llamas[llama]

@@ -1,1 +1,1 @@
-"""Text and tokens: vocabularies, prompts, healing and stops. Nothing here knows a model."""
+"""Text and tokens: vocabularies, chat templates, token healing and stops. No model runs here."""

@@ -1,18 +1,20 @@
-"""Text built from tokens, one at a time."""
+"""Incremental detokenisation: building text from the bytes of tokens, one token at a time."""
 
 import codecs
 
 
 class StringBuilder:
-    """Extends and pops by a token's bytes in constant time, and shows only whole characters.
+    """Text to which a token's bytes can be added, and taken off again, in constant time.
 
-    A vocabulary's bytes already hold SentencePiece's spaces, so none is added or lost. Bytes that
-    can never be part of a character become U+FFFD.
+    It shows only whole characters, although a token may end inside one. A vocabulary's bytes
+    already hold SentencePiece's spaces, so none is added or lost. Bytes that can never be part of
+    a character become U+FFFD.
     """
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
-        self._unfinished: list[bytes] = [b""]  # the start of a character, after each token
+        # After each token, the bytes so far of a character that is not complete yet.
+        self._unfinished: list[bytes] = [b""]
         self.length = 0
         """The number of characters."""
 
@@ -26,14 +28,14 @@ class StringBuilder:
         return piece
 
     def pop(self) -> str:
-        """Take back the last token, and return the characters that go with it."""
+        """Remove the last token, and return the characters that it had completed."""
         piece = self._pieces.pop()
         self._unfinished.pop()
         self.length -= len(piece)
         return piece
 
     def is_whole_after(self, count: int) -> bool:
-        """Whether the first `count` tokens end where a character ends."""
+        """Return whether the first `count` tokens end where a character ends."""
         return not self._unfinished[count]
 
     def __str__(self) -> str:

@@ -17,8 +17,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from guidegen.errors import TemplateError, describe
 
 Message = dict[str, Any]
+"""One turn of a chat: its `role`, its `content`, and any other keys such as `tool_calls`."""
 
 MARKER = re.compile(r"<[^<>\s]{2,40}>|\[[A-Z_/]{3,40}\]")
+"""Matches text that looks like a special token, such as `<|im_start|>` or `[INST]`."""
+
 _THINKING_MARKERS = [
     ("<think>", "</think>"),
     ("[THINK]", "[/THINK]"),
@@ -30,9 +33,18 @@ _THINKING_MARKERS = [
 
 
 class ChatTemplate:
-    """`source` is None for a model that has no template. `tokens` holds `bos_token` and the like.
+    """A model's chat template, which turns a list of messages into the text of a prompt.
 
-    A model with several templates gives them by name: `default`, and `tool_use` for tools.
+    You get one as `lm.chat_template`. To use another, load the model with `chat_template=`.
+
+    Args:
+        source: The template's Jinja text, or None for a model that has none. A model with several
+            templates gives them by name: `default`, and `tool_use` for chats with tools.
+        tokens: The tokenizer's special tokens, such as `bos_token`, as variables for the template.
+
+    Examples:
+        >>> lm.chat_template.exists
+        True
     """
 
     def __init__(
@@ -43,17 +55,18 @@ class ChatTemplate:
 
     @property
     def exists(self) -> bool:
+        """Whether there is a template to render. It is always true of `lm.chat_template`."""
         return "default" in self._sources
 
     @cached_property
     def thinking_markers(self) -> tuple[str, str]:
-        """What opens and closes this model's thinking."""
+        """The texts that open and close thinking. The default is `<think>` and `</think>`."""
         source = self._sources.get("default", "")
         return next((pair for pair in _THINKING_MARKERS if pair[0] in source), _THINKING_MARKERS[0])
 
     @property
     def markers(self) -> set[str]:
-        """What the template spells that could be a token, but for the markers of thinking."""
+        """The texts in the template that look like special tokens, except the thinking markers."""
         found = {marker for source in self._sources.values() for marker in MARKER.findall(source)}
         return found - set(self.thinking_markers)
 
@@ -68,9 +81,28 @@ class ChatTemplate:
             ) from error
 
     def render(self, messages: list[Message], arguments: Mapping[str, Any], *, reply: bool) -> str:
-        """The chat as text, and if `reply`, the opening of the assistant's next turn.
+        """Render a chat as text, as `apply_chat_template(tokenize=False)` of transformers does.
 
-        System text that the template refuses or leaves out joins the user turn after it.
+        If the template refuses or drops a system message, its text is put at the start of the
+        next user message. Contents are not escaped here, so do not tokenise the result of an
+        untrusted chat yourself: pass the messages to `lm.generate`.
+
+        Args:
+            messages: The turns, each with a `role` and a `content` that is a string.
+            arguments: Further variables for the template, such as `tools` or `enable_thinking`.
+            reply: Whether to end with the opening of the assistant's next turn. transformers calls
+                this `add_generation_prompt`.
+
+        Returns:
+            The prompt's text, with its special tokens spelt out.
+
+        Raises:
+            TemplateError: There is no template, it is invalid, or it refuses or drops a turn.
+
+        Examples:
+            >>> messages = [{"role": "user", "content": "Hello"}]
+            >>> "Hello" in lm.chat_template.render(messages, {}, reply=True)
+            True
         """
         if not self.exists:
             raise TemplateError(
@@ -80,16 +112,18 @@ class ChatTemplate:
         variables = {"tools": None, "documents": None, **self._tokens, **arguments}
         variables["add_generation_prompt"] = reply
         try:
-            return self._render_whole(messages, variables)
+            return self._render_all_turns(messages, variables)
         except TemplateError:
             if all(message["role"] != "system" for message in messages):
                 raise
-            return self._render_whole(_without_system_turns(messages), variables)
+            return self._render_all_turns(_without_system_turns(messages), variables)
 
-    def _render_whole(self, messages: list[Message], variables: dict[str, Any]) -> str:
+    def _render_all_turns(self, messages: list[Message], variables: dict[str, Any]) -> str:
+        """Render the messages, and raise TemplateError if the template drops one of them."""
         text = self._render(messages, variables)
-        # Contents that are not there as given were rewritten or dropped. Stand-ins tell which.
-        if absent := _absent(messages, text):
+        # A content that is missing from the text was either rewritten or dropped. To tell which,
+        # render again with a plain stand-in for it.
+        if absent := _missing_turns(messages, text):
             stand_ins = [
                 message | {"content": f"stand-in {index}."} if index in absent else message
                 for index, message in enumerate(messages)
@@ -117,8 +151,11 @@ class ChatTemplate:
             ) from error
 
 
-def _absent(messages: list[Message], text: str) -> list[int]:
-    """The turns that `text` does not hold in order. Templates may cut the assistant's."""
+def _missing_turns(messages: list[Message], text: str) -> list[int]:
+    """Return the indices of the messages whose contents do not appear in `text`, in their order.
+
+    The assistant's messages are not checked, since templates may shorten those.
+    """
     absent, at = [], 0
     for index, message in enumerate(messages):
         if message["role"] != "assistant":
@@ -130,6 +167,7 @@ def _absent(messages: list[Message], text: str) -> list[int]:
 
 
 def _without_system_turns(messages: list[Message]) -> list[Message]:
+    """Move each system message's text into the next user message, or into a new one."""
     merged: list[Message] = []
     waiting: list[str] = []
     for message in messages:
@@ -161,13 +199,15 @@ def _refuse(message: str) -> NoReturn:
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """Unlike Jinja's filter, this keeps key order and escapes no HTML."""
+    """Write JSON as the `tojson` of transformers does: keys stay in order, and HTML as it is."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class _ChatSandbox(ImmutableSandboxedEnvironment):
+    """The sandbox that transformers renders chat templates in, with a shortcut for speed."""
+
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Most of a long chat's time goes to these two look-ups, which are always safe."""
+        """Skip the safety checks for two safe look-ups, which take most of a long chat's time."""
         if type(obj) is LoopContext and attribute in ("first", "last", "index", "index0"):
             return getattr(obj, attribute)
         if type(obj) is dict and attribute in ("role", "content") and attribute in obj:
@@ -175,7 +215,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
-_ENVIRONMENT = _Sandbox(
+_ENVIRONMENT = _ChatSandbox(
     trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, "jinja2.ext.loopcontrols"]
 )
 _ENVIRONMENT.filters["tojson"] = _to_json

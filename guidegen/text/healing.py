@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 from guidegen.text.vocabulary import Vocabulary
 
-_REACH = 4  # A token seldom spans more than this many of the tokens before it.
+_MAX_HEALED = 4  # One token seldom replaces more than this many.
 
 
 def open_tail(vocabulary: Vocabulary, tokens: Sequence[int]) -> int:
-    """How many of the last tokens spell the start of a longer one. Control tokens never do.
+    """Return how many of the last tokens together spell the start of a longer token.
 
-    A prompt that ends in `http:` has an open tail, since `://` is a token. So does forced text.
+    In a prompt that ends in `http:` that is the `:`, since `://` is a token. Healing leaves those
+    tokens for the model to choose again, in a prompt and in text that a constraint forces. Control
+    tokens are never counted.
     """
     count, tail = 0, b""
-    for depth, token in enumerate(reversed(tokens[-_REACH:]), start=1):
+    for depth, token in enumerate(reversed(tokens[-_MAX_HEALED:]), start=1):
         if token in vocabulary.control:
             break
         tail = vocabulary.tokens[token] + tail

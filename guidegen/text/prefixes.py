@@ -1,4 +1,4 @@
-"""The prefix matcher: which tokens start with some bytes, and which do they start with."""
+"""Prefix searches in a vocabulary: the tokens that start with some bytes, and the reverse."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 
 class PrefixMatcher:
-    """A trie over token bytes, flattened by sorting: each branch is a run of one array.
+    """A trie over the tokens' bytes, stored as one sorted array in which each branch is a slice.
 
-    That takes a fraction of a second to build for the largest vocabularies, where a trie of
-    nodes takes several, and it hands out a branch of 30,000 tokens as one slice.
+    For the largest vocabularies this takes a fraction of a second to build, where a trie of nodes
+    takes several seconds. It also returns a branch of 30,000 tokens without copying them.
     """
 
     def __init__(self, tokens: Mapping[int, bytes]) -> None:
@@ -21,16 +21,16 @@ class PrefixMatcher:
         self._longest = max(map(len, self._keys), default=0)
 
     def starting_with(self, prefix: bytes) -> NDArray[np.int64]:
-        """The tokens that equal `prefix` or go on from it."""
+        """Return the tokens that start with `prefix`, including any that equal it."""
         return self._ids[bisect_left(self._keys, prefix) : self._end_of_branch(prefix)]
 
     def extends(self, prefix: bytes) -> bool:
-        """Whether some token starts with `prefix` and is longer."""
+        """Return whether some token starts with `prefix` and is longer."""
         after = bisect_left(self._keys, prefix + b"\x00")
         return after < len(self._keys) and self._keys[after].startswith(prefix)
 
     def prefixes_of(self, data: bytes) -> Iterator[int]:
-        """The tokens that `data` starts with, shortest first. Several may have the same bytes."""
+        """Yield the tokens that `data` starts with, shortest first. Some may have equal bytes."""
         at = 0
         for length in range(1, min(len(data), self._longest) + 1):
             prefix = data[:length]

@@ -1,4 +1,8 @@
-"""From a transcript's turns to the tokens that the model sees."""
+"""Turning a transcript's turns into the tokens that the model sees.
+
+Values and generated text must never become control tokens. So wherever they spell one, or part of
+one, they are escaped before the chat template is applied: a BREAK is put inside the spelling.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,30 +20,33 @@ _CURSOR = "\udffe"  # Marks where an open turn ends. No valid text holds a lone 
 
 @dataclass(frozen=True, slots=True)
 class EncodedPrompt:
-    """Text and its tokens. In `text`, a BREAK stands in whatever only looks like a control token.
+    """A prompt's escaped text and its tokens, kept so that later prompts can reuse the tokens.
 
-    `marks` holds the lengths, in characters and in tokens, at which earlier calls ended. A later
-    prompt takes over the tokens up to the last mark that it shares. So generated ids are kept, and
-    only what is new gets tokenised.
+    `call_ends` holds the lengths, in characters and in tokens, at which earlier calls ended. A
+    later prompt reuses the tokens up to the last such point that it shares with this one. So
+    generated token ids are kept as they were sampled, and only new text is tokenised.
     """
 
     text: str = ""
     tokens: tuple[int, ...] = ()
-    marks: tuple[tuple[int, int], ...] = ()
+    call_ends: tuple[tuple[int, int], ...] = ()
 
     def answered(self, text: str, tokens: Sequence[int]) -> "EncodedPrompt":
-        """This prompt with `text` generated after it. `tokens` spell both."""
+        """Return this prompt with the generated `text` after it. `tokens` must spell both."""
         text = self.text + text
-        return EncodedPrompt(text, tuple(tokens), (*self.marks, (len(text), len(tokens))))
+        return EncodedPrompt(text, tuple(tokens), (*self.call_ends, (len(text), len(tokens))))
 
 
 class PromptEncoder:
-    """Derives each call's prompt afresh, since chat templates rewrite earlier turns."""
+    """Renders and tokenises the prompt of each call.
+
+    The whole prompt is rendered again for each call, since chat templates rewrite earlier turns.
+    """
 
     def __init__(self, vocabulary: Vocabulary, chat: ChatTemplate) -> None:
         self._vocabulary = vocabulary
         self.chat = chat
-        self._closed: WeakKeyDictionary[Turn, Message] = WeakKeyDictionary()
+        self._closed_messages: WeakKeyDictionary[Turn, Message] = WeakKeyDictionary()
 
     def encode(
         self,
@@ -47,14 +54,18 @@ class PromptEncoder:
         arguments: Mapping[str, Any],
         earlier: EncodedPrompt | None = None,
     ) -> EncodedPrompt:
+        """Return the prompt for `turns`, reusing the tokens of `earlier` as far as they match.
+
+        `arguments` are variables for the chat template.
+        """
         text = self._render(turns, arguments)
         earlier = earlier or EncodedPrompt()
-        for index in reversed(range(len(earlier.marks))):
-            characters, count = earlier.marks[index]
+        for index in reversed(range(len(earlier.call_ends))):
+            characters, count = earlier.call_ends[index]
             if characters and text.startswith(earlier.text[:characters]):
                 rest = self._vocabulary.encode_prompt(text[characters:], continues=True)
                 return EncodedPrompt(
-                    text, (*earlier.tokens[:count], *rest), earlier.marks[: index + 1]
+                    text, (*earlier.tokens[:count], *rest), earlier.call_ends[: index + 1]
                 )
 
         tokens = tuple(self._vocabulary.encode_prompt(text, continues=False))
@@ -65,14 +76,19 @@ class PromptEncoder:
         return EncodedPrompt(text, tokens or (self._vocabulary.bos,))
 
     def _render(self, turns: Sequence[Turn], arguments: Mapping[str, Any]) -> str:
+        """Return the escaped text of the turns, up to where the last one ends so far."""
         *closed, last = turns
         if last.role is None and not closed:
-            return self._disguise(last)
+            return self._escape(last)
         check_roles(turns)
-        messages = [self._closed.get(turn) or self._close(turn) for turn in closed if turn.role]
-        arguments = self._disguise_data(arguments)
+        messages = [
+            self._closed_messages.get(turn) or self._closed_message(turn)
+            for turn in closed
+            if turn.role
+        ]
+        arguments = self._escape_data(arguments)
         if last.role == "assistant" and not is_prefilled(last):
-            return self.chat.render(messages, arguments, reply=True) + self._disguise(last)
+            return self.chat.render(messages, arguments, reply=True) + self._escape(last)
 
         message = self._message(last)
         message["content"] += _CURSOR
@@ -84,34 +100,38 @@ class PromptEncoder:
             )
         return text[: text.rindex(_CURSOR)].replace(_CURSOR, "")
 
-    def _close(self, turn: Turn) -> Message:
-        """A closed turn is the same for every later call, so its message is made once."""
-        message = self._closed[turn] = self._message(without_thinking(turn))
+    def _closed_message(self, turn: Turn) -> Message:
+        """Return a closed turn's message, and cache it, since it is the same for later calls."""
+        message = self._closed_messages[turn] = self._message(without_thinking(turn))
         return message
 
     def _message(self, turn: Turn) -> Message:
-        extras = self._disguise_data(turn.extras) if turn.extras else {}
-        return {**extras, "role": turn.role, "content": self._disguise(turn)}
+        extras = self._escape_data(turn.extras) if turn.extras else {}
+        return {**extras, "role": turn.role, "content": self._escape(turn)}
 
-    def _disguise(self, turn: Turn) -> str:
+    def _escape(self, turn: Turn) -> str:
         return broken(turn, self._vocabulary.find_control(turn.text), BREAK)
 
-    def _disguise_data(self, data: Any) -> Any:
+    def _escape_data(self, data: Any) -> Any:
         if isinstance(data, str):
             return self.disguise_text(data)
         if isinstance(data, Mapping):
-            return {self._disguise_data(k): self._disguise_data(v) for k, v in data.items()}
+            return {self._escape_data(k): self._escape_data(v) for k, v in data.items()}
         if isinstance(data, list | tuple):
-            return [self._disguise_data(item) for item in data]
+            return [self._escape_data(item) for item in data]
         return data
 
     def disguise_text(self, text: str) -> str:
-        """A value or generated text as it stands in `EncodedPrompt.text`."""
-        return self._disguise(Turn(None, (Segment(text, "value"),)))
+        """Return a value or generated text in the escaped form that `EncodedPrompt.text` has."""
+        return self._escape(Turn(None, (Segment(text, "value"),)))
 
 
 def broken(turn: Turn, spans: Sequence[tuple[int, int]], mark: str) -> str:
-    """The turn's text, with `mark` inside each span that is not wholly the template's own text."""
+    """Return the turn's text, with `mark` put after the first character of some of the `spans`.
+
+    The spans are where the text spells control tokens. One that is wholly the template's own text
+    is left as it is, and so stays a control token.
+    """
     text = turn.text
     if not spans:
         return text
@@ -121,6 +141,7 @@ def broken(turn: Turn, spans: Sequence[tuple[int, int]], mark: str) -> str:
 
 
 def check_roles(turns: Sequence[Turn]) -> None:
+    """Raise TemplateError if a chat has a call or any text outside its role blocks."""
     if turns[-1].role is None:
         raise TemplateError(
             "This call is outside of any role block, but the program has role blocks. "
@@ -135,12 +156,13 @@ def check_roles(turns: Sequence[Turn]) -> None:
 
 
 def is_prefilled(turn: Turn) -> bool:
-    """Whether the program wrote the turn's start, which the model would otherwise choose."""
+    """Return whether the turn starts with text that the program wrote, and not the model."""
     first = turn.segments[0] if turn.segments else None
     return first is not None and first.origin != "generated" and not first.thinking
 
 
 def without_thinking(turn: Turn) -> Turn:
+    """Return an assistant's turn as later turns see it, which is without its thinking."""
     if turn.role != "assistant" or not any(segment.thinking for segment in turn.segments):
         return turn
     return Turn(turn.role, tuple(s for s in turn.segments if not s.thinking), turn.extras)

@@ -1,4 +1,7 @@
-"""Stop strings and stop regexes, found in the same place however the text is cut into tokens."""
+"""Finding stop strings and stop regexes in text that arrives a token at a time.
+
+The match is the same as a search of the whole text would find, however it is cut into tokens.
+"""
 
 import time
 from dataclasses import dataclass
@@ -10,9 +13,10 @@ from guidegen.errors import ConstraintError
 from guidegen.text.stop_sizes import check_size
 
 SEARCH_SECONDS = 1.0
-"""The longest that the searches of one output may take, beyond their allowance."""
-_ALLOWANCE = 0.005  # seconds for each token. Searches hold up every sequence in the batch.
+"""The time limit for one output's searches, since they hold up every sequence in the batch."""
+_SECONDS_PER_TOKEN = 0.005  # Each token adds this to the time left, up to SEARCH_SECONDS.
 
+# The pieces of a pattern that `_wait_at_end` may rewrite, and those that it must not look inside.
 _PIECES = regex.compile(
     r"""(?sx)
     \\. | \[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]\\])*\] | \(\?\#[^)]*\)  # whole, with any `$` inside
@@ -26,7 +30,7 @@ _NOT_STREAMABLE = {r"\G", r"\K"}
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """A pattern, and a probe that matches partially wherever more text could change its match."""
+    """A compiled stop. `probe` matches partially wherever more text could change the match."""
 
     pattern: regex.Pattern[str]
     probe: regex.Pattern[str]
@@ -34,7 +38,10 @@ class Stop:
 
 @lru_cache(maxsize=256)
 def compile_stops(strings: tuple[str, ...], regexes: tuple[str, ...]) -> tuple[Stop, ...]:
-    """Of matches that start at one place, the shortest string wins, then the first regex."""
+    """Compile a call's stops in order of priority, or raise ConstraintError for a bad one.
+
+    Of matches that start at the same place, the shortest string wins, and then the first regex.
+    """
     if "" in strings or "" in regexes:
         raise ConstraintError("A stop is empty, so it would match at once. Give it some text.")
     check_size(regexes)
@@ -60,7 +67,11 @@ def _compile(source: str) -> Stop:
 
 
 def _wait_at_end(piece: regex.Match[str]) -> str:
-    """Make a piece ask for one more character where it stands at the end of the text so far."""
+    """Rewrite a piece of a pattern for the probe, if more text could change whether it matches.
+
+    At the end of the text so far, the new piece asks for one more character. The search then
+    reports a partial match, where the original piece would have decided too early.
+    """
     if piece["repeat"]:  # Such a repeat gives up at the end without reporting a partial match.
         return rf"{piece[0]}(?:\Z[\s\S]|)"
     if piece[0] == "$":
@@ -69,23 +80,25 @@ def _wait_at_end(piece: regex.Match[str]) -> str:
 
 
 class StopScanner:
-    """Reads one output as it grows. Text before `safe` can no longer be part of a stop."""
+    """Searches one output for stops as it grows."""
 
     def __init__(self, stops: tuple[Stop, ...]) -> None:
         self._stops = stops
         self._text = ""
         self._seconds_left = SEARCH_SECONDS
         self.safe = 0
+        """How many characters can no longer be part of a stop, and so may be streamed."""
         self.found: str | None = None
         """The text that matched, which starts at `safe`."""
 
     def extend(self, text: str) -> None:
+        """Add a token's text, and update `safe` and `found`."""
         self._text += text
-        self._seconds_left = min(self._seconds_left + _ALLOWANCE, SEARCH_SECONDS)
+        self._seconds_left = min(self._seconds_left + _SECONDS_PER_TOKEN, SEARCH_SECONDS)
         self._scan(is_last=False)
 
     def finish(self) -> None:
-        """No more text will come, so what was held back is either a stop or safe."""
+        """End the text, which decides whether the part that was held back is a stop."""
         if self.found is None:
             self._scan(is_last=True)
 

@@ -1,4 +1,4 @@
-"""A model's tokens as bytes, and the ways from text to tokens."""
+"""A model's vocabulary: the bytes of each token, and tokenisation."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -14,19 +14,25 @@ Mask = NDArray[np.bool_]
 """One flag for each token of a vocabulary."""
 
 BREAK = "\udfff"
-"""Put inside a control token's spelling to keep it text. No valid text holds a lone surrogate."""
+"""Escapes a control token: a spelling with this inside is tokenised as plain text.
+
+It is a lone surrogate, which no valid text holds.
+"""
 
 _ROUND_TRIP = "  naïve\t文\n"
 _RESERVED = re.compile(rb"<unused\d+>")  # Gemma does not mark these as control tokens.
 
 
 class Vocabulary:
-    """What each token spells, which tokens are not text, and how text is tokenised.
+    """A model's tokens as bytes, with its control (special) tokens and its tokenizer.
 
-    `tokens` has the bytes of each id: its spelling for a control token, and nothing for an id
-    that is not in use. `encode` is the model's own tokenizer, which reads control tokens' spellings
-    and adds no BOS. `start` is the tokens that it puts before a plain prompt, and `bos` is the
-    token that stands for an empty one.
+    Args:
+        tokens: The bytes of each id. A control token has its spelling, and an unused id is empty.
+        encode: The model's own tokenizer. It reads control tokens' spellings, and adds no BOS.
+        control: The ids of the control tokens, which are not text.
+        end: The ids that end a text. They count as control tokens too.
+        start: The tokens that the tokenizer puts before a plain prompt.
+        bos: The token that stands for an empty prompt. The default is the first end token.
     """
 
     def __init__(
@@ -65,12 +71,12 @@ class Vocabulary:
 
     @cached_property
     def unspaced(self) -> NDArray[np.int64]:
-        """The tokens whose first byte has no token of its own with a space before it."""
+        """The tokens whose first byte `x` has no token `" x"`, as is usual for digits."""
         pairs = {data[1] for data in self.tokens if len(data) == 2 and data.startswith(b" ")}
         return np.flatnonzero([bool(data) and data[0] not in pairs for data in self.tokens])
 
     def with_control(self, spellings: Iterable[str]) -> "Vocabulary":
-        """This vocabulary, with any tokens that spell these as control tokens too.
+        """Return a vocabulary in which the tokens with these spellings are control tokens too.
 
         Some tokenizers, such as DeepSeek's, do not mark the tokens that start a chat's turns.
         """
@@ -86,17 +92,21 @@ class Vocabulary:
         )
 
     def spell(self, tokens: Iterable[int]) -> bytes:
+        """Return the bytes of these tokens, joined."""
         return b"".join([self.tokens[token] for token in tokens])
 
     def find_control(self, text: str) -> list[tuple[int, int]]:
-        """The span of each control token's spelling in `text`, overlapping ones too."""
+        """Return the span of each control token's spelling in `text`, overlapping ones too."""
         spans: list[tuple[int, int]] = []
         while found := self._control_spellings.search(text, spans[-1][0] + 1 if spans else 0):
             spans.append(found.span())
         return spans
 
     def encode_prompt(self, text: str, *, continues: bool) -> list[int]:
-        """Tokenise as the model's tokenizer does, reading the control tokens that hold no BREAK."""
+        """Tokenise a prompt as the model's tokenizer does. A spelling with a BREAK stays text.
+
+        `continues` says that the text follows other text, and so gets no space in front.
+        """
         tokens: list[int] = []
         for piece in text.split(BREAK):
             encoded = self._encode_continuation(piece) if continues else self._encode(piece)
@@ -105,7 +115,7 @@ class Vocabulary:
         return tokens
 
     def encode(self, data: bytes) -> list[int]:
-        """Text tokens that spell exactly `data`, which may start or end inside a character."""
+        """Return text tokens that spell exactly `data`. It may start or end inside a character."""
         tokens: list[int] = []
         pieces = re.split("([\udc80-\udcff]+)", data.decode(errors="surrogateescape"))
         for index, piece in enumerate(pieces):
@@ -125,11 +135,15 @@ class Vocabulary:
         return self._encode_greedily(text.encode())
 
     def _find_anchor(self) -> str:
-        """A character to take the tokenizer's space, rare enough to merge with nothing after it."""
+        """Return a character to put before a text, so that the tokenizer's space goes before that.
+
+        It must be rare enough to merge with nothing after it, since its tokens are cut off again.
+        """
         fitting = (c for c in "\x02\n" if self.spell(self._encode(c)).endswith(c.encode()))
         return next(fitting, "\n")
 
     def _encode_greedily(self, data: bytes) -> list[int]:
+        """Tokenise by always taking the longest text token that fits."""
         tokens, at = [], 0
         while at < len(data):
             candidates = list(self.prefixes.prefixes_of(data[at : at + 256]))
@@ -144,7 +158,10 @@ class Vocabulary:
         return tokens
 
     def _without_invented_control(self, tokens: list[int], text: str) -> list[int]:
-        """Undo a control token that `text` does not spell: a normaliser can make one of others."""
+        """Replace each control token that `text` does not spell with text tokens.
+
+        A tokenizer's normaliser can make a control token's spelling out of other characters.
+        """
         invented = {
             token
             for token in self.control.intersection(tokens)
@@ -169,6 +186,6 @@ class Vocabulary:
 
 
 def byte_vocabulary() -> Vocabulary:
-    """Ids 0 to 255 are bytes, and 256 ends the text."""
+    """Return the vocabulary in which ids 0 to 255 are bytes, and 256 ends the text."""
     tokens = [bytes([byte]) for byte in range(256)]
     return Vocabulary([*tokens, b""], lambda text: list(text.encode()), control=[256], end=[256])
