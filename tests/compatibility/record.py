@@ -15,7 +15,7 @@ from pathlib import Path
 
 import guidegen as gg
 
-from . import jobs, seeded, surface
+from . import jobs, seeded, surface, training
 
 RELEASES = Path(__file__).parent / "releases"
 _ROWS_DONE = 3
@@ -38,6 +38,7 @@ def record(release):
     files = {
         "seeded": {name: seeded.outcome(name) for name in seeded.CASES},
         "jobs": {output: _stopped_job(output) for output in jobs.JOBS},
+        "training": {"stopped train-draft": _stopped_training()},
         "names": surface.names(),
         "dict_keys": surface.dict_keys(),
         "options": surface.options(),
@@ -66,6 +67,11 @@ def _stopped_job(output):
         "journal": journal,
         "output": whole,
     }
+
+
+def _stopped_training():
+    with tempfile.TemporaryDirectory() as folder:
+        return training.stopped_training(folder)
 
 
 if __name__ == "__main__":

@@ -113,6 +113,8 @@ def option_takers(lm):
         "from_llama_cpp": loader(gg.from_llama_cpp, None),
         "from_transformers": loader(gg.from_transformers, None, None),
         "extractor": lambda **o: gg.extractor(bool, **o),
+        "TransformersProcessor": lambda **o: gg.TransformersProcessor(None, None, **o),
+        "LlamaCppProcessor": lambda **o: gg.LlamaCppProcessor(None, **o),
         "RayMapper": lambda **o: gg.RayMapper("a", lambda: lm, **o),
         "Model.run": lambda **o: lm.run("a", **o),
         "Model.stream": lambda **o: lm.stream("a", **o).result(),

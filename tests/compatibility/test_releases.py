@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import pytest
 
-from . import jobs, seeded, surface
+from . import jobs, seeded, surface, training
 from .models import byte_model
 from .record import recorded
 
@@ -86,6 +86,13 @@ def test_a_job_that_a_release_began_is_not_finished_by_another_model(key, old, t
     status, _, texts_run = jobs.run_job(key, tmp_path, "-m", "example/other")
     assert "as the model changed" in status
     assert not texts_run
+
+
+@for_each("training")
+def test_a_draft_head_and_its_unfinished_training_have_the_released_layout(key, old, tmp_path):
+    new = training.stopped_training(tmp_path)
+    assert_same(new.pop("config.json"), old["config.json"])
+    assert new == {name: layout for name, layout in old.items() if name != "config.json"}
 
 
 @for_each("names")
