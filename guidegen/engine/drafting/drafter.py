@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from guidegen.engine.drafting.draft import Node
+from guidegen.engine.drafting.draft_tree import Node
 from guidegen.engine.local.decoder import Decoder
 
 TOPICS = 32

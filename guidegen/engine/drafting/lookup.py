@@ -8,10 +8,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from guidegen.engine.drafting.corpus import END, LENGTHS, Corpus
-from guidegen.engine.drafting.draft import Node
+from guidegen.engine.drafting.draft_tree import Node
 from guidegen.engine.drafting.drafter import TOPICS, Guess, topic_of
-from guidegen.engine.drafting.request import Request
+from guidegen.engine.drafting.ngram_search import END, LENGTHS, Corpus
+from guidegen.engine.drafting.user_text import Request
 from guidegen.engine.local.decoder import Decoder
 from guidegen.errors import ConstraintError
 from guidegen.text.vocabulary import Vocabulary

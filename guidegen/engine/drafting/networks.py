@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from guidegen.backends.backend import Feed, Limits, Prediction, Predictor
-from guidegen.engine.drafting.draft import Node, fitting, lay_out
+from guidegen.engine.drafting.draft_tree import Node, fitting, lay_out
 from guidegen.engine.drafting.drafter import Guess
 from guidegen.engine.local.decoder import Decoder
 from guidegen.text.vocabulary import Mask

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 
-from guidegen.engine.drafting.draft import Node
+from guidegen.engine.drafting.draft_tree import Node
 from guidegen.engine.drafting.sizing import Sizing
 
 _PROBE_EVERY = 48  # refusals. Only by being asked can a drafter show that it has become useful.

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from guidegen.engine.drafting.costs import Costs
-from guidegen.engine.drafting.draft import Node
+from guidegen.engine.drafting.draft_tree import Node
+from guidegen.engine.drafting.pass_times import Costs
 from guidegen.records.options.loading import LoadSettings
 
 _NODE_SECONDS = 2e-4  # to find a guess and its mask

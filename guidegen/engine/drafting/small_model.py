@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from guidegen.backends.backend import Backend, Cache, Feed, Prediction
-from guidegen.engine.drafting.draft import Node
+from guidegen.engine.drafting.draft_tree import Node
 from guidegen.engine.drafting.drafter import Guess
 from guidegen.engine.drafting.networks import MOST_NEW_TOKENS, NetworkDrafter
 from guidegen.engine.local.decoder import Decoder

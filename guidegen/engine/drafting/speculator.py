@@ -9,10 +9,10 @@ from operator import attrgetter
 
 from guidegen.backends.backend import Backend, Feed
 from guidegen.engine.drafting.acceptance import Bet, Odds
-from guidegen.engine.drafting.costs import Costs
-from guidegen.engine.drafting.draft import Draft, Node, fitting, lay_out
+from guidegen.engine.drafting.draft_tree import Draft, Node, fitting, lay_out
 from guidegen.engine.drafting.drafter import TOPICS, Drafter, Guess, topic_of
-from guidegen.engine.drafting.pace import Pace
+from guidegen.engine.drafting.pass_times import Costs
+from guidegen.engine.drafting.payoff import Pace
 from guidegen.engine.drafting.sizing import FixedSizing, MeasuredSizing, Sizing, TreeShape
 from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.local.scheduler import Batch

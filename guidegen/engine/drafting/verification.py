@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from guidegen.backends.backend import Feed, Logits, Query
 from guidegen.backends.tree import ROOT
-from guidegen.engine.drafting.draft import Node
+from guidegen.engine.drafting.draft_tree import Node
 from guidegen.engine.local.sequence import Sequence
 
 

@@ -13,7 +13,7 @@ from guidegen.engine.local.backtracking import MOST_DEAD_ENDS, MOST_REJECTIONS, 
 from guidegen.engine.local.guide import Guide
 from guidegen.engine.local.output import Output
 from guidegen.engine.local.penalties import Penalties, has_penalties
-from guidegen.engine.local.rejections import narrow
+from guidegen.engine.local.sampling import narrow
 from guidegen.engine.local.sequence import Meter, Sequence, top_logprobs
 from guidegen.errors import BudgetError, ConstraintError
 from guidegen.records.calls import Call
