@@ -7,10 +7,10 @@ from typing import Any, Literal, Unpack
 from guidegen.backends.backend import Backend
 from guidegen.backends.llama.sources import is_gguf
 from guidegen.engine.drafting.drafter import Drafter
-from guidegen.engine.drafting.lookup import Lookup
+from guidegen.engine.drafting.lookup import LookupDrafter
 from guidegen.engine.drafting.networks import HeadDrafter
 from guidegen.engine.drafting.sizing import TreeShape
-from guidegen.engine.drafting.small_model import SmallModel
+from guidegen.engine.drafting.small_model import SmallModelDrafter
 from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.local.engine import LocalEngine
 from guidegen.errors import InputError, ModelError
@@ -207,9 +207,9 @@ def _drafters(backend: Backend, options: LoadSettings, width: int) -> list[Draft
     if (draft := options["draft"]) is None:
         return []
     if draft == "lookup":
-        return [Lookup(backend.vocabulary)] if backend.limits.takes_trees else []
+        return [LookupDrafter(backend.vocabulary)] if backend.limits.takes_trees else []
     network = _network(backend, os.fspath(draft), options, width)
-    return [network, Lookup(backend.vocabulary)] if options["draft_lookup"] else [network]
+    return [network, LookupDrafter(backend.vocabulary)] if options["draft_lookup"] else [network]
 
 
 def _network(backend: Backend, name: str, options: LoadSettings, width: int) -> Drafter:
@@ -235,7 +235,7 @@ def _network(backend: Backend, name: str, options: LoadSettings, width: int) -> 
             f'draft must be "lookup", None, a small model or an EAGLE head. {error}'
         ) from error
     try:
-        return SmallModel(small, name, backend.vocabulary, width)
+        return SmallModelDrafter(small, name, backend.vocabulary, width)
     except ModelError:
         small.close()
         raise

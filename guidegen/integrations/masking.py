@@ -153,7 +153,7 @@ class _ConstrainedRow:
         while wanted and unchecked.any():
             best = _likeliest(np.flatnonzero(unchecked), scores, wanted)
             for token in best.tolist():
-                if mask[token] and (start := self._guide.vetoed_start(token)):
+                if mask[token] and (start := self._guide.rejected_prefix(token)):
                     mask[self._vocabulary.prefixes.starting_with(start)] = False
             wanted -= int(mask[best].sum())
             unchecked[best] = False

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from guidegen.constraints import JsonRespacer, Validating
-from guidegen.engine.local.output import Output
+from guidegen.engine.local.output import OutputBuffer
 from guidegen.engine.partials import with_partials
 from guidegen.errors import BudgetError, BudgetWarning, ConstraintError, ServerError
 from guidegen.records.json_text import partial_value
@@ -30,7 +30,7 @@ class ChoiceReader:
         self._request = request
         self._post = post
         self._emit = with_partials(emit, language) if emit and language else emit
-        self._output = Output(compile_stops(call.stop, call.stop_regex))
+        self._output = OutputBuffer(compile_stops(call.stop, call.stop_regex))
         self._lead = request.healing_prefix
         self._respacer: JsonRespacer | None = None
         self._follower: Follower | None = None

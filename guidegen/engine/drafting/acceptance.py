@@ -1,52 +1,61 @@
-"""From drafters' guesses to the chance of each token, corrected by how such guesses turned out."""
+"""Estimates each draft token's acceptance probability, and learns from which were accepted."""
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from guidegen.engine.drafting.drafter import Guess
+from guidegen.engine.drafting.drafter import DraftToken
 
 _FIRST_STEP = 0.8
-_LEAST_STEP = 0.05  # so that it keeps following a workload that changes
-_MOST_TRUST = 8.0
+_MIN_STEP = 0.05  # The learning rate stays above this, to follow a workload that changes.
+_MAX_WEIGHT = 8.0
 
 
 @dataclass(slots=True)
-class Bet:
-    """All the guesses at one token."""
+class Candidate:
+    """One token that may follow a node, with all the drafters' proposals of it combined."""
 
-    chance: float = 0.0
+    probability: float = 0.0
+    """The estimated probability that the model chooses this token there."""
     odds: float = 0.0
-    clues: list[Hashable] = field(default_factory=list)
+    features: list[Hashable] = field(default_factory=list)
 
 
-class Odds:
-    """A softmax regression, learnt online. Each clue multiplies a token's odds by a factor."""
+class AcceptanceModel:
+    """A softmax regression over the candidates of a node, learnt online.
+
+    Each feature multiplies a token's prior odds by a learnt factor. The outcome that the model
+    chooses none of the candidates has odds of 1.
+    """
 
     def __init__(self) -> None:
-        self._trust: dict[Hashable, float] = defaultdict(float)  # the factors' logarithms
-        self._surprise: dict[Hashable, float] = defaultdict(float)
+        self._weights: dict[Hashable, float] = defaultdict(float)  # the factors' logarithms
+        self._squared_errors: dict[Hashable, float] = defaultdict(float)
 
-    def weigh(self, guesses: Iterable[Guess]) -> dict[int, Bet]:
-        bets: dict[int, Bet] = defaultdict(Bet)
-        for guess in guesses:
-            bets[guess.token].odds += guess.odds
-            bets[guess.token].clues += guess.clues
-        for bet in bets.values():
-            bet.odds *= math.exp(sum([self._trust[clue] for clue in bet.clues]))
-        total = 1 + sum([bet.odds for bet in bets.values()])
-        for bet in bets.values():
-            bet.chance = bet.odds / total
-        return bets
+    def estimate(self, proposals: Iterable[DraftToken]) -> dict[int, Candidate]:
+        """Combine the proposals for one node into a candidate for each token."""
+        candidates: dict[int, Candidate] = defaultdict(Candidate)
+        for proposal in proposals:
+            candidates[proposal.token].odds += proposal.odds
+            candidates[proposal.token].features += proposal.features
+        for candidate in candidates.values():
+            candidate.odds *= math.exp(
+                sum([self._weights[feature] for feature in candidate.features])
+            )
+        total = 1 + sum([candidate.odds for candidate in candidates.values()])
+        for candidate in candidates.values():
+            candidate.probability = candidate.odds / total
+        return candidates
 
-    def learn(self, bets: dict[int, Bet], chosen: int) -> None:
+    def learn(self, candidates: dict[int, Candidate], chosen: int) -> None:
+        """Take a gradient step towards the token that the model chose, at AdaGrad's rate."""
         errors: dict[Hashable, float] = defaultdict(float)
-        for token, bet in bets.items():
-            for clue in bet.clues:
-                errors[clue] += (token == chosen) - bet.chance
-        for clue, error in errors.items():
-            self._surprise[clue] += error**2
-            step = max(_FIRST_STEP / math.sqrt(1 + self._surprise[clue]), _LEAST_STEP)
-            trust = self._trust[clue] + step * error
-            self._trust[clue] = min(max(trust, -_MOST_TRUST), _MOST_TRUST)
+        for token, candidate in candidates.items():
+            for feature in candidate.features:
+                errors[feature] += (token == chosen) - candidate.probability
+        for feature, error in errors.items():
+            self._squared_errors[feature] += error**2
+            step = max(_FIRST_STEP / math.sqrt(1 + self._squared_errors[feature]), _MIN_STEP)
+            weight = self._weights[feature] + step * error
+            self._weights[feature] = min(max(weight, -_MAX_WEIGHT), _MAX_WEIGHT)

@@ -1,73 +1,91 @@
-"""One decoder's tree of guesses, pruned by its constraint and run on through forced text."""
+"""One decoder's tree of draft tokens, pruned by its constraint and extended by forced tokens."""
 
 import copy
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from os.path import commonprefix
 
-import numpy as np
-
 from guidegen.backends.tree import ROOT, Tree
 from guidegen.engine.local.decoder import Decoder
-from guidegen.engine.local.guide import Guide
+from guidegen.engine.local.guide import Guide, forced_by_mask
 from guidegen.errors import ConstraintError
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 
 @dataclass(eq=False, slots=True)
-class Node:
-    """A place where the model would choose: after one guessed token, and those that it forces."""
+class DraftNode:
+    """A place where the model would choose: after one draft token and the tokens that it forces.
+
+    The root of a tree has no tokens, and stands for the decoder's next choice.
+    """
 
     decoder: Decoder
     guide: Guide
-    """Its matcher is the whole draft's, and is here only while the node grows."""
+    """The guide's state here. Its matcher is shared, and is at this place only during `grow`."""
     allowed: Mask | None
-    parent: "Node | None" = None
+    """The text tokens that may follow. None stands for all."""
+    parent: "DraftNode | None" = None
     ahead: tuple[int, ...] = ()
-    """All the tokens from the decoder's last one to this place."""
+    """All the tokens between the decoder's last one and this place."""
     text: bytes = b""
-    """What those give the matcher."""
-    chance: float = 1.0
-    """That the model comes this way."""
+    """The bytes that the matcher consumes for `ahead`."""
+    probability: float = 1.0
+    """The estimated probability that the whole path to this node is accepted."""
     can_end: bool = False
 
     @property
     def tokens(self) -> tuple[int, ...]:
+        """The tokens that this node adds to its parent's."""
         return self.ahead[len(self.parent.ahead) :] if self.parent else ()
 
     def allows(self, token: int) -> bool:
         return self.allowed is None or bool(self.allowed[token])
 
 
-class Draft:
-    """All its nodes share the decoder's matcher, which `rewind` must put back."""
+class DraftTree:
+    """Grows the nodes of one decoder's tree.
+
+    It moves the decoder's own matcher from node to node, so `rewind` must be called before the
+    decoder goes on.
+    """
 
     def __init__(self, decoder: Decoder, vocabulary: Vocabulary) -> None:
-        self.root = Node(decoder, decoder.guide, decoder.allowed, can_end=decoder.guide.can_end())
+        self.root = DraftNode(
+            decoder, decoder.guide, decoder.allowed, can_end=decoder.guide.can_end()
+        )
         self.start = len(decoder.tokens)
         self._vocabulary = vocabulary
         self._matcher = decoder.guide.matcher
         self._text = b""  # how far the matcher is past the root
 
-    def grow(self, parent: Node, token: int, chance: float) -> Node | None:
-        """None if the token cannot come next, or if no choice is left to the model after it."""
+    def grow(self, parent: DraftNode, token: int, probability: float) -> DraftNode | None:
+        """Return the child of `parent` for a draft token.
+
+        Returns None if the token cannot come next, or if it leaves the model nothing more to
+        choose.
+        """
         if token in self._vocabulary.control or not parent.allows(token):
             return None
-        node = Node(parent.decoder, copy.copy(parent.guide), None, parent, parent.ahead)
+        node = DraftNode(parent.decoder, copy.copy(parent.guide), None, parent, parent.ahead)
         try:
             self._move_to(parent.text)
-            if not self._run_on(node, [token]):
+            if not self._follow(node, [token]):
                 return None
-        except ConstraintError:  # The model may never come this way.
+        except ConstraintError:  # The model may never choose this token, so the call must not fail.
             return None
-        node.text, node.chance = self._text, chance
+        node.text, node.probability = self._text, probability
         return node
 
     def rewind(self) -> None:
+        """Move the matcher back to where the decoder left it."""
         self._move_to(b"")
 
-    def _run_on(self, node: Node, tokens: list[int]) -> bool:
-        """Go as far as the decoder would without a pass. Any difference only wastes the guess."""
+    def _follow(self, node: DraftNode, tokens: list[int]) -> bool:
+        """Add `tokens` and all that they force to the node. Return whether a choice follows.
+
+        This predicts `Decoder._advance`, without its backtracking and closing. Where the two
+        differ, the node is only wasted.
+        """
         guide = node.guide
         while tokens:
             node.ahead += tuple(tokens)
@@ -80,14 +98,14 @@ class Draft:
             if tokens := guide.forced():
                 continue
             node.allowed, node.can_end = guide.allowed(), guide.can_end()
-            options = 2 if node.allowed is None else np.count_nonzero(node.allowed)
-            if options == 0:
+            only = forced_by_mask(node.allowed, node.can_end)
+            if only == []:
                 return False
-            if options == 1 and node.allowed is not None and not node.can_end:
-                tokens = [int(node.allowed.argmax())]
+            tokens = only or []
         return True
 
     def _move_to(self, text: bytes) -> None:
+        """Put the matcher `text` past the root, rolling back no further than needed."""
         if self._matcher and text != self._text:
             shared = len(commonprefix([text, self._text]))  # noqa: RUF071 (not paths)
             self._matcher.rollback(len(self._text) - shared)
@@ -97,9 +115,13 @@ class Draft:
         self._text = text
 
 
-def fitting(nodes: Iterable[Node], tokens: int, branches: int) -> Iterator[Node]:
-    """The nodes that fit in a pass, taken in order. Parents come first, and roots are left out."""
-    has_child: dict[Node | None, bool] = {}
+def fitting(nodes: Iterable[DraftNode], tokens: int, branches: int) -> Iterator[DraftNode]:
+    """Yield the nodes that fit in a number of tokens and of extra branches, in order.
+
+    Parents must come before their children, and roots must be left out. A node whose parent did not
+    fit is skipped.
+    """
+    has_child: dict[DraftNode | None, bool] = {}
     for node in nodes:
         is_orphan = node.parent not in has_child and node.ahead != node.tokens
         forks = has_child.get(node.parent, False)
@@ -109,11 +131,14 @@ def fitting(nodes: Iterable[Node], tokens: int, branches: int) -> Iterator[Node]
             yield node
 
 
-def lay_out(nodes: Iterable[Node], read: Collection[Node] | None = None) -> Tree:
-    """One decoder's nodes as tokens. Those in `read` end in a row of logits, or else all tokens."""
+def lay_out(nodes: Iterable[DraftNode], read: Collection[DraftNode] | None = None) -> Tree:
+    """Flatten one decoder's nodes into a back end's `Tree`.
+
+    Logits are computed after each node in `read`, or if that is None, after every token.
+    """
     tokens: list[int] = []
     parents: list[int] = []
-    ends: dict[Node | None, int] = {}
+    ends: dict[DraftNode | None, int] = {}
     for node in nodes:
         first = len(tokens)
         tokens += node.tokens

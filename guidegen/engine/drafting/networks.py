@@ -1,4 +1,4 @@
-"""Drafters that run a network, and the one for an EAGLE head."""
+"""The base class of drafters that run a network, and the drafter for an EAGLE head."""
 
 import math
 from abc import ABC, abstractmethod
@@ -7,19 +7,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from guidegen.backends.backend import Feed, Limits, Prediction, Predictor
-from guidegen.engine.drafting.draft_tree import Node, fitting, lay_out
-from guidegen.engine.drafting.drafter import Guess
+from guidegen.engine.drafting.draft_tree import DraftNode, fitting, lay_out
+from guidegen.engine.drafting.drafter import DraftToken
 from guidegen.engine.local.decoder import Decoder
 from guidegen.text.vocabulary import Mask
 
-MOST_NEW_TOKENS = 16
-"""Of one decoder, in a pass of guesses."""
+MAX_NEW_TOKENS = 16
+"""The most committed tokens of one decoder that a drafting pass catches up on."""
 
-_ODDS = 4.0  # that the model's choice is among the drafter's best few
+_ODDS = 4.0  # the prior odds that the model's choice is among the drafter's best few
 
 
 class NetworkDrafter(ABC):
-    """Each level of the trees is one pass of the network."""
+    """A drafter that proposes a network's likeliest tokens, with one pass for each tree level.
+
+    A decoder's trunk is the feed of its committed tokens, to which the tree so far is attached.
+    """
 
     is_slow = True
 
@@ -27,13 +30,13 @@ class NetworkDrafter(ABC):
         self._limits = limits
         self._width = width
         self._trunks: dict[Decoder, Feed] = {}
-        self._nodes: dict[Decoder, list[Node]] = {}  # those asked about since the roots
+        self._nodes: dict[Decoder, list[DraftNode]] = {}  # those asked about since the roots
 
-    def guess(self, nodes: Sequence[Node]) -> list[list[Guess]]:
+    def propose(self, nodes: Sequence[DraftNode]) -> list[list[DraftToken]]:
         if nodes[0].parent is None:
             self._trunks = {n.decoder: feed for n in nodes if (feed := self._trunk(n.decoder))}
             self._nodes = {decoder: [] for decoder in self._trunks}
-        asked: dict[Decoder, list[Node]] = defaultdict(list)
+        asked: dict[Decoder, list[DraftNode]] = defaultdict(list)
         for node in nodes:
             if node.decoder in self._trunks:
                 asked[node.decoder].append(node)
@@ -43,8 +46,10 @@ class NetworkDrafter(ABC):
             feeds += [feed] if own else []
             read += own
         rows = (row for some in _passes(feeds, self._limits) for row in self._forward(some))
-        guesses = {node: self._guesses(node, row) for node, row in zip(read, rows, strict=True)}
-        return [guesses.get(node, []) for node in nodes]
+        proposals = {
+            node: self._draft_tokens(node, row) for node, row in zip(read, rows, strict=True)
+        }
+        return [proposals.get(node, []) for node in nodes]
 
     def forget(self, decoder: Decoder) -> None:
         self._trunks.pop(decoder, None)
@@ -52,16 +57,17 @@ class NetworkDrafter(ABC):
 
     @abstractmethod
     def _trunk(self, decoder: Decoder) -> Feed | None:
-        """The decoder's tokens that the network has yet to see, if it can guess what follows."""
+        """Return a feed of the tokens that the network has not seen, or None if it cannot draft."""
 
     @abstractmethod
-    def _forward(self, feeds: list[Feed]) -> list[Prediction]: ...
+    def _forward(self, feeds: list[Feed]) -> list[Prediction]:
+        """Run one pass of the network, and return the rows of all feeds in order."""
 
     def _top(self, row: Prediction, allowed: Mask | None) -> list[tuple[int, float]]:
         return row.top(self._width, allowed)
 
-    def _feed(self, decoder: Decoder, level: list[Node]) -> tuple[Feed, list[Node]]:
-        """A feed with rows for as many of these nodes as fit."""
+    def _feed(self, decoder: Decoder, level: list[DraftNode]) -> tuple[Feed, list[DraftNode]]:
+        """Return a feed with rows for as many nodes of `level` as fit, and those nodes."""
         trunk, limits = self._trunks[decoder], self._limits
         if level[0].parent is None:
             return trunk, level
@@ -71,17 +77,17 @@ class NetworkDrafter(ABC):
         level = nodes[len(before) :]
         return replace(trunk, rows=0, tree=lay_out(nodes, level)), level
 
-    def _guesses(self, node: Node, row: Prediction) -> list[Guess]:
-        guesses = []
+    def _draft_tokens(self, node: DraftNode, row: Prediction) -> list[DraftToken]:
+        proposals = []
         for rank, (token, logprob) in enumerate(self._top(row, node.allowed)):
             share = math.exp(logprob)
-            clues = ("network", node.parent is None), ("network", min(rank, 2), int(share * 5))
-            guesses.append(Guess(token, _ODDS * share, clues))
-        return guesses
+            features = ("network", node.parent is None), ("network", min(rank, 2), int(share * 5))
+            proposals.append(DraftToken(token, _ODDS * share, features))
+        return proposals
 
 
 class HeadDrafter(NetworkDrafter):
-    """A head reads the model's own caches, so it has nothing to fork or free."""
+    """Drafts with an EAGLE head. That reads the model's own caches, so it forks and frees none."""
 
     def __init__(self, head: Predictor, limits: Limits, width: int) -> None:
         super().__init__(limits, width)
@@ -92,9 +98,9 @@ class HeadDrafter(NetworkDrafter):
 
     def _trunk(self, decoder: Decoder) -> Feed | None:
         assert decoder.cache is not None
-        if decoder.computed == 0 or decoder.length - decoder.computed > MOST_NEW_TOKENS:
+        if decoder.computed == 0 or decoder.length - decoder.computed > MAX_NEW_TOKENS:
             return None
-        tokens = decoder.seen(decoder.computed, decoder.length)
+        tokens = decoder.visible(decoder.computed, decoder.length)
         return Feed(decoder.cache, decoder.computed, tokens, 1)
 
     def _forward(self, feeds: list[Feed]) -> list[Prediction]:
@@ -102,6 +108,7 @@ class HeadDrafter(NetworkDrafter):
 
 
 def _passes(feeds: list[Feed], limits: Limits) -> Iterator[list[Feed]]:
+    """Group the feeds into passes that stay within the network's limits."""
     group: list[Feed] = []
     tokens = branches = 0
     for feed in feeds:

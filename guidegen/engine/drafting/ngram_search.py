@@ -1,30 +1,36 @@
-"""Text in which to look up what followed the same bytes before."""
+"""Searches a text for what followed the same bytes before."""
 
 from bisect import bisect_left
 
 END = b"\xff"
-"""Stands where a text ended. No UTF-8 holds this byte."""
+"""Marks where a text ended. No UTF-8 holds this byte."""
 
 LENGTHS = (3, 4, 6, 8, 12, 16, 24, 32)
-"""The lengths of match that are told apart, in bytes."""
+"""The lengths of match that are searched for, in bytes."""
 
-_SEQUEL = 24  # bytes
-_SHORTER = (0, 2, 4)  # steps down LENGTHS from the longest match, where other sequels may be
+_CONTINUATION_BYTES = 24  # bytes
+_SHORTER = (0, 2, 4)  # steps down LENGTHS from the longest match, to find other continuations
 
 
-class Corpus:
-    """Bytes, not tokens, so that `Blue` in a JSON string finds ` Blue` in the prompt."""
+class NgramSearch:
+    """The latest `max_bytes` of a growing text, searchable by the end of another text.
 
-    def __init__(self, most: int) -> None:
+    It matches bytes and not tokens, so that `Blue` in a JSON string finds ` Blue` in the prompt.
+    """
+
+    def __init__(self, max_bytes: int) -> None:
         self._text = bytearray()
-        self._most = most
+        self._max_bytes = max_bytes
 
     def add(self, text: bytes) -> None:
         self._text += text
-        del self._text[: -self._most]
+        del self._text[: -self._max_bytes]
 
-    def sequels(self, tail: bytes, most: int) -> dict[bytes, list[int]]:
-        """What followed the ends of `tail`, with each match's length. Long and late go first."""
+    def continuations(self, tail: bytes, most: int) -> dict[bytes, list[int]]:
+        """Return what followed up to `most` matches of the end of `tail`, with their lengths.
+
+        Longer matches come first, and among equally long ones the latest.
+        """
         text, end = self._text, len(self._text) - 1
         missing = bisect_left(
             LENGTHS, True, key=lambda n: n > len(tail) or text.rfind(tail[-n:], 0, end) < 0
@@ -36,6 +42,6 @@ class Corpus:
                 matches.setdefault(after := at + length, length)
         found: dict[bytes, list[int]] = {}
         for after, length in matches.items():
-            sequel = bytes(text[after : after + _SEQUEL]).partition(END)[0]
-            found.setdefault(sequel, []).append(length)
+            continuation = bytes(text[after : after + _CONTINUATION_BYTES]).partition(END)[0]
+            found.setdefault(continuation, []).append(length)
         return found

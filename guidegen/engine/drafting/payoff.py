@@ -1,34 +1,36 @@
-"""Whether a slow drafter is worth asking."""
+"""Decides whether a slow drafter saves more time than it takes."""
 
 from collections import deque
 from collections.abc import Sequence
 
-from guidegen.engine.drafting.draft_tree import Node
+from guidegen.engine.drafting.draft_tree import DraftNode
 from guidegen.engine.drafting.sizing import Sizing
 
-_PROBE_EVERY = 48  # refusals. Only by being asked can a drafter show that it has become useful.
-_MEMORY = 0.9
+_PROBE_EVERY = 48  # skips. A drafter must be asked now and then, to show that it has improved.
+_DECAY = 0.9
 
 
-class Pace:
-    """What one level of a drafter's guesses has lately cost, and how often the best was right."""
+class Payoff:
+    """A drafter's recent time for one tree level, and the acceptance rate of its best proposal."""
 
     def __init__(self) -> None:
         self._times: deque[float] = deque(maxlen=9)
-        self._hope = 0.7
-        self._refusals = 0
+        self._acceptance_rate = 0.7
+        self._skips = 0
 
-    def pays(self, nodes: Sequence[Node], sizing: Sizing) -> bool:
-        gain = sum(max(sizing.gain(node.chance * self._hope), 0) for node in nodes)
-        if gain > min(self._times, default=0):  # Noise only adds time, so one good probe is enough.
+    def is_worth_asking(self, nodes: Sequence[DraftNode], sizing: Sizing) -> bool:
+        """Whether to ask the drafter about these nodes. For roots it is sometimes asked anyway."""
+        gain = sum(max(sizing.gain(node.probability * self._acceptance_rate), 0) for node in nodes)
+        # Timing noise only adds time, so the fastest recent call is the best estimate.
+        if gain > min(self._times, default=0):
             return True
         if nodes[0].parent:
             return False
-        self._refusals += 1
-        return self._refusals % _PROBE_EVERY == 0
+        self._skips += 1
+        return self._skips % _PROBE_EVERY == 0
 
-    def took(self, seconds: float) -> None:
+    def record_time(self, seconds: float) -> None:
         self._times.append(seconds)
 
-    def scored(self, was_right: bool) -> None:
-        self._hope = _MEMORY * self._hope + (1 - _MEMORY) * was_right
+    def record_outcome(self, was_accepted: bool) -> None:
+        self._acceptance_rate = _DECAY * self._acceptance_rate + (1 - _DECAY) * was_accepted

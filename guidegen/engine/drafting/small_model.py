@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from guidegen.backends.backend import Backend, Cache, Feed, Prediction
-from guidegen.engine.drafting.draft_tree import Node
-from guidegen.engine.drafting.drafter import Guess
-from guidegen.engine.drafting.networks import MOST_NEW_TOKENS, NetworkDrafter
+from guidegen.engine.drafting.draft_tree import DraftNode
+from guidegen.engine.drafting.drafter import DraftToken
+from guidegen.engine.drafting.networks import MAX_NEW_TOKENS, NetworkDrafter
 from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.local.prefix_index import (
-    Entry,
+    CachedPrefix,
     Key,
     PrefixIndex,
     key_of,
@@ -22,8 +22,11 @@ from guidegen.errors import ModelError
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 
-class SmallModel(NetworkDrafter):
-    """A decoder that does not fit its context or its memory gets no guesses."""
+class SmallModelDrafter(NetworkDrafter):
+    """Drafts with a small model that has the same vocabulary.
+
+    A decoder that does not fit that model's context or cache budget gets no draft tokens from it.
+    """
 
     def __init__(self, backend: Backend, name: str, target: Vocabulary, width: int) -> None:
         _check_vocabulary(backend.vocabulary, name, target)
@@ -36,8 +39,8 @@ class SmallModel(NetworkDrafter):
         self._held: dict[Decoder, tuple[Cache, Key]] = {}
         self._index = PrefixIndex(backend.limits.sequences // 2, backend.free)
 
-    def guess(self, nodes: Sequence[Node]) -> list[list[Guess]]:
-        guesses = super().guess(nodes)
+    def propose(self, nodes: Sequence[DraftNode]) -> list[list[DraftToken]]:
+        proposals = super().propose(nodes)
         if nodes[0].parent is None:
             for decoder, trunk in self._trunks.items():
                 cache, key = self._held[decoder]
@@ -46,14 +49,14 @@ class SmallModel(NetworkDrafter):
                 self._trunks[decoder] = replace(
                     trunk, start=decoder.length - 1, tokens=trunk.tokens[-1:]
                 )
-        return guesses
+        return proposals
 
     def forget(self, decoder: Decoder) -> None:
         super().forget(decoder)
         if decoder in self._held:
             cache, key = self._held.pop(decoder)
             if decoder.finish_reason:
-                self._index.add(Entry(key, cache, decoder.meter, decoder.fixed))
+                self._index.add(CachedPrefix(key, cache, decoder.meter, decoder.fixed_length))
             else:  # A pass may have failed in it.
                 self._backend.free(cache)
 
@@ -61,18 +64,19 @@ class SmallModel(NetworkDrafter):
         self._backend.close()
 
     def _trunk(self, decoder: Decoder) -> Feed | None:
+        """Prefill a long backlog of the decoder's tokens, and return a feed of the rest."""
         is_crowded = decoder not in self._held and len(self._held) >= self._limits.sequences
         if decoder.length >= self._limits.context or is_crowded:
             return None
         end = self._backend.vocabulary.end[0]
-        tokens = [t if t < self._size else end for t in decoder.seen(0, decoder.length)]
+        tokens = [t if t < self._size else end for t in decoder.visible(0, decoder.length)]
         key = key_of(tokens)
         cache, held = self._held.get(decoder) or self._fork(key)
         self._held[decoder] = cache, held
         start = min(shared_length(key, held), len(tokens) - 1)
         if not self._make_room(len(tokens) - start):
             return None
-        if len(tokens) - start > min(MOST_NEW_TOKENS, self._limits.pass_tokens):
+        if len(tokens) - start > min(MAX_NEW_TOKENS, self._limits.pass_tokens):
             for at in range(start, len(tokens) - 1, self._limits.pass_tokens):
                 piece = tokens[at : min(at + self._limits.pass_tokens, len(tokens) - 1)]
                 self._backend.forward([Feed(cache, at, piece, 0)])
@@ -94,7 +98,7 @@ class SmallModel(NetworkDrafter):
         return super()._top(row, allowed)
 
     def _fork(self, key: Key) -> tuple[Cache, Key]:
-        """A cache of the longest prefix that is computed, and that prefix."""
+        """Return a new cache of the longest computed prefix of `key`, and that prefix."""
         length, source = self._index.find(key)
         for cache, other in self._held.values():
             if (shared := shared_length(key, other)) > length:
@@ -102,7 +106,8 @@ class SmallModel(NetworkDrafter):
         return self._backend.fork(source, length), part_of(key, 0, length)
 
     def _make_room(self, tokens: int) -> bool:
-        needed = tokens + MOST_NEW_TOKENS * len(self._held) + self._limits.pass_tokens
+        """Evict finished decoders' caches until `tokens` and a pass fit. Return whether they do."""
+        needed = tokens + MAX_NEW_TOKENS * len(self._held) + self._limits.pass_tokens
         while self._backend.used_tokens + needed > self._limits.cache_tokens:
             if not self._index.evict():
                 return False
@@ -110,7 +115,10 @@ class SmallModel(NetworkDrafter):
 
 
 def _check_vocabulary(own: Vocabulary, name: str, target: Vocabulary) -> None:
-    """Each text token must have the same id in both. Control tokens and padding may differ."""
+    """Raise ModelError unless each text token has the same id in both vocabularies.
+
+    Control tokens and padding may differ.
+    """
     for token in range(max(own.size, target.size)):
         ours, theirs = (v.tokens[token] if token < v.size else b"" for v in (own, target))
         is_control = token in own.control or token in target.control

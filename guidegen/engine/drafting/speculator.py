@@ -1,4 +1,4 @@
-"""Grows the trees of a pass, level by level, and learns from how they fared."""
+"""Grows the draft trees of each pass level by level, and learns which tokens were accepted."""
 
 import time
 from collections import Counter, defaultdict
@@ -8,62 +8,66 @@ from functools import lru_cache
 from operator import attrgetter
 
 from guidegen.backends.backend import Backend, Feed
-from guidegen.engine.drafting.acceptance import Bet, Odds
-from guidegen.engine.drafting.draft_tree import Draft, Node, fitting, lay_out
-from guidegen.engine.drafting.drafter import TOPICS, Drafter, Guess, topic_of
-from guidegen.engine.drafting.pass_times import Costs
-from guidegen.engine.drafting.payoff import Pace
+from guidegen.engine.drafting.acceptance import AcceptanceModel, Candidate
+from guidegen.engine.drafting.draft_tree import DraftNode, DraftTree, fitting, lay_out
+from guidegen.engine.drafting.drafter import MAX_CALL_KINDS, Drafter, DraftToken, call_kind
+from guidegen.engine.drafting.pass_times import PassTimes
+from guidegen.engine.drafting.payoff import Payoff
 from guidegen.engine.drafting.sizing import FixedSizing, MeasuredSizing, Sizing, TreeShape
 from guidegen.engine.local.decoder import Decoder
 from guidegen.engine.local.scheduler import Batch
 from guidegen.engine.local.sequence import Sequence
 
-_CHANCE = attrgetter("chance")
+_PROBABILITY = attrgetter("probability")
 
 
 class Speculator:
-    """With no drafters, it leaves every batch as it is."""
+    """Adds draft trees to the loop's batches, from the proposals of all its drafters.
+
+    For each pass the loop calls `extend`, `learn` and `drop_drafts`. With no drafters, every batch
+    stays as it is.
+    """
 
     def __init__(self, backend: Backend, drafters: Several[Drafter], shape: TreeShape) -> None:
         self._limits = backend.limits
         self._vocabulary = backend.vocabulary
         self._drafters = drafters
         self._shape = shape
-        self._costs = Costs(backend.limits)
-        self._paces = {drafter: Pace() for drafter in drafters if drafter.is_slow}
-        self._odds_for = lru_cache(TOPICS)(lambda topic: Odds())
-        # Of the pass under way:
-        self._drafts: dict[Decoder, Draft] = {}
-        self._placed: dict[Sequence, list[Node]] = {}
-        self._bets: dict[Node, dict[int, Bet]] = {}
-        self._favourites: dict[Node, list[tuple[Pace, int]]] = defaultdict(list)
+        self._pass_times = PassTimes(backend.limits)
+        self._payoffs = {drafter: Payoff() for drafter in drafters if drafter.is_slow}
+        self._acceptance_for = lru_cache(MAX_CALL_KINDS)(lambda kind: AcceptanceModel())
+        # These belong to the pass under way:
+        self._trees: dict[Decoder, DraftTree] = {}
+        self._placed: dict[Sequence, list[DraftNode]] = {}
+        self._candidates: dict[DraftNode, dict[int, Candidate]] = {}
+        self._top_proposals: dict[DraftNode, list[tuple[Payoff, int]]] = defaultdict(list)
 
     @property
     def is_on(self) -> bool:
         return bool(self._drafters)
 
     def extend(self, batch: Batch) -> Batch:
-        """The batch with a tree on each feed that is worth one."""
+        """Return the batch with a draft tree on each feed that is worth one."""
         tokens = sum(feed.size for feed in batch.values())
         room = self._limits.pass_tokens - tokens
-        self._drafts = {
-            sequence: Draft(sequence, self._vocabulary)
+        self._trees = {
+            sequence: DraftTree(sequence, self._vocabulary)
             for sequence, feed in batch.items()
-            if isinstance(sequence, Decoder) and self._drafters and _is_choosing(sequence, feed)
+            if isinstance(sequence, Decoder) and self._drafters and _can_draft(sequence, feed)
         }
-        if not self._drafts or not room:
+        if not self._trees or not room:
             return batch
         sizing = (
             FixedSizing()
             if self._shape.is_fixed
-            else MeasuredSizing(self._costs, tokens, len(batch))
+            else MeasuredSizing(self._pass_times, tokens, len(batch))
         )
         try:
-            nodes = self._grow(sizing, min(self._shape.size, room // len(self._drafts) + 1))
+            nodes = self._grow(sizing, min(self._shape.size, room // len(self._trees) + 1))
         finally:
-            for draft in self._drafts.values():
+            for draft in self._trees.values():
                 draft.rewind()
-        chosen: dict[Decoder, list[Node]] = defaultdict(list)
+        chosen: dict[Decoder, list[DraftNode]] = defaultdict(list)
         for node in sizing.best([*fitting(nodes, room, self._limits.branches)]):
             chosen[node.decoder].append(node)
         extended = dict(batch)
@@ -75,30 +79,35 @@ class Speculator:
             extended[decoder] = replace(batch[decoder], tree=tree)
         return extended if chosen else batch
 
-    def placed(self, sequence: Sequence) -> list[Node]:
-        """The nodes of the tree that `extend` gave a sequence, in its order."""
+    def placed(self, sequence: Sequence) -> list[DraftNode]:
+        """Return the nodes of the tree that `extend` gave a sequence, in the tree's order."""
         return self._placed.get(sequence, [])
 
-    def review(self, batch: Batch, seconds: float) -> None:
-        """Learn from a pass that has been read, also from guesses that got no place in it."""
+    def learn(self, batch: Batch, seconds: float) -> None:
+        """Learn from a committed pass: its time, and which proposals matched the model's choices.
+
+        Proposals that got no place in the pass are scored too.
+        """
         if self._drafters:
-            self._costs.record(sum(feed.size for feed in batch.values()), seconds)
-        for node, bets in self._bets.items():
-            decoder, start = node.decoder, self._drafts[node.decoder].start
+            self._pass_times.record(sum(feed.size for feed in batch.values()), seconds)
+        for node, candidates in self._candidates.items():
+            decoder, start = node.decoder, self._trees[node.decoder].start
             end = start + len(node.ahead)
-            written = decoder.tokens[start : end + 1]  # at once: a finished one has a new owner
-            if decoder.last_choice >= end and tuple(written[: end - start]) == node.ahead:
+            # Read the tokens in one step: another thread may be retrying a finished decoder.
+            written = decoder.tokens[start : end + 1]
+            if decoder.last_sampled >= end and tuple(written[: end - start]) == node.ahead:
                 chosen = written[-1] if len(written) > len(node.ahead) else self._vocabulary.end[0]
-                self._odds_for(topic_of(decoder)).learn(bets, chosen)
-                for pace, favourite in self._favourites[node]:
-                    pace.scored(favourite == chosen)
+                self._acceptance_for(call_kind(decoder)).learn(candidates, chosen)
+                for payoff, token in self._top_proposals[node]:
+                    payoff.record_outcome(token == chosen)
 
     def drop_drafts(self) -> None:
-        """Call this after every pass, however it ended."""
-        self._drafts, self._placed, self._bets = {}, {}, {}
-        self._favourites.clear()
+        """Forget the trees of the pass. Call this after every pass, however it ended."""
+        self._trees, self._placed, self._candidates = {}, {}, {}
+        self._top_proposals.clear()
 
     def forget(self, sequence: Sequence) -> None:
+        """Tell the drafters that a sequence has left the loop."""
         if isinstance(sequence, Decoder):
             for drafter in self._drafters:
                 drafter.forget(sequence)
@@ -107,57 +116,81 @@ class Speculator:
         for drafter in self._drafters:
             drafter.close()
 
-    def _grow(self, sizing: Sizing, size: int) -> list[Node]:
-        """The `size` likeliest nodes of each tree, best first. Ties go to the shallower."""
-        trees: dict[Decoder, list[Node]] = {decoder: [] for decoder in self._drafts}
-        level = [draft.root for draft in self._drafts.values()]
+    def _grow(self, sizing: Sizing, size: int) -> list[DraftNode]:
+        """Grow all trees, and return the `size` likeliest nodes of each, best first.
+
+        Ties go to the shallower node.
+        """
+        trees: dict[Decoder, list[DraftNode]] = {decoder: [] for decoder in self._trees}
+        level = [draft.root for draft in self._trees.values()]
         drafters = self._drafters
         for _ in range(self._shape.depth):
-            drafters = [d for d in drafters if not d.is_slow or self._paces[d].pays(level, sizing)]
-            offers = self._offers(level, drafters, sizing)
+            drafters = [
+                d
+                for d in drafters
+                if not d.is_slow or self._payoffs[d].is_worth_asking(level, sizing)
+            ]
+            extensions = self._next_tokens(level, drafters, sizing)
             level, widths = [], Counter[Decoder]()
-            for chance, parent, token in sorted(offers, key=lambda offer: -offer[0]):
+            for probability, parent, token in sorted(
+                extensions, key=lambda extension: -extension[0]
+            ):
                 tree = trees[parent.decoder]
-                if sizing.gain(chance) <= 0 or (len(tree) == size and chance <= tree[-1].chance):
+                if sizing.gain(probability) <= 0 or (
+                    len(tree) == size and probability <= tree[-1].probability
+                ):
                     continue
-                node = self._drafts[parent.decoder].grow(parent, token, chance)
-                if node and sizing.gain(chance, len(node.tokens)) > 0:
+                node = self._trees[parent.decoder].grow(parent, token, probability)
+                if node and sizing.gain(probability, len(node.tokens)) > 0:
                     sizing.add(node)
-                    tree[:] = sorted([*tree, node], key=_CHANCE, reverse=True)[:size]
+                    tree[:] = sorted([*tree, node], key=_PROBABILITY, reverse=True)[:size]
                     widths[node.decoder] += 1
                     if widths[node.decoder] <= self._shape.width:
                         level.append(node)
             if not level:
                 break
-        return sorted((node for tree in trees.values() for node in tree), key=_CHANCE, reverse=True)
+        return sorted(
+            (node for tree in trees.values() for node in tree), key=_PROBABILITY, reverse=True
+        )
 
-    def _offers(
-        self, level: list[Node], drafters: Several[Drafter], sizing: Sizing
-    ) -> list[tuple[float, Node, int]]:
-        """Each token that may follow a node of the level, with the chance of its whole path."""
-        level = [node for node in level if sizing.gain(node.chance) > 0]
+    def _next_tokens(
+        self, level: list[DraftNode], drafters: Several[Drafter], sizing: Sizing
+    ) -> list[tuple[float, DraftNode, int]]:
+        """Return each token that may follow a node of the level, with its path's probability."""
+        level = [node for node in level if sizing.gain(node.probability) > 0]
         answers = [self._ask(drafter, level, sizing) for drafter in drafters if level]
-        offers = []
-        for node, *guesses in zip(level, *answers, strict=True):
-            odds = self._odds_for(topic_of(node.decoder))
-            bets = self._bets[node] = odds.weigh(guess for some in guesses for guess in some)
-            offers += [(node.chance * bet.chance, node, token) for token, bet in bets.items()]
-        return offers
+        extensions = []
+        for node, *proposals in zip(level, *answers, strict=True):
+            model = self._acceptance_for(call_kind(node.decoder))
+            candidates = self._candidates[node] = model.estimate(
+                proposal for some in proposals for proposal in some
+            )
+            extensions += [
+                (node.probability * candidate.probability, node, token)
+                for token, candidate in candidates.items()
+            ]
+        return extensions
 
-    def _ask(self, drafter: Drafter, level: list[Node], sizing: Sizing) -> list[list[Guess]]:
+    def _ask(
+        self, drafter: Drafter, level: list[DraftNode], sizing: Sizing
+    ) -> list[list[DraftToken]]:
+        """Return a drafter's proposals for a level, and record the time of a slow drafter."""
         started = time.perf_counter()
-        answers = drafter.guess(level)
-        if (pace := self._paces.get(drafter)) and any(answers):
-            seconds = time.perf_counter() - started if self._costs.is_measured else 0
-            pace.took(seconds)
+        answers = drafter.propose(level)
+        if (payoff := self._payoffs.get(drafter)) and any(answers):
+            seconds = time.perf_counter() - started if self._pass_times.is_measured else 0
+            payoff.record_time(seconds)
             sizing.spend(seconds)
-            for node, guesses in zip(level, answers, strict=True):
-                self._favourites[node] += [(pace, guess.token) for guess in guesses[:1]]
+            for node, proposals in zip(level, answers, strict=True):
+                self._top_proposals[node] += [
+                    (payoff, proposal.token) for proposal in proposals[:1]
+                ]
         return answers
 
 
-def _is_choosing(decoder: Decoder, feed: Feed) -> bool:
-    """Whether this pass ends in a choice that may be guessed."""
+def _can_draft(decoder: Decoder, feed: Feed) -> bool:
+    """Whether this pass ends with the decoder sampling a token, which drafts may follow."""
     is_at_end = feed.start + len(feed.tokens) == decoder.length
-    may_draft = decoder.call.draft and not decoder.effort.is_slow  # A guess needs a mask too.
+    # Each draft token needs a mask too, so a decoder with slow masks gets none.
+    may_draft = decoder.call.draft and not decoder.cpu_time.is_slow
     return may_draft and decoder.finish_reason is None and is_at_end and decoder.room > 1

@@ -1,16 +1,21 @@
-"""Reading a pass's logits: the sequence's own rows, and then those of its tree."""
+"""Hands a pass's logits to a sequence: its own rows, and then those of accepted draft tokens."""
 
 from collections import defaultdict
 from itertools import accumulate
 
 from guidegen.backends.backend import Feed, Logits, Query
 from guidegen.backends.tree import ROOT
-from guidegen.engine.drafting.draft_tree import Node
+from guidegen.engine.drafting.draft_tree import DraftNode
 from guidegen.engine.local.sequence import Sequence
 
 
-def announce_rows(sequence: Sequence, feed: Feed, rows: list[Logits], nodes: list[Node]) -> None:
-    """Tell each row what `read_rows` will ask of it, should the sequence come its way."""
+def announce_rows(
+    sequence: Sequence, feed: Feed, rows: list[Logits], nodes: list[DraftNode]
+) -> None:
+    """Tell each row what `read_rows` will ask of it, if the tokens before it are accepted.
+
+    This is only a hint: a row that is then asked something else still answers correctly.
+    """
     end = feed.start + len(feed.tokens) + sequence.dropped
     queries = [sequence.query(position) for position in range(end - feed.rows, end)]
     ending_at = dict(zip(accumulate(len(node.tokens) for node in nodes), nodes, strict=True))
@@ -26,10 +31,10 @@ def announce_rows(sequence: Sequence, feed: Feed, rows: list[Logits], nodes: lis
 
 
 def read_rows(sequence: Sequence, feed: Feed, rows: list[Logits]) -> list[int]:
-    """Let the sequence go on as if there were no tree, for as long as the tree has its tokens.
+    """Let the sequence read its rows, and then the tree's, for as long as the tree has its tokens.
 
-    Every token is drawn from the model's own logits, with the noise of its position. So the output
-    does not depend on the guesses. Returns the nodes that were right.
+    Every token is sampled from the model's own logits, with the sampling key of its position. So
+    the output does not depend on the draft tokens. Returns the indices of the accepted ones.
     """
     tree, start = feed.tree, sequence.computed
     children: dict[int, dict[int, int]] = defaultdict(dict)
@@ -43,7 +48,7 @@ def read_rows(sequence: Sequence, feed: Feed, rows: list[Logits]) -> list[int]:
         sequence.read(end + back, unread.pop(back), children[back])
 
     path: list[int] = []
-    # A sequence that takes tokens back has fewer computed, and has left the tree.
+    # A sequence that rolls back has fewer tokens computed, and has then left the tree.
     while tree and sequence.computed == start + len(path) and not sequence.is_done:
         position = end + len(path)
         found = children[path[-1] if path else ROOT].get(sequence.tokens[position])

@@ -1,53 +1,104 @@
-"""Where a decoder turns off when its output led nowhere, and the tokens that it has ruled out."""
+"""Rolls an output back when it reaches a dead end or fails validation, and bans what led there."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from guidegen.constraints import Rejection
+from guidegen.engine.local.budget import budget_error, dead_end_error
+from guidegen.engine.local.committed import CommittedTokens
+from guidegen.errors import ConstraintError
 from guidegen.records.outputs import Token
 
-MOST_DEAD_ENDS = 64
-MOST_REJECTIONS = 24
-_LEAST_SHARE = 1e-9  # A model that is sure to the last bit still has a second choice.
+MAX_DEAD_ENDS = 64
+MAX_RETRIES = 24
+_MIN_PROBABILITY = 1e-9  # Even a token whose probability rounds to 1 has alternatives.
 
 
 @dataclass(slots=True)
-class _Fork:
-    banned: list[int] = field(default_factory=list)
-    share: float = 1.0
+class _Bans:
+    """The tokens that are ruled out at one position."""
+
+    tokens: list[int] = field(default_factory=list)
+    remaining: float = 1.0
     """How much of the model's probability the other tokens have."""
 
 
-class Detours:
-    """Bans hold at a position of the output, for as long as the tokens before it stay."""
+class Backtracker:
+    """Backtracks in one choice's output, and remembers which tokens it has ruled out.
+
+    A ban holds at one position of the output, for as long as the tokens before it stay.
+    """
 
     def __init__(self) -> None:
-        self._forks: dict[int, _Fork] = {}
-        self.dead_ends = 0
-        self.rejections = 0
+        self._bans: dict[int, _Bans] = {}
+        self._dead_ends = 0
+        self._retries = 0
 
     def banned(self, position: int) -> list[int]:
-        return self._forks[position].banned if position in self._forks else []
+        """Return the tokens that are ruled out at a position of the output."""
+        return self._bans[position].tokens if position in self._bans else []
 
-    def ban(self, position: int, token: Token) -> None:
-        self._forks = {at: fork for at, fork in self._forks.items() if at <= position}
-        fork = self._forks.setdefault(position, _Fork())
-        fork.banned.append(token.id)
-        fork.share *= _share_of_others(token)
+    def leave_dead_end(self, sequence: CommittedTokens) -> None:
+        """Roll back and ban the last token that the model chose where a closing was known.
 
-    def likeliest(self, tokens: Sequence[Token], positions: Sequence[int]) -> int | None:
-        """Of these positions, the one where the model came nearest to writing something else."""
-        best, best_share, reached = None, -1.0, 1.0
+        Raises ConstraintError if that token has been streamed, or after too many dead ends.
+        """
+        error = dead_end_error(sequence.output.text)
+        self._dead_ends += 1
+        while sequence.guide.matcher and self._dead_ends <= MAX_DEAD_ENDS:
+            if sequence.count <= sequence.output.released:
+                break
+            token = sequence.roll_back()
+            if token.origin != "forced" and sequence.guide.closes_within(math.inf):
+                self._ban(sequence.count, token)
+                return
+        raise error
+
+    def reopen(self, sequence: CommittedTokens, rejection: Rejection) -> None:
+        """Reopen a finished output that failed validation, and ban one token of the faulty part.
+
+        Raises BudgetError if that part was a closing, and ConstraintError if no try is left.
+        """
+        output = sequence.output
+        part = output.touching(*rejection.span)
+        positions = range(max(part.start, output.released), part.stop)
+        position = self._closest_call(output.tokens, positions)
+        if position is None and sequence.was_closed:
+            detail = f" Its filled-in end failed: {rejection}"
+            raise budget_error(sequence.budget, output.text, detail)
+        if position is None:  # That part was forced, so the choice that led to it came earlier.
+            position = self._closest_call(output.tokens, range(output.released, part.stop))
+        if position is None or self._retries >= MAX_RETRIES:
+            raise ConstraintError(
+                f"{rejection} No value passed in {self._retries + 1} tries. Say what is "
+                "wanted in the prompt, or in the schema's own keywords."
+            ) from rejection.__cause__
+        self._retries += 1
+        sequence.finish_reason, sequence.was_closed = None, False
+        while sequence.count > position:
+            token = sequence.roll_back()
+        self._ban(position, token)
+
+    def _ban(self, position: int, token: Token) -> None:
+        self._bans = {at: bans for at, bans in self._bans.items() if at <= position}
+        bans = self._bans.setdefault(position, _Bans())
+        bans.tokens.append(token.id)
+        bans.remaining *= _probability_of_others(token)
+
+    def _closest_call(self, tokens: Sequence[Token], positions: Sequence[int]) -> int | None:
+        """Return the position where the model was likeliest to branch off, if it had any choice."""
+        best, best_probability, reached = None, -1.0, 1.0
         for position in positions:
             token = tokens[position]
             if token.origin == "forced":
                 continue
-            reached *= self._forks[position].share if position in self._forks else 1.0
-            if (share := reached * _share_of_others(token)) > best_share:
-                best, best_share = position, share
+            reached *= self._bans[position].remaining if position in self._bans else 1.0
+            if (probability := reached * _probability_of_others(token)) > best_probability:
+                best, best_probability = position, probability
             reached *= math.exp(token.constrained_logprob or 0.0)
         return best
 
 
-def _share_of_others(token: Token) -> float:
-    return max(-math.expm1(token.constrained_logprob or 0.0), _LEAST_SHARE)
+def _probability_of_others(token: Token) -> float:
+    return max(-math.expm1(token.constrained_logprob or 0.0), _MIN_PROBABILITY)

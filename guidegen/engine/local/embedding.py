@@ -1,4 +1,4 @@
-"""Texts as vectors, in batches that take turns with the passes of running programs."""
+"""Splits texts to embed into batches, which take turns with the passes of running programs."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ Tokens = tuple[int, ...]
 
 
 def batches_of(texts: Sequence[str], prompts: PromptEncoder, limits: Limits) -> list[list[Tokens]]:
-    """The texts' tokens, in order. All are checked before the model sees any."""
+    """Tokenise the texts into batches, in order. Raises ContextError if any is too long."""
     encoded = [prompts.encode([Turn(None, (Segment(text, "value"),))], {}).tokens for text in texts]
     for number, tokens in enumerate(encoded):
         if len(tokens) > limits.context:

@@ -26,7 +26,7 @@ from guidegen.engine.local.loop import Loop
 from guidegen.engine.local.option_trie import OptionTrie
 from guidegen.engine.local.overflow import Window
 from guidegen.engine.local.selection import Selection
-from guidegen.engine.local.sequence import Meter
+from guidegen.engine.local.sequence import UsageMeter
 from guidegen.engine.partials import with_partials
 from guidegen.errors import BudgetWarning, ContextError
 from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call
@@ -70,7 +70,7 @@ class LocalEngine:
     async def run(
         self, call: Call, on_choice: OnChoice | None = None, on_progress: OnProgress | None = None
     ) -> Reply:
-        meter = Meter(on_progress)
+        meter = UsageMeter(on_progress)
         try:
             return await _LocalDriver(self, meter, on_choice).reply(call)
         finally:
@@ -97,7 +97,7 @@ class LocalEngine:
 class _LocalDriver(CallDriver[EncodedPrompt]):
     """Answers one call by running its decoders, or the probes of its `select`, in the loop."""
 
-    def __init__(self, engine: LocalEngine, meter: Meter, on_choice: OnChoice | None) -> None:
+    def __init__(self, engine: LocalEngine, meter: UsageMeter, on_choice: OnChoice | None) -> None:
         super().__init__(on_choice, engine.thinking_markers)
         self._engine = engine
         self._vocabulary = engine.vocabulary
@@ -155,7 +155,7 @@ class _LocalDriver(CallDriver[EncodedPrompt]):
                 vocabulary=self._vocabulary,
                 meter=self._meter,
                 emit=None if isinstance(language, Validating) and language.may_reject else emit,
-                masks_can_wait=self._engine.limits.is_async and not is_drafted,
+                defers_masks=self._engine.limits.is_async and not is_drafted,
             )
 
         emit = with_partials(emit, language) if emit and language else emit

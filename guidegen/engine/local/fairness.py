@@ -1,15 +1,15 @@
-"""Keeping sequences with very slow masks or stops from holding up the others."""
+"""Keeps sequences with very slow masks or stops from holding up the others."""
 
 import time
 from collections.abc import Collection
 from typing import Protocol, TypeVar
 
-_SLOW_SECONDS = 0.02  # for one token. An ordinary one takes a hundredth of that.
-_TURN_SECONDS = 0.2
+_SLOW_SECONDS = 0.02  # for one token. An ordinary token takes a hundredth of that.
+_TIME_SLICE_SECONDS = 0.2
 
 
-class Effort:
-    """What a sequence's last token cost the engine's thread, apart from the model."""
+class CpuTime:
+    """How long the engine's thread worked on a sequence's last token, apart from the model."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -28,23 +28,29 @@ class Effort:
 
 
 class _Working(Protocol):
-    effort: Effort
+    cpu_time: CpuTime
 
 
 W = TypeVar("W", bound=_Working)
 
 
-def resting(running: Collection[W]) -> set[W]:
-    """Those that sit out the next pass. Slow ones take turns, with half of the time."""
-    slow = sorted((one for one in running if one.effort.is_slow), key=lambda one: one.effort.ended)
+def sitting_out(running: Collection[W]) -> set[W]:
+    """Return the slow sequences that are left out of the next pass.
+
+    Slow sequences take turns, the longest waiting first. While there are fast ones too, the slow
+    ones together get about half of the time.
+    """
+    slow = sorted(
+        (one for one in running if one.cpu_time.is_slow), key=lambda one: one.cpu_time.ended
+    )
     if not slow:
         return set()
-    latest = slow[-1].effort
+    latest = slow[-1].cpu_time
     if len(slow) < len(running) and time.monotonic() < latest.ended + max(
-        latest.seconds, _TURN_SECONDS
+        latest.seconds, _TIME_SLICE_SECONDS
     ):
         return set(slow)
     spent = 0.0
-    while slow and spent < _TURN_SECONDS:
-        spent += slow.pop(0).effort.seconds
+    while slow and spent < _TIME_SLICE_SECONDS:
+        spent += slow.pop(0).cpu_time.seconds
     return set(slow)

@@ -28,26 +28,29 @@ class Guide:
         self._vocabulary = vocabulary
         self.matcher = matcher
         self.healing_prefix = healing_prefix
-        self._lead_before_text = b""
-        self._open: list[int] = []
+        self._prefix_before_output = b""
+        self._open_tokens: list[int] = []
         starts = {text.encode()[:1] for text in followed_by if text and matcher}
         self._followers = [vocabulary.prefixes.starting_with(start) for start in starts]
 
     @property
-    def open(self) -> bytes:
-        """What must come next but was left to the model, as of the last `forced`."""
-        return self._vocabulary.spell(self._open)
+    def open_bytes(self) -> bytes:
+        """The forced bytes that the last `forced` left for the model to tokenise."""
+        return self._vocabulary.spell(self._open_tokens)
 
     def forced(self) -> list[int]:
-        """The tokens that come next whatever the model says."""
+        """Return the tokens that must come next, whatever the model prefers."""
         text = self.healing_prefix + (self.matcher.forced() if self.matcher else b"")
         tokens = self._vocabulary.encode(text) if text else []
         settled = len(tokens) - open_tail(self._vocabulary, tokens)
-        self._open = tokens[settled:]
+        self._open_tokens = tokens[settled:]
         return tokens[:settled]
 
     def allowed(self) -> Mask | None:
-        """The tokens that may go on once the forced ones are consumed. None stands for all."""
+        """Return the mask of the text tokens that may come next. None stands for all.
+
+        Call it once `forced` returns no more tokens.
+        """
         prefixes = self._vocabulary.prefixes
         if self.matcher:
             mask = self.matcher.allowed(self.healing_prefix)
@@ -56,19 +59,20 @@ class Guide:
             mask[prefixes.starting_with(self.healing_prefix)] = True
         else:
             return None
-        if self._open:
-            # A model likes " a" better than " apple", but must not start " apple" that way.
-            mask[list(prefixes.prefixes_of(self.open))] = False
-            mask[self._open[0]] = not (mask.any() and self._is_needless_space())
+        if self._open_tokens:
+            # Keep the usual tokenisation: a model may prefer the token " a" to " apple", but must
+            # not start " apple" with it.
+            mask[list(prefixes.prefixes_of(self.open_bytes))] = False
+            mask[self._open_tokens[0]] = not (mask.any() and self._is_needless_space())
         return mask
 
     def _is_needless_space(self) -> bool:
-        """Whether the open text is one space, and all that may follow has tokens that hold it.
+        """Whether the open bytes are one space that all continuations have in their own tokens.
 
-        A model picks a bare space for the digit that it wants next. Given letters instead, it
+        A model picks a bare space when it wants a digit next. If it is then given only letters, it
         goes on as if in the middle of a word.
         """
-        if not self.matcher or self.open != b" ":
+        if not self.matcher or self.open_bytes != b" ":
             return False
         space = b"" if self.healing_prefix else b" "
         if space and not self.matcher.consume(space):
@@ -81,10 +85,11 @@ class Guide:
                 self.matcher.rollback(1)
 
     def can_end(self) -> bool:
+        """Whether the output is valid as it stands."""
         return not self.healing_prefix and (self.matcher is None or self.matcher.can_end())
 
     def with_endings(self, allowed: Mask) -> Mask:
-        """`allowed` and the ways to end: end tokens, and the start of the text after the call."""
+        """Return `allowed` plus the end tokens, and those that start the text after the call."""
         mask = allowed.copy()
         mask[list(self._vocabulary.end)] = True
         for tokens in self._followers:
@@ -92,18 +97,21 @@ class Guide:
         return mask
 
     def consume(self, token: int) -> bytes | None:
-        """Advance, and return the token's bytes without the lead. None is a veto."""
+        """Advance by a token, and return its bytes without the healing prefix.
+
+        Returns None, and stays in place, if the matcher rejects the token.
+        """
         spelled = self._vocabulary.tokens[token]
         data = spelled[len(self.healing_prefix) :]
         if data and self.matcher and not self.matcher.consume(data):
             return None
         if data and self.healing_prefix:
-            self._lead_before_text = self.healing_prefix
+            self._prefix_before_output = self.healing_prefix
         self.healing_prefix = self.healing_prefix[len(spelled) :]
         return data
 
-    def vetoed_start(self, token: int) -> bytes | None:
-        """The shortest start of a token that the matcher vetoes, if it vetoes the token."""
+    def rejected_prefix(self, token: int) -> bytes | None:
+        """Return a token's shortest prefix that the matcher rejects, or None if it takes all."""
         assert self.matcher
         spelled = self._vocabulary.tokens[token]
         data = spelled[len(self.healing_prefix) :]
@@ -117,11 +125,11 @@ class Guide:
         return spelled[: len(self.healing_prefix) + taken + 1]
 
     def rollback(self, data: bytes, *, is_first: bool) -> None:
-        """Take back what `consume` returned for the last token of the output."""
+        """Undo `consume` for the last token of the output, given the bytes that it returned."""
         assert self.matcher
         self.matcher.rollback(len(data))
         if is_first:
-            self.healing_prefix, self._lead_before_text = self._lead_before_text, b""
+            self.healing_prefix, self._prefix_before_output = self._prefix_before_output, b""
 
     def closes_within(self, count: float) -> bool:
         """Whether `closing` has at most `count` tokens. Its bytes often settle that at once."""
@@ -131,6 +139,22 @@ class Guide:
         )
 
     def closing(self) -> list[int] | None:
-        """Tokens that would finish the output validly. They go after those of the lead."""
+        """Return tokens that would finish the output validly, or None if none were found.
+
+        They go after the tokens of any healing prefix that is left.
+        """
         text = self.matcher.closing() if self.matcher else b""
         return None if text is None else self._vocabulary.encode(text)
+
+
+def forced_by_mask(allowed: Mask | None, can_end: bool) -> list[int] | None:
+    """Return None if a mask leaves the model a choice, and otherwise its one token or no token.
+
+    Ending the output counts as an alternative to a mask's only token.
+    """
+    if allowed is None:
+        return None
+    count = np.count_nonzero(allowed)
+    if count == 0:
+        return []
+    return [int(allowed.argmax())] if count == 1 and not can_end else None

@@ -8,11 +8,13 @@ from guidegen.text.builder import StringBuilder
 from guidegen.text.stops import Stop, StopScanner
 
 
-class Output:
+class OutputBuffer:
+    """Collects one choice's tokens and text, finds stops, and releases text for streaming."""
+
     def __init__(self, stops: tuple[Stop, ...]) -> None:
         self.tokens: list[Token] = []
         self.released = 0
-        """How many tokens have been streamed, and so can no longer be taken back."""
+        """How many tokens have been streamed, and so can no longer be rolled back."""
         self._builder = StringBuilder()
         self._ends: list[int] = []  # the length of the text after each token
         self._scanner = StopScanner(stops) if stops else None
@@ -25,6 +27,7 @@ class Output:
 
     @property
     def stop_text(self) -> str | None:
+        """The text that matched a stop, once one has."""
         return self._scanner.found if self._scanner else None
 
     def append(self, data: bytes) -> str:
@@ -36,19 +39,19 @@ class Output:
         return text
 
     def pop(self) -> Token:
-        """Only an output without stops is ever taken back."""
+        """Remove and return the last token. Only an output without stops is ever rolled back."""
         self._builder.pop()
         self._ends.pop()
         return self.tokens.pop()
 
     def touching(self, start: int, end: int) -> range:
-        """The tokens that write `text[start:end]`, and the one that shows where it ends."""
+        """Return the tokens that write `text[start:end]`, and the one that shows its end."""
         return range(
             bisect_right(self._ends, start), min(bisect_right(self._ends, end) + 1, len(self._ends))
         )
 
     def finish(self) -> None:
-        """Search for stops once more, and cut the tokens at one if it is there."""
+        """Search for stops once more, and cut the tokens at the stop if there is one."""
         if self._scanner is None:
             return
         self._scanner.finish()
@@ -64,7 +67,10 @@ class Output:
             self._ends[-1], self._whole = cut, count - 1
 
     def release(self, count: int) -> tuple[str, list[Token]]:
-        """What is new and final within the first `count` tokens, while generation goes on."""
+        """Return the newly final text and tokens among the first `count` tokens, for streaming.
+
+        Text that may still become a stop is held back.
+        """
         characters = self._ends[count - 1] if count else 0
         if self._scanner:
             characters = min(characters, self._scanner.safe)
@@ -74,6 +80,7 @@ class Output:
         return self._take(characters, bisect_left(self._ends, last_end) + 1 if last_end else 0)
 
     def release_rest(self) -> tuple[str, list[Token]]:
+        """Return all that has not been streamed, once the output is finished."""
         return self._take(self._ends[-1] if self._ends else 0, len(self.tokens))
 
     def _take(self, characters: int, count: int) -> tuple[str, list[Token]]:
@@ -88,7 +95,10 @@ class Output:
         return new, tokens
 
     def intact(self) -> list[Token]:
-        """The first tokens, as far as their ids spell just their text."""
+        """Return the leading tokens whose ids spell exactly their text.
+
+        That leaves out a token that a stop cut, and those of an unfinished character.
+        """
         count = len(self.tokens) if self._whole is None else self._whole
         while count and not self._builder.is_whole_after(count):
             count -= 1

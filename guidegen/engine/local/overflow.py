@@ -1,4 +1,4 @@
-"""Going past the context: which tokens are dropped, and which caches can still be used."""
+"""Generation past the context: which tokens are dropped, and which caches can still be used."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from itertools import islice
 
 from guidegen.backends.backend import Cache
 from guidegen.engine.local.prefix_index import (
-    Entry,
+    CachedPrefix,
     Key,
     PrefixIndex,
     length_of,
@@ -17,18 +17,19 @@ from guidegen.engine.local.prefix_index import (
 from guidegen.engine.local.sequence import Sequence
 
 SINKS = 4
+"""How many of the first tokens `overflow="sinks"` keeps, as attention sinks."""
 _SHORTEST_OVERLAP = 16  # tokens
 _SHORTEST_TURN = 8
 _REWRITTEN = 4  # tokens at a prompt's end, which healing or a chat template may change
-_MOST_PLACES = 64  # in one cache at which to try an overlap
+_MAX_PLACES = 64  # in one cache at which to try an overlap
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """The model sees a sequence's first `keep` tokens, and then its latest ones.
+    """A sliding window: the model sees a sequence's first `keep` tokens, and its latest ones.
 
-    The middle goes in steps of a quarter of the context. So the cost of a step is spread over many
-    tokens, and a given length has the same window in whichever call it is reached.
+    The middle is dropped in steps of a quarter of the context. So the cost of a step is spread over
+    many tokens, and a given length has the same window in whichever call it is reached.
     """
 
     context: int
@@ -38,13 +39,14 @@ class Window:
 
     @classmethod
     def of(cls, overflow: str, context: int, start_tokens: int) -> "Window | None":
+        """Return the window for the `overflow` option, or None if overflowing is an error."""
         if overflow == "error":
             return None
         keep = SINKS if overflow == "sinks" else start_tokens
         return cls(context, min(keep, context // 4), shifts=overflow == "sinks")
 
     def tokens_to_drop(self, sequence: Sequence) -> int:
-        """How many must be gone, in all, for the next logits that the sequence needs."""
+        """Return how many tokens must be dropped, in all, for the sequence's next logits."""
         step = max(self.context // 4, 1)
         excess = sequence.first_row + 1 - self.context
         return max(-(-excess // step) * step, 0)
@@ -52,7 +54,10 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class Overlap:
-    """A cache whose first `length` tokens start a new prompt, once `drop` after `keep` are gone."""
+    """A way to reuse a cache for a new prompt.
+
+    The prompt starts with the cache's first `length` tokens, without the `drop` after `keep`.
+    """
 
     cache: Cache
     keep: int
@@ -67,7 +72,7 @@ class Overlap:
 def find_overlap(
     key: Key, context: int, exact: PrefixIndex, shifted: PrefixIndex
 ) -> Overlap | None:
-    """The earlier state of a chat that goes on in `key`, maybe without its oldest turns.
+    """Find the cache of the chat that `key` continues, perhaps without its oldest turns.
 
     Using it changes the logits a little, and brings in traces of the dropped text. So it must be
     clear that this is that chat: the prompt holds the old one's end, and goes on from there.
@@ -81,7 +86,8 @@ def find_overlap(
     return _longest(overlap for entry, overlap in fitting if _goes_on(entry, overlap, key))
 
 
-def _with_a_gap(entry: Entry, key: Key) -> Overlap | None:
+def _with_a_gap(entry: CachedPrefix, key: Key) -> Overlap | None:
+    """Return the longest overlap in which `key` lacks one stretch of the entry's tokens."""
     keep = shared_length(entry.key, key)
     rest = part_of(key, keep)
     if length_of(rest) < _SHORTEST_OVERLAP:
@@ -89,7 +95,7 @@ def _with_a_gap(entry: Entry, key: Key) -> Overlap | None:
     places = places_of(part_of(rest, 0, _SHORTEST_OVERLAP), entry.key, keep)
     return _longest(
         Overlap(entry.cache, keep, at - keep, at + shared_length(part_of(entry.key, at), rest))
-        for at in islice(places, _MOST_PLACES)
+        for at in islice(places, _MAX_PLACES)
     )
 
 
@@ -97,6 +103,7 @@ def _longest(overlaps: Iterable[Overlap]) -> Overlap | None:
     return max(overlaps, key=lambda overlap: overlap.reused, default=None)
 
 
-def _goes_on(entry: Entry, overlap: Overlap, key: Key) -> bool:
+def _goes_on(entry: CachedPrefix, overlap: Overlap, key: Key) -> bool:
+    """Whether `key` holds the end of the entry's prompt, and at least a short turn after it."""
     is_longer = length_of(key) + overlap.drop >= entry.prompt_end + _SHORTEST_TURN
     return is_longer and overlap.length >= entry.prompt_end - _REWRITTEN

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from guidegen.backends.backend import Cache
-from guidegen.engine.local.sequence import Meter
+from guidegen.engine.local.sequence import UsageMeter
 
 Key = bytes
 """Tokens at four bytes each, so that Python compares and searches them at the speed of memory."""
 
 
 def key_of(tokens: Sequence[int]) -> Key:
+    """Pack tokens into a key."""
     return array("I", tokens).tobytes()
 
 
@@ -23,16 +24,19 @@ def length_of(key: Key) -> int:
 
 
 def part_of(key: Key, start: int, end: int | None = None) -> Key:
+    """Return a slice of a key. `start` and `end` count tokens."""
     return key[4 * start : None if end is None else 4 * end]
 
 
 def shared_length(a: Key, b: Key) -> int:
+    """Return how many leading tokens two keys have in common."""
     count = min(length_of(a), length_of(b))
     differs = np.frombuffer(a, np.uint32, count) != np.frombuffer(b, np.uint32, count)
     return int(differs.argmax()) if differs.any() else count
 
 
 def places_of(part: Key, key: Key, start: int) -> Iterator[int]:
+    """Yield each token position, from `start` on, at which `part` occurs in `key`."""
     at = key.find(part, 4 * start)
     while at >= 0:
         if at % 4 == 0:
@@ -41,39 +45,47 @@ def places_of(part: Key, key: Key, start: int) -> Iterator[int]:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class CachedPrefix:
+    """The cache of a finished sequence, with the tokens that it holds."""
+
     key: Key
     cache: Cache
-    owner: Meter
+    owner: UsageMeter
+    """The meter of the call that added it last, which says whether that call is still under way."""
     prompt_end: int
     """Where in `key` the prompt ended and the answer began."""
 
 
 class PrefixIndex:
-    """Keys are kept sorted, which puts the best match for any key right beside it.
+    """The prefix cache's index: it finds the cache that shares the most tokens with a prompt.
 
-    The back end shares the memory of common prefixes, so evicting an entry frees only what no
-    other holds, and a prefix in common use outlives the rows that came after it.
+    Keys are kept sorted, which puts the best match for any key right beside it.
+
+    The back end shares the memory of common prefixes, so evicting an entry frees only what no other
+    holds, and a prefix in common use outlives the rows that came after it.
     """
 
     def __init__(self, capacity: int, free: Callable[[Cache], None]) -> None:
         self._capacity = capacity
         self._free = free
         self._sorted: list[Key] = []
-        self._entries: dict[Key, Entry] = {}  # oldest first
+        self._entries: dict[Key, CachedPrefix] = {}  # oldest first
 
     def find(self, key: Key) -> tuple[int, Cache | None]:
-        """The longest shared length, and a cache that holds those tokens."""
+        """Return the length of the longest cached prefix of `key`, and a cache that holds it."""
         at = bisect_left(self._sorted, key)
         neighbours = self._sorted[max(at - 1, 0) : at + 1]
         length, best = max(((shared_length(key, k), k) for k in neighbours), default=(0, b""))
         return (length, self._entries[best].cache) if length else (0, None)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CachedPrefix]:
         return list(self._entries.values())
 
-    def add(self, entry: Entry) -> None:
-        """Take over its cache. No entry is a prefix of another, since the longer serves both."""
+    def add(self, entry: CachedPrefix) -> None:
+        """Add an entry, and take ownership of its cache.
+
+        If one key is a prefix of another, only the longer is kept, since it serves both.
+        """
         key = entry.key
         at = bisect_left(self._sorted, key)
         if at < len(self._sorted) and self._sorted[at].startswith(key):
@@ -95,7 +107,7 @@ class PrefixIndex:
         return True
 
     def _trim(self) -> None:
-        """Entries of calls still under way do not count, up to twice the capacity."""
+        """Evict down to the capacity. Calls still under way may take it up to twice that."""
         closed = sum(not entry.owner.is_open for entry in self._entries.values())
         for _ in range(max(closed - self._capacity, len(self._entries) - 2 * self._capacity)):
             self.evict()

@@ -1,18 +1,104 @@
-"""Narrowing a mask after a veto, by more than the one token, so that few samples are needed."""
+"""Samples the next token of one choice, and samples again while the matcher rejects it."""
+
+import itertools
+from collections.abc import Container
 
 import numpy as np
 
-from guidegen.engine.local.guide import Guide
-from guidegen.text.vocabulary import Mask, Vocabulary
+from guidegen.backends.backend import Logits, Pick
+from guidegen.engine.local.budget import end_at_budget
+from guidegen.engine.local.committed import CommittedTokens
+from guidegen.engine.local.sequence import top_logprobs
+from guidegen.records.outputs import Origin
+from guidegen.text.vocabulary import Mask
 
-_SAMPLES_BEFORE_SWEEP = 32
+_REJECTIONS_BEFORE_SWEEP = 32
 
 
-def narrow(mask: Mask, token: int, vetoes: int, guide: Guide, vocabulary: Vocabulary) -> None:
-    """Rule out each token that starts as badly as `token`. After many vetoes, try all the rest."""
-    suspects = [token] if vetoes != _SAMPLES_BEFORE_SWEEP else np.flatnonzero(mask).tolist()
+class TokenSampler:
+    """Tells the back end how to sample for one choice, and commits the token that it draws."""
+
+    def __init__(self, sampling_key: tuple[int, ...], index: int) -> None:
+        self._sampling_key = sampling_key
+        self._index = index
+
+    def pick(
+        self, sequence: CommittedTokens, ahead: tuple[int, ...], allowed: Mask | None, can_end: bool
+    ) -> Pick:
+        """Return how to sample after the committed tokens and the draft tokens `ahead`.
+
+        `allowed` and `can_end` are what the guide says at that place.
+        """
+        call, penalties = sequence.call, sequence.penalties
+        may_end = can_end and sequence.count + len(ahead) >= call.min_tokens
+        return Pick(
+            _mask(sequence, allowed, may_end),
+            call.sampling,
+            self._key(sequence, len(ahead), 0),
+            penalties.adjustment(ahead) if penalties else None,
+        )
+
+    def sample(
+        self,
+        sequence: CommittedTokens,
+        logits: Logits,
+        pick: Pick,
+        allowed: Mask | None,
+        drafted: Container[int],
+    ) -> bool:
+        """Commit a sampled token, or finish the output. Return False if every token is rejected.
+
+        A matcher's mask may be too wide, so the matcher can still reject a token that it allowed.
+        """
+        for attempt in itertools.count():
+            draw = logits.sample(pick)
+            token = draw.token
+            if not attempt:  # The first draw may have waited for the model.
+                sequence.cpu_time.start()
+            # A token that is in the mask but not in `allowed` starts the text after the call.
+            if token in sequence.vocabulary.end or not (allowed is None or allowed[token]):
+                sequence.finish("endoftext")
+                return True
+            if sequence.room <= 0:
+                end_at_budget(sequence)
+                return True
+            top = top_logprobs(logits, sequence.call.logprobs, sequence.vocabulary)
+            origin: Origin = "drafted" if token in drafted else "sampled"
+            if sequence.commit(token, draw, top, origin):
+                return True
+            assert pick.mask is not None  # Only a matcher rejects, and it always has a mask.
+            _narrow(sequence, pick.mask, token, attempt)
+            if not pick.mask.any():
+                break
+            pick = pick._replace(sampling_key=self._key(sequence, 0, attempt + 1))
+        return False
+
+    def _key(self, sequence: CommittedTokens, ahead: int, attempt: int) -> bytes:
+        """Return the sampling key of one draw. It depends on no batch and no draft."""
+        position = len(sequence.tokens) + ahead - sequence.fixed_length
+        return repr((self._sampling_key, self._index, position, attempt)).encode()
+
+
+def _mask(sequence: CommittedTokens, allowed: Mask | None, may_end: bool) -> Mask | None:
+    """Return the allowed text tokens, and the tokens that end the output if it may end."""
+    if allowed is not None:
+        return sequence.guide.with_endings(allowed) if may_end else allowed
+    if may_end:
+        return None
+    mask = np.ones(sequence.vocabulary.size, dtype=bool)
+    mask[list(sequence.vocabulary.end)] = False
+    return mask
+
+
+def _narrow(sequence: CommittedTokens, mask: Mask, token: int, attempt: int) -> None:
+    """Remove a rejected token from `mask`, with all tokens that share its rejected prefix.
+
+    That keeps the number of draws low. After many rejections, every token left is checked.
+    """
+    vocabulary = sequence.vocabulary
+    suspects = [token] if attempt != _REJECTIONS_BEFORE_SWEEP else np.flatnonzero(mask).tolist()
     for suspect in suspects:
         is_text = suspect not in vocabulary.control
-        if mask[suspect] and is_text and (start := guide.vetoed_start(suspect)):
-            mask[vocabulary.prefixes.starting_with(start)] = False
+        if mask[suspect] and is_text and (prefix := sequence.guide.rejected_prefix(suspect)):
+            mask[vocabulary.prefixes.starting_with(prefix)] = False
     mask[token] = False

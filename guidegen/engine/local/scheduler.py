@@ -4,10 +4,10 @@ from collections import deque
 from dataclasses import replace
 
 from guidegen.backends.backend import Backend, Cache, Feed
-from guidegen.engine.local.fairness import resting
+from guidegen.engine.local.fairness import sitting_out
 from guidegen.engine.local.overflow import Window, find_overlap
 from guidegen.engine.local.prefix_index import (
-    Entry,
+    CachedPrefix,
     Key,
     PrefixIndex,
     key_of,
@@ -17,32 +17,35 @@ from guidegen.engine.local.prefix_index import (
 from guidegen.engine.local.sequence import Sequence
 
 Batch = dict[Sequence, Feed]
+"""The sequences of one pass, each with the tokens to compute for it."""
 
 _WORTH_WAITING = 8  # tokens. A shorter shared prefix is cheaper to compute twice than to wait for.
-_PATIENCE = 64  # passes between the steps by which limits return after a lack of memory
-_MOST_PATIENCE = 2048
+_RECOVERY_PASSES = 64  # between the steps that raise the limits again after an OutOfMemory
+_MAX_RECOVERY_PASSES = 2048
 
 
 class Scheduler:
-    """Running sequences are served oldest first, and waiting ones fill the rest of the pass.
+    """Decides which sequences and tokens go in each pass (continuous batching).
 
-    When memory is short, finished sequences' caches go first. Then the youngest running sequence
-    goes back to wait, and is computed again later. If the device itself runs out, the budget and
-    the size of a pass are lowered for a while.
+    Running sequences are served oldest first, and waiting ones fill the rest of the pass.
+
+    When memory is short, finished sequences' caches are evicted first. Then the youngest running
+    sequence is preempted: it goes back to wait, and is computed again later. If the device itself
+    runs out, the cache budget and the size of a pass are lowered for a while.
     """
 
     def __init__(self, backend: Backend, window: Window | None = None) -> None:
         self._backend = backend
         self._limits = self._full_limits = backend.limits
-        self._patience = self._passes_to_wait = _PATIENCE
-        self._has_relaxed = False
+        self._recovery_passes = self._passes_to_wait = _RECOVERY_PASSES
+        self._has_raised_limits = False
         self._window = window
         # Shifted caches are not what their tokens alone would give, so they are kept apart.
         shifted = self._limits.sequences // 2 if window and window.shifts else 0
         self._index = PrefixIndex(self._limits.sequences - shifted, backend.free)
         self._shifted = PrefixIndex(shifted, backend.free)
         self._waiting: deque[Sequence] = deque()
-        self._running: dict[Sequence, Key] = {}  # with the tokens that others may share
+        self._running: dict[Sequence, Key] = {}  # each with the tokens that others may share
 
     @property
     def is_idle(self) -> bool:
@@ -50,13 +53,14 @@ class Scheduler:
 
     @property
     def is_short_of_memory(self) -> bool:
+        """Whether the limits are still lowered after an OutOfMemory."""
         return self._limits is not self._full_limits
 
     def add(self, sequence: Sequence) -> None:
         self._waiting.append(sequence)
 
     def remove(self, sequence: Sequence, *, keep: bool) -> None:
-        """Forget a sequence. If `keep`, what it computed stays for others, as the budget allows."""
+        """Remove a sequence. With `keep`, its cache stays for reuse, if the budget allows."""
         if sequence.cache is None:
             self._waiting.remove(sequence)
             return
@@ -65,16 +69,22 @@ class Scheduler:
         self._backend.free(sequence.cache)
         if kept is not None:
             index = self._shifted if sequence.is_shifted else self._index
-            key = key_of(sequence.seen(0, sequence.computed))
-            index.add(Entry(key, kept, sequence.meter, sequence.fixed - sequence.dropped))
+            key = key_of(sequence.visible(0, sequence.computed))
+            index.add(
+                CachedPrefix(key, kept, sequence.meter, sequence.fixed_length - sequence.dropped)
+            )
         sequence.cache, sequence.computed, sequence.is_shifted = None, 0, False
         self._evict_for(0)
 
     def next_batch(self) -> Batch:
-        self._relax()
+        """Return the next pass: running sequences first, and then waiting ones that fit.
+
+        A sequence whose prefix another one is computing keeps waiting, so that it can reuse that.
+        """
+        self._raise_limits()
         batch: Batch = {}
         left = self._limits.pass_tokens
-        left_out = resting(self._running)
+        left_out = sitting_out(self._running)
         for sequence in list(self._running):
             if left and sequence in self._running and sequence not in left_out:
                 left -= self._schedule(sequence, batch, left)
@@ -84,7 +94,7 @@ class Scheduler:
             sequence = self._waiting[0]
             self._move_window(sequence)
             # The tokens whose logits are needed are never served from a cache.
-            key = key_of(sequence.seen(0, sequence.first_row - sequence.dropped))
+            key = key_of(sequence.visible(0, sequence.first_row - sequence.dropped))
             length, source, should_wait = self._find_prefix(key)
             if should_wait:
                 deferred.append(self._waiting.popleft())
@@ -96,16 +106,16 @@ class Scheduler:
         return batch
 
     def has_room_for(self, batch: Batch) -> bool:
-        """Whether the memory holds a batch that has grown. Finished sequences' caches make way."""
+        """Whether the memory holds a batch that drafts have grown. It evicts caches for that."""
         tokens = sum(feed.size for feed in batch.values())
         return self._evict_for(tokens) or len(self._running) == 1
 
-    def give_way(self, batch: Batch) -> bool:
-        """The batch found no memory, so ask for less. False means that nothing less is possible."""
+    def shrink_after_oom(self, batch: Batch) -> bool:
+        """Lower the limits after a batch ran out of memory. Return False if none can be smaller."""
         size, used = sum(feed.size for feed in batch.values()), self._backend.used_tokens
-        if self._has_relaxed:  # That was too soon.
-            self._patience = min(2 * self._patience, _MOST_PATIENCE)
-        self._passes_to_wait, self._has_relaxed = self._patience, False
+        if self._has_raised_limits:  # They were raised too soon, so wait longer next time.
+            self._recovery_passes = min(2 * self._recovery_passes, _MAX_RECOVERY_PASSES)
+        self._passes_to_wait, self._has_raised_limits = self._recovery_passes, False
         self._limits = replace(
             self._limits,
             pass_tokens=max(size // 2, 1),
@@ -113,10 +123,12 @@ class Scheduler:
         )
         if size > 1 or len(self._running) > 1 or self._index.evict() or self._shifted.evict():
             return True
-        self._limits, self._patience = self._full_limits, _PATIENCE  # That one was too long.
+        # One sequence is too long by itself, so lower limits would help nobody.
+        self._limits, self._recovery_passes = self._full_limits, _RECOVERY_PASSES
         return False
 
-    def _relax(self) -> None:
+    def _raise_limits(self) -> None:
+        """Double the lowered limits, once enough passes have gone by without an OutOfMemory."""
         self._passes_to_wait -= 1
         if self.is_short_of_memory and self._passes_to_wait < 0:
             now, full = self._limits, self._full_limits
@@ -126,13 +138,16 @@ class Scheduler:
                 cache_tokens=min(2 * now.cache_tokens + 1, full.cache_tokens),
             )
             self._limits = full if wider == full else wider
-            self._passes_to_wait, self._has_relaxed = self._patience, True
+            self._passes_to_wait, self._has_raised_limits = self._recovery_passes, True
 
     def _schedule(self, sequence: Sequence, batch: Batch, most: int) -> int:
-        """Put the sequence's next tokens in the batch, and return how many."""
+        """Put up to `most` of the sequence's next tokens in the batch, and return how many.
+
+        To make room it may preempt the youngest running sequences, including this one.
+        """
         self._move_window(sequence)
         start = sequence.computed
-        tokens = sequence.seen(start, min(start + most, self._limits.context))
+        tokens = sequence.visible(start, min(start + most, self._limits.context))
         if self._backend.used_tokens + self._limits.pass_tokens > self._limits.cache_tokens:
             needed = len(tokens) + sum(len(feed.tokens) for feed in batch.values())
             while not self._evict_for(needed) and len(self._running) > 1:
@@ -147,7 +162,7 @@ class Scheduler:
         return len(tokens)
 
     def _find_prefix(self, key: Key) -> tuple[int, Cache | None, bool]:
-        """The longest computed prefix, its cache, and whether a longer one is on its way."""
+        """Return the longest computed prefix's length and cache, and whether to wait for more."""
         length, source = self._index.find(key)
         length_soon = 0
         for other, other_key in self._running.items():
@@ -167,7 +182,7 @@ class Scheduler:
             return False
         sequence.cache, sequence.computed, sequence.reused = cache, length, length
         self._waiting.popleft()
-        self._running[sequence] = part_of(key, 0, max(sequence.fixed - sequence.dropped, 0))
+        self._running[sequence] = part_of(key, 0, max(sequence.fixed_length - sequence.dropped, 0))
         if self._window and self._window.shifts:
             self._resume_chat(sequence, key)
         if sequence.meter.cached_tokens is None:
@@ -175,6 +190,7 @@ class Scheduler:
         return True
 
     def _evict_for(self, tokens: int) -> bool:
+        """Evict finished sequences' caches until `tokens` more fit. Return whether they do."""
         while self._backend.used_tokens + tokens > self._limits.cache_tokens:
             if not (self._index.evict() or self._shifted.evict()):
                 return False
@@ -183,6 +199,7 @@ class Scheduler:
     # Past the context
 
     def _move_window(self, sequence: Sequence) -> None:
+        """Drop the middle of a sequence that outgrew the context, and shift or cut its cache."""
         if not self._window:
             return
         keep, drop = self._window.keep, self._window.tokens_to_drop(sequence) - sequence.dropped
@@ -197,6 +214,7 @@ class Scheduler:
             sequence.computed = min(sequence.computed, keep)
 
     def _resume_chat(self, sequence: Sequence, key: Key) -> None:
+        """Start from the shifted cache of this chat's earlier turns, if that saves enough."""
         found = find_overlap(key, self._limits.context, self._index, self._shifted)
         if found and found.reused >= sequence.computed + _WORTH_WAITING:
             self._shift(sequence, found.cache, found.keep, found.drop, found.length)

@@ -9,26 +9,26 @@ from itertools import chain, repeat, takewhile
 import numpy as np
 
 from guidegen.backends.backend import Logits, Query
-from guidegen.engine.local.option_trie import Node, OptionTrie
-from guidegen.engine.local.sequence import Meter, Sequence, top_logprobs
+from guidegen.engine.local.option_trie import OptionNode, OptionTrie
+from guidegen.engine.local.sequence import Sequence, UsageMeter, top_logprobs
 from guidegen.records.calls import Call
 from guidegen.records.outputs import Token, TopLogprob
 from guidegen.text.builder import StringBuilder
 from guidegen.text.vocabulary import Vocabulary
 
 _IMPOSSIBLE = -1e4  # Stands for a logprob of -inf, so that options stay comparable.
-_LEAST_REMAINDER = 1e-12
+_MIN_REMAINDER = 1e-12
 
 
 class _Probe(Sequence):
-    """Asks the model for what comes after each node of one stretch of the trie."""
+    """A sequence that gets the logits after each node of one unbranched chain of the trie."""
 
     def __init__(
         self,
         prompt: tuple[int, ...],
-        nodes: list[Node],
-        meter: Meter,
-        read: Callable[[Node, Logits], None],
+        nodes: list[OptionNode],
+        meter: UsageMeter,
+        read: Callable[[OptionNode, Logits], None],
         top: int | None,
     ) -> None:
         self.nodes = nodes
@@ -44,16 +44,20 @@ class _Probe(Sequence):
     def query(self, position: int) -> Query:
         return Query(top=self._top, tokens=list(self.nodes[position - self._start].children))
 
-    def read(self, position: int, logits: Logits, guessed: Container[int] = ()) -> None:
+    def read(self, position: int, logits: Logits, drafted: Container[int] = ()) -> None:
         self._read(self.nodes[position - self._start], logits)
         self.first_row = position + 1
 
 
 class Selection:
-    """An option's score is the sum of its tokens' logprobs, so a node's bounds all below it.
+    """The search for the best option of one `select`.
 
-    An option that another goes on from also takes the probability of not going on. With a
-    temperature, Gumbel noise is added to each option, which makes the best one an exact sample.
+    An option's score is the sum of its tokens' logprobs. So a node's score is an upper bound for
+    every option below it, and most branches are never computed.
+
+    An option that is a prefix of another also takes the probability of not going on. With a
+    temperature, an option's rank is its score plus Gumbel noise, which makes the best one an exact
+    sample. Without one, its rank is its score.
     """
 
     def __init__(
@@ -62,30 +66,31 @@ class Selection:
         prompt: tuple[int, ...],
         trie: OptionTrie,
         vocabulary: Vocabulary,
-        meter: Meter,
+        meter: UsageMeter,
     ) -> None:
         self._call = call
         self._prompt = prompt
         self._trie = trie
         self._vocabulary = vocabulary
         self._meter = meter
-        self._logprobs: dict[Node, float] = {}  # of the token that leads to the node
-        self._tops: dict[Node, list[TopLogprob]] = {}  # of the tokens after the node
-        self._frontier: list[tuple[float, int, float, Node]] = []
+        self._logprobs: dict[OptionNode, float] = {}  # of the token that leads to the node
+        self._tops: dict[OptionNode, list[TopLogprob]] = {}  # of the tokens after the node
+        # A heap of unexpanded nodes: the negated rank, the first option below, the score, the node.
+        self._frontier: list[tuple[float, int, float, OptionNode]] = []
         self._scores: dict[int, float] = {}
-        self._best = (-math.inf, 0)  # its rank, and its index negated so that the first wins a tie
+        self._best = (-math.inf, 0)  # a rank, and an option's index negated so the first wins a tie
         draw = random.Random(repr(call.sampling_key))
         noisy = trie.paths if call.sampling["temperature"] else []
-        self._noise = [-math.log(draw.expovariate(1) or 1e-300) for _ in noisy]
+        self._gumbel = [-math.log(draw.expovariate(1) or 1e-300) for _ in noisy]
 
     async def run(
         self, compute: Callable[[Collection[Sequence]], Awaitable[None]], width: int
     ) -> int:
-        """The index of the best option. Up to `width` stretches share a pass."""
-        self._reach(self._trie.fork if self._call.logprobs is None else self._trie.root, 0.0)
+        """Return the index of the best option. `compute` is given up to `width` probes at once."""
+        self._visit(self._trie.shared if self._call.logprobs is None else self._trie.root, 0.0)
         # The best branch soon gives a score that rules out most others, so the walk starts narrow.
         for most in chain(takewhile(lambda _: not self._scores, repeat(1)), [4, 16], repeat(width)):
-            if not (starts := self._promising(width if self._call.probabilities else most)):
+            if not (starts := self._pop_promising(width if self._call.probabilities else most)):
                 break
             probes = [self._probe(node, is_best=node is starts[0][1]) for _, node in starts]
             await compute(probes)
@@ -94,12 +99,13 @@ class Selection:
         return -self._best[1]
 
     def probabilities(self) -> list[float]:
+        """Return the softmax of all options' scores. The call must have asked for probabilities."""
         scores = np.array([self._scores[index] for index in range(len(self._trie.paths))])
         shares: list[float] = np.exp(scores - np.logaddexp.reduce(scores)).tolist()
         return shares
 
     def tokens(self, index: int, healing_prefix: bytes) -> list[Token]:
-        """The records of one option's tokens, without the lead."""
+        """Return the records of one option's tokens, without the healing prefix."""
         node, builder, tokens = self._trie.root, StringBuilder(), []
         for token in self._trie.paths[index]:
             parent, node = node, node.children[token]
@@ -119,58 +125,67 @@ class Selection:
             )
         return tokens
 
-    def _probe(self, node: Node, is_best: bool) -> _Probe:
-        """A rival is mostly ruled out within a token or two, so it is scored in growing steps."""
-        nodes = node.stretch()
+    def _probe(self, node: OptionNode, is_best: bool) -> _Probe:
+        """Return a probe for the chain that starts at `node`.
+
+        Any but the best node is mostly ruled out within a token or two, so its chain is scored in
+        growing steps.
+        """
+        nodes = node.chain()
         if not (is_best or self._call.probabilities):
-            nodes = nodes[: max(2, len(node.path) - len(self._trie.fork.path))]
+            nodes = nodes[: max(2, len(node.path) - len(self._trie.shared.path))]
         probe = _Probe(self._prompt, nodes, self._meter, self._read, self._call.logprobs)
         has_prompt = not self._logprobs
         probe.is_worth_keeping = has_prompt or any(c.children for c in nodes[-1].children.values())
         return probe
 
-    def _read(self, node: Node, logits: Logits) -> None:
+    def _read(self, node: OptionNode, logits: Logits) -> None:
         logprobs = logits.logprobs(list(node.children))
         self._logprobs.update(zip(node.children.values(), logprobs, strict=True))
         self._tops[node] = top_logprobs(logits, self._call.logprobs, self._vocabulary)
 
-    def _promising(self, most: int) -> list[tuple[float, Node]]:
-        found: list[tuple[float, Node]] = []
+    def _pop_promising(self, most: int) -> list[tuple[float, OptionNode]]:
+        """Take up to `most` nodes that could still win off the frontier, with their scores."""
+        found: list[tuple[float, OptionNode]] = []
         while self._frontier and len(found) < most:
             if -self._frontier[0][0] < self._best[0] and not self._call.probabilities:
                 break
             found.append(heapq.heappop(self._frontier)[2:])
         return found
 
-    def _expand(self, nodes: list[Node], total: float) -> None:
-        """Score the options that end on a stretch, which `total` leads to, and what comes after."""
+    def _expand(self, nodes: list[OptionNode], total: float) -> None:
+        """Score the options that end on a computed chain, and visit the nodes after it.
+
+        `total` is the score of the chain's first node.
+        """
         for node in nodes:
-            total += self._step(node) if node is not nodes[0] else 0.0
+            total += self._edge_score(node) if node is not nodes[0] else 0.0
             if node.option is not None:
                 going_on = sum(math.exp(self._logprobs[child]) for child in node.children.values())
-                self._offer(node.option, total + math.log(max(1 - going_on, _LEAST_REMAINDER)))
+                self._score_option(node.option, total + math.log(max(1 - going_on, _MIN_REMAINDER)))
         for child in nodes[-1].children.values():
-            self._reach(child, total + self._step(child))
+            self._visit(child, total + self._edge_score(child))
 
-    def _step(self, node: Node) -> float:
-        """What the token that leads to `node` adds to a score. Shared tokens add nothing."""
-        is_shared = len(node.path) <= len(self._trie.fork.path)
+    def _edge_score(self, node: OptionNode) -> float:
+        """Return what the token that leads to `node` adds to a score. Shared tokens add nothing."""
+        is_shared = len(node.path) <= len(self._trie.shared.path)
         return 0.0 if is_shared else max(self._logprobs[node], _IMPOSSIBLE)
 
-    def _reach(self, node: Node, total: float) -> None:
+    def _visit(self, node: OptionNode, total: float) -> None:
+        """Put an inner node on the frontier, or score the option of a leaf."""
         if node.children:
             heapq.heappush(
                 self._frontier, (-self._rank(total, node.below), node.below[0], total, node)
             )
         elif node.option is not None:
-            self._offer(node.option, total)
+            self._score_option(node.option, total)
 
-    def _offer(self, option: int, score: float) -> None:
+    def _score_option(self, option: int, score: float) -> None:
         self._scores[option] = score
         self._best = max(self._best, (self._rank(score, [option]), -option))
 
     def _rank(self, score: float, options: list[int]) -> float:
-        """The highest that any of `options` can rank if its score is at most `score`."""
-        if not self._noise:
+        """Return the highest rank that any of `options` can have if `score` bounds its score."""
+        if not self._gumbel:
             return score
-        return score + self._call.sampling["temperature"] * max(self._noise[i] for i in options)
+        return score + self._call.sampling["temperature"] * max(self._gumbel[i] for i in options)

@@ -1,4 +1,4 @@
-"""What the scheduler knows of a piece of work: tokens to compute, and the logits that it needs."""
+"""The scheduler's unit of work: tokens to compute, and the positions whose logits are needed."""
 
 import time
 from abc import ABC, abstractmethod
@@ -6,12 +6,12 @@ from collections.abc import Container, Iterable
 
 from guidegen.backends.backend import Cache, Logits, Query
 from guidegen.engine.engine import OnProgress
-from guidegen.engine.local.fairness import Effort
+from guidegen.engine.local.fairness import CpuTime
 from guidegen.records.outputs import TopLogprob, Usage
 from guidegen.text.vocabulary import Vocabulary
 
 
-class Meter:
+class UsageMeter:
     """Counts the work of one call, over all of its sequences."""
 
     def __init__(self, on_progress: OnProgress | None = None) -> None:
@@ -27,6 +27,7 @@ class Meter:
         """Whether the call may still start sequences, and so wants its caches kept."""
 
     def count_pass(self, number: int, computed: int) -> None:
+        """Count the pass with this number once, and report how much of the prompt is computed."""
         if number != self._last_pass:
             self._last_pass = number
             self._passes += 1
@@ -41,59 +42,70 @@ class Meter:
 
 
 class Sequence(ABC):
-    """Prefill, forced tokens and option scoring are all the same to it: tokens not yet computed."""
+    """A list of tokens that the loop computes, and that reads the logits which it asked for.
+
+    Prefill, decoding, forced tokens and scoring options are all the same to the scheduler: tokens
+    that are not yet computed.
+    """
 
     is_worth_keeping = True
     """Whether a later sequence is likely to go on from this one."""
 
-    def __init__(self, tokens: Iterable[int], meter: Meter) -> None:
+    def __init__(self, tokens: Iterable[int], meter: UsageMeter) -> None:
         self.tokens = list(tokens)
-        self.fixed = len(self.tokens)
-        """How many of the first tokens will never change."""
+        self.fixed_length = len(self.tokens)
+        """How many of the first tokens will never change. For a decoder, these are the prompt."""
         self.first_row = len(self.tokens) - 1
         """The first position whose logits are still needed."""
         self.kept = self.dropped = 0
         """Past the context, the model does not see the `dropped` tokens after the first `kept`."""
         self.cache: Cache | None = None
         self.computed = 0
-        """How many of the tokens that the model sees are in the cache. All precede `first_row`."""
+        """How many of the visible tokens are in the cache. All of them precede `first_row`."""
         self.reused = 0
         """How many of them came from another sequence's cache."""
         self.is_shifted = False
-        self.effort = Effort()
+        """Whether the cache was shifted, and so differs from what its tokens alone would give."""
+        self.cpu_time = CpuTime()
         self.meter = meter
 
     @property
     @abstractmethod
-    def is_done(self) -> bool: ...
+    def is_done(self) -> bool:
+        """Whether the sequence needs no more passes."""
 
     @abstractmethod
-    def read(self, position: int, logits: Logits, guessed: Container[int] = ()) -> None:
-        """Take the model's prediction for the token after `position`, and move `first_row` on.
+    def read(self, position: int, logits: Logits, drafted: Container[int] = ()) -> None:
+        """Take the logits for the token after `position`, and move `first_row` on.
 
-        `guessed` has the tokens that the same pass computed in that place.
+        `drafted` has the draft tokens that the same pass computed in that place.
         """
 
     def query(self, position: int) -> Query:
-        """What `read` is going to ask there. This is called while the pass runs, if at all."""
+        """Return what `read` will ask of the logits at `position`.
+
+        It is called only on an asynchronous back end, while the pass runs.
+        """
         return Query()
 
     @property
     def length(self) -> int:
-        """How many tokens the model sees."""
+        """How many tokens are visible to the model: all but the dropped ones."""
         return len(self.tokens) - self.dropped
 
-    def seen(self, start: int, end: int) -> list[int]:
-        """A slice of the tokens that the model sees."""
+    def visible(self, start: int, end: int) -> list[int]:
+        """Return a slice of the tokens that the model sees."""
         after = slice(max(start, self.kept) + self.dropped, end + self.dropped)
         return self.tokens[start : min(end, self.kept)] + self.tokens[after]
 
     def truncate(self, length: int) -> None:
+        """Keep only the first `length` tokens. The last is computed again, for its logits."""
         self.tokens[length:] = []
         self.first_row = min(self.first_row, length - 1)
         self.computed = max(min(self.computed, self.first_row - self.dropped), 0)
 
 
 def top_logprobs(logits: Logits, count: int | None, vocabulary: Vocabulary) -> list[TopLogprob]:
+    """Return the records of the `count` likeliest tokens."""
     spelled = ((token, vocabulary.tokens[token], p) for token, p in logits.top(count or 0))
     return [TopLogprob(token, data.decode(errors="replace"), data, p) for token, data, p in spelled]

@@ -6,10 +6,10 @@ import numpy as np
 
 import guidegen as gg
 from guidegen.backends.function import function_backend
-from guidegen.engine.drafting.drafter import Guess
-from guidegen.engine.drafting.lookup import Lookup
+from guidegen.engine.drafting.drafter import DraftToken
+from guidegen.engine.drafting.lookup import LookupDrafter
 from guidegen.engine.drafting.sizing import TreeShape
-from guidegen.engine.drafting.small_model import SmallModel
+from guidegen.engine.drafting.small_model import SmallModelDrafter
 from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.local.engine import LocalEngine
 from guidegen.records.options.loading import load_settings
@@ -31,12 +31,10 @@ PIECES = piece_tokenizer("ab", "abc", "ba", '",', '":', ' "', "null", "name", "]
 
 def habitual(size, favourites, blur=0.0):
     """Logits that follow the last two tokens, as a drafter can learn, and a little all the rest."""
-    sampling_key = np.random.default_rng(0).normal(size=(4093, len(favourites)))
+    table = np.random.default_rng(0).normal(size=(4093, len(favourites)))
 
     def next_logits(tokens):
-        habit, whim = (
-            sampling_key[hash(tuple(some)) % len(sampling_key)] for some in (tokens[-2:], tokens)
-        )
+        habit, whim = (table[hash(tuple(some)) % len(table)] for some in (tokens[-2:], tokens))
         logits = np.full(size, -9.0)
         logits[favourites] = 2 * habit + (0.3 + blur) * whim
         return logits
@@ -66,18 +64,18 @@ def watched(backend):
     return passes
 
 
-class Guessing:
-    """Guesses the same tokens everywhere."""
+class ConstantDrafter:
+    """Proposes the same tokens everywhere."""
 
     is_slow = False
 
     def __init__(self, tokens):
-        self.guesses = [
-            Guess(token, 10 / rank, ("same",)) for rank, token in enumerate(tokens, start=1)
+        self.proposals = [
+            DraftToken(token, 10 / rank, ("same",)) for rank, token in enumerate(tokens, start=1)
         ]
 
-    def guess(self, nodes):
-        return [self.guesses for _ in nodes]
+    def propose(self, nodes):
+        return [self.proposals for _ in nodes]
 
     def forget(self, decoder):
         pass
@@ -88,8 +86,13 @@ class Guessing:
 
 def drafters_for(kind, backend):
     if kind == "lookup":
-        return [Lookup(backend.vocabulary)]
+        return [LookupDrafter(backend.vocabulary)]
     if kind == "nonsense":
-        return [Guessing(PIECES.convert_tokens_to_ids(["a", "</s>", '"', "ab", "<0xE6>", "]"]))]
+        return [
+            ConstantDrafter(PIECES.convert_tokens_to_ids(["a", "</s>", '"', "ab", "<0xE6>", "]"]))
+        ]
     small = backend_of(piece_logits(blur=0.5), PIECES, pass_tokens=24, branches=3)
-    return [SmallModel(small, "small", backend.vocabulary, 3), Lookup(backend.vocabulary)]
+    return [
+        SmallModelDrafter(small, "small", backend.vocabulary, 3),
+        LookupDrafter(backend.vocabulary),
+    ]

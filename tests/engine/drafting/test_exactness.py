@@ -17,7 +17,7 @@ from tests.engine.drafting.support import (
     FIXED,
     PIECES,
     RECORD,
-    Guessing,
+    ConstantDrafter,
     backend_of,
     drafted,
     drafters_for,
@@ -90,12 +90,12 @@ def test_greedy_and_seeded_output_are_the_same_with_and_without_drafts(
     assert sum(token.origin == "drafted" for token in tokens) > 30
 
 
-def test_a_guess_down_one_rule_leaves_no_trace_in_the_mask_of_another():
+def test_a_draft_token_down_one_rule_leaves_no_trace_in_the_mask_of_another():
     grammar = 'start: "a" W "]" start? | "b" W ")" start? | "(" start "."\nW: /[ab]+/\n%ignore " "'
-    guess, *wanted = PIECES.convert_tokens_to_ids(["ab", "<s>", "ba", ")", "</s>"])
+    draft, *wanted = PIECES.convert_tokens_to_ids(["ab", "<s>", "ba", ")", "</s>"])
     after = dict(itertools.pairwise(wanted))
     backend = backend_of(lambda tokens: np.eye(len(PIECES))[after[tokens[-1]]], PIECES)
-    lm = drafted(backend, Guessing([guess]), shape=TreeShape(1, 1, 1, is_fixed=True))
+    lm = drafted(backend, ConstantDrafter([draft]), shape=TreeShape(1, 1, 1, is_fixed=True))
     assert lm.generate("", grammar=grammar).text == "ba)"
 
 
@@ -134,7 +134,7 @@ def test_sampled_frequencies_match_the_exact_distribution_under_a_constraint():
         return logits
 
     # The drafter favours what the model does not, which a wrong acceptance rule would follow.
-    lm = drafted(backend_of(next_logits), Guessing(b"cb"))
+    lm = drafted(backend_of(next_logits), ConstantDrafter(b"cb"))
     samples = [
         choice
         for seed in range(20)
@@ -146,10 +146,10 @@ def test_sampled_frequencies_match_the_exact_distribution_under_a_constraint():
     assert sum(choice.tokens[0].origin == "drafted" for choice in samples) > total / 3
 
 
-def test_no_guess_breaks_the_constraint():
+def test_no_draft_token_breaks_the_constraint():
     backend = backend_of(habitual(257, [*b"abc"]))
     passes = watched(backend)
-    drafted(backend, Guessing(b"xcba")).generate("", regex="[ab]{8}")
+    drafted(backend, ConstantDrafter(b"xcba")).generate("", regex="[ab]{8}")
     assert {token for feeds in passes for feed in feeds for token in feed.tree.tokens} == {*b"ab"}
 
 

@@ -1,4 +1,4 @@
-"""What lookup guesses, with no model."""
+"""What lookup drafts, with no model."""
 
 import guidegen as gg
 from tests.byte_models import replying, wanting
@@ -23,13 +23,13 @@ def test_one_pass_settles_several_fields_once_a_program_has_written_them():
     assert [token.origin for token in last.tokens].count("sampled") <= 2
 
 
-def test_a_constraints_few_alternatives_are_guessed_with_no_history():
+def test_a_constraints_few_alternatives_are_drafted_with_no_history():
     generation = wanting("yes or no").generate("", regex="(yes|no) or (yes|no)!?")
     assert generation.text == "yes or no"
     assert generation.usage.forward_passes < 3
 
 
-def test_a_string_copied_from_the_request_is_guessed_from_its_start_to_its_end():
+def test_a_string_copied_from_the_users_text_is_drafted_from_its_start_to_its_end():
     schema = {"type": "object", "properties": {"who": {"type": "string"}, "n": {"enum": [1, 2]}}}
     lm = replying('{"who": "Jo Anne Li", "n": 2}')
     generation = lm.generate(

@@ -1,4 +1,4 @@
-"""Finishing within `max_tokens`, backing up, and what may be streamed meanwhile."""
+"""Finishing within `max_tokens`, backtracking, and what may be streamed meanwhile."""
 
 import itertools
 import json
@@ -128,7 +128,7 @@ def test_a_dead_end_is_backed_out_of_and_not_streamed():
         assert "".join(choice.text for choice in choices) == result.text == '"bb"'
 
 
-def test_a_guard_that_vetoes_nearly_every_token_is_got_past():
+def test_a_matcher_that_rejects_nearly_every_token_is_got_past():
     pieces = ["".join(letters) for letters in itertools.product("abcdefghijkl", repeat=3)]
     shares = dict.fromkeys(pieces, 1 / len(pieces))
 

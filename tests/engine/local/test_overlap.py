@@ -11,7 +11,7 @@ import torch
 import guidegen as gg
 from guidegen.backends.hf.cuda import rows as device
 from guidegen.backends.hf.cuda.sampler import Sampler
-from guidegen.engine.drafting.lookup import Lookup
+from guidegen.engine.drafting.lookup import LookupDrafter
 from guidegen.engine.local.guide import Guide
 from guidegen.errors import ConstraintError
 from tests.engine.drafting.support import PIECES, RECORD, backend_of, drafted, piece_logits
@@ -59,7 +59,7 @@ def asynchronous(backend, events):
 def model(events=None, *, drafts=False):
     backend = backend_of(piece_logits(), PIECES)
     backend = backend if events is None else asynchronous(backend, events)
-    return drafted(backend, *([Lookup(backend.vocabulary)] if drafts else []))
+    return drafted(backend, *([LookupDrafter(backend.vocabulary)] if drafts else []))
 
 
 def choices(lm, arguments):
@@ -85,7 +85,7 @@ def test_output_is_the_same_and_each_pass_is_waited_for_once(events, name, draft
     for ours, theirs in zip(actual, expected, strict=True):
         assert numbers(ours) == pytest.approx(numbers(theirs), abs=1e-4)
     assert events.count("wait") == events.count("pass")
-    assert "schema" in CALLS[name] or "wait for a row" not in events  # Only a veto needs that.
+    assert "schema" in CALLS[name] or "wait for a row" not in events  # Only a rejection does.
     assert any(token.origin == "drafted" for c in actual for token in c.tokens) == drafts
 
 
@@ -99,7 +99,7 @@ def test_masks_are_made_between_the_start_of_a_pass_and_the_wait_for_it(events):
 
 @pytest.mark.parametrize("logprobs", [None, 1])
 @pytest.mark.parametrize("left", [0, 1])
-def test_a_late_mask_may_leave_one_token_or_none(monkeypatch, left, logprobs):
+def test_a_deferred_mask_may_leave_one_token_or_none(monkeypatch, left, logprobs):
     """The third mask is cut down, as no forced text would have shown."""
 
     def run(lm):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from guidegen.backends.backend import Feed, Limits
 from guidegen.backends.slots import SlotTable
 from guidegen.engine.local.scheduler import Scheduler
-from guidegen.engine.local.sequence import Meter, Sequence
+from guidegen.engine.local.sequence import Sequence, UsageMeter
 
 
 class Pool(SlotTable):
@@ -39,7 +39,7 @@ class Pool(SlotTable):
 
 class Counting(Sequence):
     def __init__(self, prompt, count):
-        super().__init__(prompt, Meter())
+        super().__init__(prompt, UsageMeter())
         self.left = count
 
     is_done = property(lambda self: not self.left)

@@ -113,3 +113,8 @@ def test_one_option_needs_no_pass_unless_logprobs_are_asked_for():
 def test_bad_options_are_refused(options):
     with pytest.raises(gg.ConstraintError, match="option"):
         wanting("").select("", options)
+
+
+def test_options_may_be_longer_than_the_recursion_limit():
+    options = ["a" * 1500 + ending for ending in "xy"]
+    assert wanting(options[1]).select("", options).value == options[1]

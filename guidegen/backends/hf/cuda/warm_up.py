@@ -36,7 +36,6 @@ class Disagreement(Exception):
     """The fast path gave other results than the ordinary path."""
 
 
-
 def check_passes(fast: Backend, ordinary: Backend, sizes: Sequence[int], tolerance: float) -> None:
     """Run passes of these sizes on both back ends, and raise Disagreement if they differ.
 
