@@ -13,7 +13,7 @@ _MAX_WEIGHT = 8.0
 
 
 @dataclass(slots=True)
-class Candidate:
+class DraftCandidate:
     """One token that may follow a node, with all the drafters' proposals of it combined."""
 
     probability: float = 0.0
@@ -33,9 +33,9 @@ class AcceptanceModel:
         self._weights: dict[Hashable, float] = defaultdict(float)  # the factors' logarithms
         self._squared_errors: dict[Hashable, float] = defaultdict(float)
 
-    def estimate(self, proposals: Iterable[DraftToken]) -> dict[int, Candidate]:
+    def estimate(self, proposals: Iterable[DraftToken]) -> dict[int, DraftCandidate]:
         """Combine the proposals for one node into a candidate for each token."""
-        candidates: dict[int, Candidate] = defaultdict(Candidate)
+        candidates: dict[int, DraftCandidate] = defaultdict(DraftCandidate)
         for proposal in proposals:
             candidates[proposal.token].odds += proposal.odds
             candidates[proposal.token].features += proposal.features
@@ -48,7 +48,7 @@ class AcceptanceModel:
             candidate.probability = candidate.odds / total
         return candidates
 
-    def learn(self, candidates: dict[int, Candidate], chosen: int) -> None:
+    def learn(self, candidates: dict[int, DraftCandidate], chosen: int) -> None:
         """Take a gradient step towards the token that the model chose, at AdaGrad's rate."""
         errors: dict[Hashable, float] = defaultdict(float)
         for token, candidate in candidates.items():

@@ -8,7 +8,7 @@ from functools import lru_cache
 from operator import attrgetter
 
 from guidegen.backends.backend import Backend, Feed
-from guidegen.engine.drafting.acceptance import AcceptanceModel, Candidate
+from guidegen.engine.drafting.acceptance import AcceptanceModel, DraftCandidate
 from guidegen.engine.drafting.draft_tree import DraftNode, DraftTree, fitting, lay_out
 from guidegen.engine.drafting.drafter import MAX_CALL_KINDS, Drafter, DraftToken, call_kind
 from guidegen.engine.drafting.pass_times import PassTimes
@@ -39,7 +39,7 @@ class Speculator:
         # These belong to the pass under way:
         self._trees: dict[Decoder, DraftTree] = {}
         self._placed: dict[Sequence, list[DraftNode]] = {}
-        self._candidates: dict[DraftNode, dict[int, Candidate]] = {}
+        self._candidates: dict[DraftNode, dict[int, DraftCandidate]] = {}
         self._top_proposals: dict[DraftNode, list[tuple[Payoff, int]]] = defaultdict(list)
 
     @property
