@@ -6,7 +6,17 @@ from typing import Self
 
 
 class GuidegenError(Exception):
-    """The base of every error here."""
+    """The base class of every error that guidegen raises.
+
+    Its message gives the place, the cause and the remedy.
+
+    Examples:
+        >>> try:
+        ...     gg.Program("{{ gen(stop_regx='a') }}")
+        ... except gg.GuidegenError as error:
+        ...     print(error)
+        <template>:1: gen() has no argument "stop_regx". Did you mean "stop_regex"?
+    """
 
     site: str | None = None
     """The program's line, such as `triage.j2:7`."""
@@ -14,12 +24,12 @@ class GuidegenError(Exception):
     """Where in a file, schema or grammar the fault is."""
 
     def at(self, place: str | None) -> Self:
-        """Say where the fault is, unless a nearer place is known already."""
+        """Set `place`, unless a nearer one is known already, and return the error."""
         self.place = self.place or place
         return self
 
     def inside(self, site: str | None) -> Self:
-        """Say which line of a program met the fault, unless a nearer one is known already."""
+        """Set `site`, unless a nearer one is known already, and return the error."""
         self.site = self.site or site
         return self
 
@@ -36,11 +46,12 @@ class ConstraintError(GuidegenError):
 
 
 class BudgetError(GuidegenError):
-    """No valid value fits in `max_tokens`. `partial_text` is what had been written."""
+    """No valid value fits in `max_tokens`."""
 
     def __init__(self, message: str, partial_text: str = "") -> None:
         super().__init__(message)
         self.partial_text = partial_text
+        """What had been written when the budget ran out."""
 
 
 class DeadlineError(BudgetError, TimeoutError):
@@ -56,11 +67,12 @@ class ModelError(GuidegenError):
 
 
 class ServerError(ModelError):
-    """A server is out of reach, refused, or broke off. `status` is HTTP's, if it gave one."""
+    """A server cannot be reached, refused the request, or broke off its answer."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+        """The HTTP status, if the server gave one."""
 
 
 class InputError(GuidegenError):
@@ -76,11 +88,11 @@ class BudgetWarning(UserWarning):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known word nearest to `word`, or nothing if none is near."""
+    """Return a "Did you mean" sentence for the known word nearest to `word`, if one is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""
 
 
 def describe(error: BaseException) -> str:
-    """Somebody else's exception, as a clause for one of our messages."""
+    """Return another library's exception as a clause for one of our messages."""
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -13,7 +13,21 @@ GRAMMARS = _BUNDLES / "grammars"
 
 
 def bundled(name: str) -> Path:
-    """The path of a bundled template or grammar, named with or without its suffix."""
+    """Find a template or grammar that comes with guidegen.
+
+    Args:
+        name: Its name, with or without the suffix, such as `"classify"` or `"sql.lark"`.
+
+    Returns:
+        Its path, which `Model.run` takes as a program and `gen` takes as a grammar.
+
+    Raises:
+        InputError: There is none of that name. The message lists those that there are.
+
+    Examples:
+        >>> gg.bundled("classify").name
+        'classify.j2'
+    """
     paths = sorted(p for folder in (TEMPLATES, GRAMMARS) for p in folder.glob("*.*"))
     for path in paths:
         if name in (path.name, path.stem):
@@ -26,13 +40,13 @@ def bundled(name: str) -> Path:
 
 
 def encoding_of(head: bytes) -> str:
-    """The codec for a text file that starts with `head`: UTF-16 by its BOM, or else UTF-8."""
+    """Return the codec for a file that starts with `head`: UTF-16 by its BOM, or else UTF-8."""
     is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return "utf-16" if is_utf16 else "utf-8-sig"
 
 
 def read_text(path: Path) -> str:
-    """A file's text without its BOM, and with every line ending as a line feed."""
+    """Return a file's text without its BOM, and with every line ending as a line feed."""
     try:
         data = path.read_bytes()
         text = data.decode(encoding_of(data))

@@ -13,6 +13,7 @@ from guidegen.engine.drafting.sizing import TreeShape
 from guidegen.engine.drafting.small_model import SmallModelDrafter
 from guidegen.engine.drafting.speculator import Speculator
 from guidegen.engine.local.engine import LocalEngine
+from guidegen.engine.scripted import ScriptedEngine
 from guidegen.errors import InputError, ModelError
 from guidegen.model import Model
 from guidegen.records.options.declaration import check_names, declarations
@@ -174,6 +175,38 @@ def from_function(
     check_names("from_function", options, declarations(LocalOptions))
     settings = load_settings(context=context, **options)
     return _model(function_backend(next_logits, tokenizer, settings), settings)
+
+
+def scripted(answers: Mapping[str, Any] | Mapping[str | None, Any]) -> Model:
+    """Make a model for testing a program. It answers each call by its name, and loads nothing.
+
+    Each answer is checked against its call's regex, grammar, schema, options or source, and is cut
+    at the call's stops. Sampling options and token budgets have no effect.
+
+    Args:
+        answers: The answer for each call's name, or under `None` for calls without a name. An
+            extractor's call is named `"value"`. An answer is one of:
+
+            - the text, the option, or the schema's value;
+            - a function that takes the prompt and returns that;
+            - a list with an answer for each time that the call is made, if it has no schema;
+            - for a `geneach`, the list of its items.
+
+    Returns:
+        A model that takes plain text and role blocks. Its runs raise `InputError` for a call that
+            has no answer, and `ConstraintError` for an answer that the call does not allow.
+
+    Raises:
+        InputError: `answers` is not a dict.
+
+    Examples:
+        >>> lm = gg.scripted({"kind": "billing", "amount": "12.50"})
+        >>> lm.run("{{ select('kind', ['bug', 'billing']) }}: {{ gen('amount', regex='[0-9.]+') }}")
+        Result({'kind': 'billing', 'amount': '12.50'})
+    """
+    if not isinstance(answers, Mapping):
+        raise InputError(f"scripted() needs a dict of answers by name, not {answers!r:.60}.")
+    return Model(ScriptedEngine(answers))
 
 
 def _settings(function: str, taken: type, given: Mapping[str, Any]) -> LoadSettings:

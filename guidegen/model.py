@@ -1,36 +1,49 @@
 """A loaded model, and everything that can be asked of it."""
 
+import asyncio
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
-from pathlib import Path
-from typing import Any, Literal, Self
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from guidegen.engine.engine import Engine
 from guidegen.errors import InputError
-from guidegen.programs.arguments import ARGUMENTS, checked, checked_text
-from guidegen.programs.program import Program
+from guidegen.programs.arguments import checked, checked_text
+from guidegen.programs.caller import Waiting
+from guidegen.programs.mapping import RowWindow
+from guidegen.programs.program import Program, Runnable, as_program
 from guidegen.programs.runner import Runner
 from guidegen.programs.shortcuts import PlainPrompt, one_call
-from guidegen.programs.stream import Stream
-from guidegen.records.options.calls import RunControls
+from guidegen.programs.stream import RunHandle, Stream
+from guidegen.records.options.calls import (
+    ExtractOptions,
+    GenerateOptions,
+    ModelSelectOptions,
+    RunControls,
+    RunOptions,
+)
 from guidegen.records.options.declaration import check_names, declarations
 from guidegen.records.outputs import Generation
 from guidegen.records.result import Result
 from guidegen.text.chat import ChatTemplate
 
-Runnable = Program | str | Path | Callable[..., Awaitable[Any]]
-"""A Program, or what one is made of: a template's text, its path, or an async function."""
+T = TypeVar("T")
+Inputs = Mapping[str, Any]
+_RunArguments = tuple[Program, Inputs | None, Mapping[str, Any]]
 
 
 class Model:
-    """Safe to share among threads: runs from all of them share the model's passes.
+    """A loaded language model that runs programs. Get one from `load`.
 
-    A run's `settings` are defaults for its calls (`temperature`, `max_tokens`, `seed`, ...), and
-    `timeout`, `on_progress` and `chat_arguments`.
+    It is safe to share among threads and event loops. All of its runs share its forward passes and
+    its prefix cache. Each blocking method has an async twin whose name starts with `a`.
+
+    Examples:
+        >>> with gg.scripted({"city": "Paris"}) as lm:
+        ...     lm.run("The capital of France is {{ gen('city') }}.").text
+        'The capital of France is Paris.'
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -53,71 +66,344 @@ class Model:
         """The model's chat template. It is None for a base model and for a model on a server."""
         return self._engine.chat_template
 
+    # Running programs
+
     def run(
-        self, program: Runnable, inputs: Mapping[str, Any] | None = None, **settings: Any
+        self, program: Runnable, inputs: Inputs | None = None, **settings: Unpack[RunOptions]
     ) -> Result:
-        return self._start(program, inputs, settings, streamed=False).result()
+        """Run a program to its end.
+
+        Args:
+            program: A `Program`, a template's text or `Path`, or an async function.
+            inputs: The values of the program's inputs.
+            **settings: `timeout` and the like, and defaults for the calls. See `RunOptions`.
+
+        Returns:
+            The captures, with the text, the generations and the usage.
+
+        Raises:
+            InputError: An input is missing, or an option is wrong.
+            DeadlineError: The run took longer than its `timeout`.
+            GuidegenError: The template or one of its calls failed. A Python program's own exception
+                is raised unchanged.
+
+        Examples:
+            >>> template = "The opposite of {{ word }} is {{ gen('opposite', regex='[a-z]+') }}."
+            >>> gg.scripted({"opposite": "cold"}).run(template, {"word": "hot"})
+            Result({'opposite': 'cold'})
+        """
+        return self._start(program, inputs, settings, "blocking").result()
+
+    async def arun(
+        self, program: Runnable, inputs: Inputs | None = None, **settings: Unpack[RunOptions]
+    ) -> Result:
+        """Do as `run` does, without blocking the event loop. Cancelling the task stops the run.
+
+        A Python program and a template's async functions run on your event loop, with your context
+        variables, so they can use your open clients and locks.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(gg.scripted({"city": "Paris"}).arun("{{ gen('city') }}"))
+            Result({'city': 'Paris'})
+        """
+        return await self._start(program, inputs, settings, "awaiting")
 
     def stream(
-        self, program: Runnable, inputs: Mapping[str, Any] | None = None, **settings: Any
+        self, program: Runnable, inputs: Inputs | None = None, **settings: Unpack[RunOptions]
     ) -> Stream:
-        """Start a run, whose chunks can be read with `for` or `async for`."""
-        return self._start(program, inputs, settings, streamed=True)
+        """Start a run, and return at once so that its text can be read as it is written.
+
+        Args:
+            program: A `Program`, a template's text or `Path`, or an async function.
+            inputs: The values of the program's inputs.
+            **settings: See `RunOptions`.
+
+        Returns:
+            The run's chunks, for `for` or `async for`. The run's errors are raised by reading them.
+
+        Raises:
+            InputError: An option is wrong.
+
+        Examples:
+            >>> with gg.scripted({"city": "Paris"}).stream("It is {{ gen('city') }}.") as stream:
+            ...     for chunk in stream:
+            ...         print(chunk.text, end="")
+            It is Paris.
+        """
+        return self._start(program, inputs, settings, "unknown", is_streamed=True)
+
+    def astream(
+        self, program: Runnable, inputs: Inputs | None = None, **settings: Unpack[RunOptions]
+    ) -> Stream:
+        """Do as `stream` does, for a reader that uses only `async for` and `await`.
+
+        A Python program then runs on your event loop, as under `arun`. Under `stream`, only a
+        template's async functions do.
+
+        Examples:
+            >>> import asyncio
+            >>> async def texts(lm):
+            ...     async with lm.astream("It is {{ gen('city') }}") as stream:
+            ...         return [chunk.text async for chunk in stream]
+            >>> asyncio.run(texts(gg.scripted({"city": "Paris"})))
+            ['It is ', 'Paris']
+        """
+        return self._start(program, inputs, settings, "awaiting", is_streamed=True)
 
     def map(
         self,
         program: Runnable,
-        rows: Iterable[Mapping[str, Any]],
+        rows: Iterable[Inputs],
         *,
         errors: Literal["raise", "return"] = "raise",
-        **settings: Any,
-    ) -> Iterator[Result]:
-        """Run each row, in batches, and yield the results in order. Rows are read as needed.
+        **settings: Unpack[RunOptions],
+    ) -> Generator[Result, None, None]:
+        """Run a program on each of many rows, in batches.
 
-        With `errors="return"`, a row that fails gives a Result whose `error` is set.
+        Args:
+            program: A `Program`, a template's text or `Path`, or an async function.
+            rows: The inputs of each run. They are read only as needed, so there may be any number.
+            errors: With `"return"`, a row that fails gives a Result whose `error` is set.
+            **settings: See `RunOptions`.
+
+        Returns:
+            The results, in the order of the rows. Closing the generator cancels the rest.
+
+        Raises:
+            GuidegenError: A row failed. It is raised in that row's turn.
+
+        Examples:
+            >>> lm = gg.scripted({"loud": lambda prompt: prompt.upper()})
+            >>> rows = [{"word": "up"}, {"word": "down"}]
+            >>> [result["loud"] for result in lm.map("{{ word }}{{ gen('loud') }}", rows)]
+            ['UP', 'DOWN']
         """
-        if errors not in ("raise", "return"):
-            raise InputError(f'errors must be "raise" or "return", not {errors!r}.')
-        if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable):
-            raise InputError("map() needs a list of rows, each a dict. For one row, use run().")
-        results = self._runner.map(as_program(program), rows, checked("run", settings))
-        return self._checked_rows(results, raises=errors == "raise")
+        _check_rows(rows, Iterable)
+        return self._window(program, errors, settings, "blocking").results(rows)
 
-    def generate(self, prompt: PlainPrompt, **arguments: Any) -> Generation:
-        """Continue plain text, or answer chat messages. It takes the arguments of `gen`."""
-        settings = _take_settings("generate", declarations(ARGUMENTS["gen"]), arguments)
-        return self.run(one_call(prompt, lambda p: p.gen(**arguments)), **settings).generations[0]
+    def amap(
+        self,
+        program: Runnable,
+        rows: Iterable[Inputs] | AsyncIterable[Inputs],
+        *,
+        errors: Literal["raise", "return"] = "raise",
+        **settings: Unpack[RunOptions],
+    ) -> AsyncGenerator[Result, None]:
+        """Do as `map` does, for `async for`. The rows may come from an async iterable too.
 
-    def select(self, prompt: PlainPrompt, options: Iterable[Any], **arguments: Any) -> Generation:
-        """The option that the model finds likeliest after `prompt`."""
-        settings = _take_settings("select", declarations(ARGUMENTS["select"]), arguments)
-        name = arguments.pop("name", None)
-        program = one_call(prompt, lambda p: p.select(name, options, **arguments))
-        return self.run(program, **settings).generations[0]
+        Examples:
+            >>> import asyncio
+            >>> async def texts(lm, rows):
+            ...     return [result.text async for result in lm.amap("{{ word }}!", rows)]
+            >>> asyncio.run(texts(lm, [{"word": "up"}, {"word": "down"}]))
+            ['up!', 'down!']
+        """
+        _check_rows(rows, Iterable, AsyncIterable)
+        return self._window(program, errors, settings, "awaiting").results_async(rows)
 
-    def extract(self, text: str, schema: Any, **arguments: Any) -> Generation:
-        """A value of `schema`, read from `text`. It takes the arguments of `extractor`."""
-        from guidegen.extraction.extractor import OPTIONS, extractor
+    # Single calls
 
-        settings = _take_settings("extract", OPTIONS, arguments)
-        return self.run(extractor(schema, **arguments), {"text": text}, **settings).generations[0]
+    @overload
+    def generate(
+        self, prompt: PlainPrompt, *, schema: None = None, **arguments: Unpack[GenerateOptions]
+    ) -> Generation[str]: ...
+    @overload
+    def generate(
+        self, prompt: PlainPrompt, *, schema: type[T], **arguments: Unpack[GenerateOptions]
+    ) -> Generation[T]: ...
+    @overload
+    def generate(
+        self, prompt: PlainPrompt, *, schema: object, **arguments: Unpack[GenerateOptions]
+    ) -> Generation[Any]: ...
+    def generate(
+        self, prompt: PlainPrompt, *, schema: object = None, **arguments: Unpack[GenerateOptions]
+    ) -> Generation[Any]:
+        """Continue a text or answer chat messages, freely or under a constraint.
+
+        Args:
+            prompt: Text, or a list of messages. If the last message is the assistant's, the model
+                goes on with it. The prompt is data, and never a template.
+            schema: A JSON Schema, or a Python type such as a pydantic model.
+            **arguments: `regex`, `grammar`, `stop`, `max_tokens` and more. See `GenerateOptions`.
+
+        Returns:
+            The outcome, whose `value` is the text, or under a schema its value.
+
+        Raises:
+            InputError: An option or a message is wrong.
+            ConstraintError: The constraint is invalid or cannot be met.
+            BudgetError: No valid value fits in `max_tokens`.
+            ContextError: The prompt does not fit in the context.
+
+        Examples:
+            >>> year = lm.generate("The first moon landing was in ", regex="[0-9]{4}")
+            >>> year.value.isdigit(), year.finish_reason
+            (True, 'complete')
+        """
+        run = _generating(prompt, schema, arguments)
+        return self._start(*run, "blocking").result().generations[0]
+
+    @overload
+    async def agenerate(
+        self, prompt: PlainPrompt, *, schema: None = None, **arguments: Unpack[GenerateOptions]
+    ) -> Generation[str]: ...
+    @overload
+    async def agenerate(
+        self, prompt: PlainPrompt, *, schema: type[T], **arguments: Unpack[GenerateOptions]
+    ) -> Generation[T]: ...
+    @overload
+    async def agenerate(
+        self, prompt: PlainPrompt, *, schema: object, **arguments: Unpack[GenerateOptions]
+    ) -> Generation[Any]: ...
+    async def agenerate(
+        self, prompt: PlainPrompt, *, schema: object = None, **arguments: Unpack[GenerateOptions]
+    ) -> Generation[Any]:
+        """Do as `generate` does, without blocking the event loop.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(gg.scripted({None: 7}).agenerate("Days: ", schema=int)).value
+            7
+        """
+        run = _generating(prompt, schema, arguments)
+        return (await self._start(*run, "awaiting")).generations[0]
+
+    def select(
+        self, prompt: PlainPrompt, options: Iterable[T], **arguments: Unpack[ModelSelectOptions]
+    ) -> Generation[T]:
+        """Choose the option that the model finds likeliest after a prompt.
+
+        Args:
+            prompt: Text, or a list of chat messages.
+            options: Strings, numbers or enum members, or an Enum class.
+            **arguments: `probabilities`, `temperature` and more. See `ModelSelectOptions`.
+
+        Returns:
+            The outcome, whose `value` is the option as you gave it.
+
+        Raises:
+            ConstraintError: There are no options, or one is of another type.
+            ContextError: The prompt and the longest option do not fit in the context.
+
+        Examples:
+            >>> lm.select("The capital of France is ", ["Lyon", "Paris"]).value
+            'Paris'
+        """
+        run = _selecting(prompt, options, arguments)
+        return self._start(*run, "blocking").result().generations[0]
+
+    async def aselect(
+        self, prompt: PlainPrompt, options: Iterable[T], **arguments: Unpack[ModelSelectOptions]
+    ) -> Generation[T]:
+        """Do as `select` does, without blocking the event loop.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(lm.aselect("The capital of France is ", ["Lyon", "Paris"])).value
+            'Paris'
+        """
+        run = _selecting(prompt, options, arguments)
+        return (await self._start(*run, "awaiting")).generations[0]
+
+    @overload
+    def extract(
+        self, text: str, schema: type[T], **arguments: Unpack[ExtractOptions]
+    ) -> Generation[T]: ...
+    @overload
+    def extract(
+        self, text: str, schema: object, **arguments: Unpack[ExtractOptions]
+    ) -> Generation[Any]: ...
+    def extract(
+        self, text: str, schema: object, **arguments: Unpack[ExtractOptions]
+    ) -> Generation[Any]:
+        """Read a value of a schema from a text. For many texts, `map` an `extractor`.
+
+        Args:
+            text: The text, of any length.
+            schema: A JSON Schema, or a Python type such as a pydantic model.
+            **arguments: `instructions`, `examples` and more. See `ExtractOptions`.
+
+        Returns:
+            The outcome. Its `value` is an instance of the type, and its `fields` give each value's
+                confidence and its span in the text.
+
+        Raises:
+            ConstraintError: The schema is invalid, or no value can meet it.
+            InputError: An option is wrong, or an example does not fit the schema.
+            ContextError: The instructions and examples leave no room for the text.
+
+        Examples:
+            >>> from pydantic import BaseModel
+            >>> class Bill(BaseModel):
+            ...     total: float
+            >>> gg.scripted({"value": {"total": 12.5}}).extract("You owe 12.50.", Bill).value
+            Bill(total=12.5)
+        """
+        run = _extracting(text, schema, arguments)
+        return self._start(*run, "blocking").result().generations[0]
+
+    @overload
+    async def aextract(
+        self, text: str, schema: type[T], **arguments: Unpack[ExtractOptions]
+    ) -> Generation[T]: ...
+    @overload
+    async def aextract(
+        self, text: str, schema: object, **arguments: Unpack[ExtractOptions]
+    ) -> Generation[Any]: ...
+    async def aextract(
+        self, text: str, schema: object, **arguments: Unpack[ExtractOptions]
+    ) -> Generation[Any]:
+        """Do as `extract` does, without blocking the event loop.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(gg.scripted({"value": [1, 2]}).aextract("One, two.", list[int])).value
+            [1, 2]
+        """
+        # Making the extractor compiles its schema, which can take a while.
+        run = await asyncio.to_thread(_extracting, text, schema, arguments)
+        return (await self._start(*run, "awaiting")).generations[0]
 
     def embed(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
-        """The mean of each text's last hidden states: a row for each, or one vector for a str."""
-        given = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else [*texts]
-        for text in given:
-            if not isinstance(text, str):
-                raise InputError(f"embed() takes strings, not {text!r:.60}.")
-            checked_text(text)
+        """Turn texts into vectors: the mean of each text's last hidden states, not normalised.
 
-        async def embedding(_: object) -> NDArray[np.float32]:
-            return await self._engine.embed(given)
+        Args:
+            texts: One text, or several.
 
-        vectors: NDArray[np.float32] = self.run(embedding).returned
-        return vectors[0] if isinstance(texts, str) else vectors
+        Returns:
+            A row for each text, or one vector for a single string.
+
+        Raises:
+            InputError: One of the texts is not a string.
+            ContextError: One of the texts does not fit in the context.
+
+        Examples:
+            >>> len(lm.embed(["a cat", "a dog"]))
+            2
+        """
+        vectors: NDArray[np.float32] = self.run(self._embedding(texts)).returned
+        return vectors
+
+    async def aembed(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
+        """Do as `embed` does, without blocking the event loop.
+
+        Examples:
+            >>> import asyncio
+            >>> asyncio.run(lm.aembed("a cat")).ndim
+            1
+        """
+        vectors: NDArray[np.float32] = (await self.arun(self._embedding(texts))).returned
+        return vectors
 
     def close(self) -> None:
-        """End the runs under way with a ModelError, and free the model's memory."""
+        """Free the model's memory and threads. Runs that are under way end with a `ModelError`.
+
+        Leaving a `with` block does the same, and so does dropping the last reference to the model.
+
+        Examples:
+            >>> gg.scripted({}).close()
+        """
         self._close()
 
     def __enter__(self) -> Self:
@@ -127,35 +413,75 @@ class Model:
         self.close()
 
     def _start(
-        self, program: Runnable, inputs: Any, settings: dict[str, Any], streamed: bool
+        self,
+        program: Runnable,
+        inputs: Inputs | None,
+        settings: Mapping[str, Any],
+        waiting: Waiting,
+        is_streamed: bool = False,
     ) -> Stream:
-        program, inputs = as_program(program), {} if inputs is None else inputs
-        started = self._runner.start(program, inputs, checked("run", settings), streamed=streamed)
-        return Stream(*started, owner=self)
+        program, options = as_program(program), checked("run", settings)
+        given = {} if inputs is None else inputs
+        handle = self._runner.start(program, given, options, waiting, is_streamed=is_streamed)
+        return Stream(handle, owner=self)
 
-    def _checked_rows(self, results: Any, raises: bool) -> Iterator[Result]:
-        try:
-            for number, result in enumerate(results):
-                if result.error and raises:
-                    result.error.add_note(f"This was row {number}, counting from 0.")
-                    raise result.error
-                yield result
-        finally:
-            results.close()
+    def _window(
+        self, program: Runnable, errors: str, settings: Mapping[str, Any], waiting: Waiting
+    ) -> RowWindow:
+        if errors not in ("raise", "return"):
+            raise InputError(f'errors must be "raise" or "return", not {errors!r}.')
+        compiled, options = as_program(program), checked("run", settings)
+
+        def start(row: Any, on_finish: Callable[[], None]) -> RunHandle:
+            return self._runner.start(compiled, row, options, waiting, on_finish=on_finish)
+
+        return RowWindow(start, self._engine.concurrency, raises=errors == "raise")
+
+    def _embedding(self, texts: str | Iterable[str]) -> Program:
+        """Return a program that embeds `texts`, so that embedding is cancelled as any run is."""
+        given = [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else [*texts]
+        for text in given:
+            if not isinstance(text, str):
+                raise InputError(f"embed() takes strings, not {text!r:.60}.")
+            checked_text(text)
+        engine = self._engine
+
+        async def embedding(_: object) -> NDArray[np.float32]:
+            vectors = await engine.embed(given)
+            return vectors[0] if isinstance(texts, str) else vectors
+
+        return Program(embedding)
 
 
-def as_program(program: Runnable) -> Program:
-    if isinstance(program, Program):
-        return program
-    if isinstance(program, Path):
-        return Program.from_file(program)
-    return _compile(program) if isinstance(program, str) else Program(program)
+def _check_rows(rows: object, *kinds: type) -> None:
+    if isinstance(rows, str | Mapping) or not isinstance(rows, kinds):
+        raise InputError("map() needs a list of rows, each a dict. For one row, use run().")
 
 
-_compile = lru_cache(maxsize=64)(Program)
+def _generating(prompt: PlainPrompt, schema: object, given: Mapping[str, Any]) -> _RunArguments:
+    check_names("generate", given, [*declarations(GenerateOptions), "schema"])
+    for_call, for_run = _split(given)
+    return one_call(prompt, lambda p: p.gen(schema=schema, **for_call)), None, for_run
 
 
-def _take_settings(method: str, own: Iterable[str], arguments: dict[str, Any]) -> dict[str, Any]:
-    """Move the run's own settings out of a shortcut's arguments."""
-    check_names(method, arguments, (*own, *declarations(RunControls)))
-    return {name: arguments.pop(name) for name in declarations(RunControls) if name in arguments}
+def _selecting(
+    prompt: PlainPrompt, options: Iterable[Any], given: Mapping[str, Any]
+) -> _RunArguments:
+    check_names("select", given, declarations(ModelSelectOptions))
+    for_call, for_run = _split(given)
+    name = for_call.pop("name", None)
+    return one_call(prompt, lambda p: p.select(name, options, **for_call)), None, for_run
+
+
+def _extracting(text: str, schema: object, given: Mapping[str, Any]) -> _RunArguments:
+    from guidegen.extraction.extractor import extractor  # It loads pydantic, which is slow.
+
+    check_names("extract", given, declarations(ExtractOptions))
+    for_extractor, for_run = _split(given)
+    return extractor(schema, **for_extractor), {"text": text}, for_run
+
+
+def _split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Divide a single call's options into those of the call and those of its run."""
+    for_run = {name: value for name, value in given.items() if name in declarations(RunControls)}
+    return {name: value for name, value in given.items() if name not in for_run}, for_run

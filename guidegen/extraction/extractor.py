@@ -3,68 +3,71 @@
 import asyncio
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from guidegen.constraints import NothingToQuote, close_objects, prepare, schema_document
 from guidegen.errors import ContextError, GuidegenError, InputError
 from guidegen.extraction.chunks import chunks_of
 from guidegen.extraction.merging import merge
 from guidegen.extraction.prompt import ExtractionPrompt, task_for
-from guidegen.programs.apart import adopt, gen_apart, output_tokens, prompt_tokens
-from guidegen.programs.arguments import ARGUMENTS, checked, checked_text
+from guidegen.programs.arguments import checked, checked_text
 from guidegen.programs.program import Program
 from guidegen.programs.transcript import Transcript
 from guidegen.records.calls import Constraint
 from guidegen.records.json_text import Span
-from guidegen.records.options.declaration import check_names, declarations
+from guidegen.records.options.calls import (
+    SMALLEST_CHUNK,
+    CaptureOptions,
+    ExtractionPromptOptions,
+    ExtractorOptions,
+)
+from guidegen.records.options.declaration import check_values, with_defaults
 from guidegen.records.outputs import Generation, Usage, jsonable
 
-OPTIONS = (
-    "instructions",
-    "examples",
-    "chunk_tokens",
-    *(name for name in declarations(ARGUMENTS["gen"]) if name not in ("name", "schema", "source")),
-)
-_SMALLEST_CHUNK = 16
 _LONGEST_ANSWER = 4096
 
 
-def extractor(
-    schema: Any,
-    *,
-    instructions: str | None = None,
-    examples: Iterable[Mapping[str, Any] | tuple[str, Any]] = (),
-    chunk_tokens: int | None = None,
-    **arguments: Any,
-) -> Program:
-    """A program with the input `text` and the capture `value`. Other arguments go to `gen`.
+def extractor(schema: Any, **options: Unpack[ExtractorOptions]) -> Program:
+    """Make a program that reads a value of a schema from a text.
 
-    Each example is `{"text": ..., "value": ...}`, or such a pair. Objects take no keys but those
-    that the schema lists, unless it says otherwise. A text that is too long for the context, or
-    longer than `chunk_tokens`, is read in overlapping chunks, whose answers are merged.
+    Objects take no keys but those that the schema lists, unless it says otherwise. A text that is
+    too long for the context is read in overlapping chunks, whose answers are merged.
+
+    Args:
+        schema: A JSON Schema, or a Python type such as a pydantic model.
+        **options: `instructions`, `examples`, `chunk_tokens` and options of `gen`. See
+            `ExtractorOptions`.
+
+    Returns:
+        A program with the input `text` and the capture `value`.
+
+    Raises:
+        ConstraintError: The schema is invalid, or no value can meet it.
+        InputError: An option is wrong, or an example does not fit the schema.
+
+    Examples:
+        >>> ages = gg.extractor({"properties": {"age": {"type": "integer"}}, "required": ["age"]})
+        >>> lm = gg.scripted({"value": {"age": 36}})
+        >>> [result["value"] for result in lm.map(ages, [{"text": "Ada is 36."}])]
+        [{'age': 36}]
     """
-    check_names("extractor", arguments, OPTIONS)
-    if not isinstance(instructions, str | None):
-        raise InputError(f"instructions must be a string, not {instructions!r:.60}.")
-    if chunk_tokens is not None and (
-        type(chunk_tokens) is not int or chunk_tokens < _SMALLEST_CHUNK
-    ):
-        raise InputError(
-            f"chunk_tokens must be a whole number from {_SMALLEST_CHUNK} up, not {chunk_tokens!r}."
-        )
+    given = check_values("extractor", ExtractorOptions, options)
+    own = with_defaults(ExtractionPromptOptions, given)
     document = schema_document(schema)
     schema = close_objects(document) if isinstance(schema, Mapping | Path | str) else schema
-    given = checked("gen", {"name": "value", "schema": schema, **arguments})
-    prepare(Constraint("schema", schema, given.get("whitespace")))
-    pairs = [_read_example(example, n, schema) for n, example in enumerate(examples, start=1)]
-    prompt = ExtractionPrompt(checked_text(task_for(document, instructions, bool(pairs))), pairs)
-    return Program(_Extractor(prompt, given, chunk_tokens).extract)
+    for_gen = {name: value for name, value in given.items() if name not in own}
+    for_gen = checked("gen", {"name": "value", "schema": schema, **for_gen})
+    prepare(Constraint("schema", schema, for_gen.get("whitespace")))
+    pairs = [_read_example(each, n, schema) for n, each in enumerate(own["examples"], start=1)]
+    task = checked_text(task_for(document, own["instructions"], bool(pairs)))
+    return Program(_Extractor(ExtractionPrompt(task, pairs), for_gen, own["chunk_tokens"]).extract)
 
 
 def _read_example(example: Any, number: int, schema: Any) -> tuple[str, str]:
+    """Return an example's text and its value as JSON, once the value is known to be valid."""
     match example:
         case {"text": str(text), "value": value} | (str(text), value):
             answer = json.dumps(jsonable(value), ensure_ascii=False)
@@ -81,6 +84,8 @@ def _read_example(example: Any, number: int, schema: Any) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class _Extractor:
+    """The program itself. `arguments` are those of its `gen`."""
+
     prompt: ExtractionPrompt
     arguments: dict[str, Any]
     chunk_tokens: int | None
@@ -92,11 +97,12 @@ class _Extractor:
         merged = await self._merged(p, text, chunks) if len(chunks) > 1 else None
         with self.prompt.answering(p, text):
             if merged:
-                adopt(p, merged, self.arguments)
+                p.adopt(merged, **with_defaults(CaptureOptions, self.arguments))
             else:
                 await p.gen(source=text, **self.arguments)
 
     async def _chunks(self, p: Transcript, text: str) -> list[Span]:
+        """Cut the text so that each chunk fits the context, with the prompt and the answer."""
         # No token is shorter than a byte, so most rows need no counting.
         size = len(text.encode())
         if self.prompt.shared_bytes + size <= p.context // 4 and size <= (
@@ -108,16 +114,20 @@ class _Extractor:
         async def measure(chunk: str) -> int:
             branch = probe.fork()
             with self.prompt.answering(branch, chunk):
-                return await prompt_tokens(branch)
+                return await branch.count_tokens()
 
         async def count(chunk: str) -> int:
             return await measure(chunk) - shared
 
         shared = await measure("")
         free = p.context - shared
-        wanted = output_tokens(probe, self.arguments) or min(free // 3, _LONGEST_ANSWER)
+        limits: dict[str, Any] = {"think": 0, **p.options, **self.arguments}
+        if "max_tokens" in limits:
+            wanted = limits["max_tokens"] + limits["think"]
+        else:
+            wanted = min(free // 3, _LONGEST_ANSWER)
         most = free - min(wanted, free // 2)
-        if most >= _SMALLEST_CHUNK:
+        if most >= SMALLEST_CHUNK:
             return await chunks_of(text, min(most, self.chunk_tokens or most), count)
         if await count(text) < free:
             return [(0, len(text))]
@@ -127,6 +137,7 @@ class _Extractor:
         )
 
     async def _merged(self, p: Transcript, text: str, chunks: list[Span]) -> Generation:
+        """Return one Generation that stands for the answers of all the chunks."""
         started = time.perf_counter()
         answers = await self._answers(p, text, chunks)
 
@@ -138,21 +149,26 @@ class _Extractor:
         choices, usage = await asyncio.to_thread(merge_all), Usage()
         for generation in answers.values():
             usage = usage.plus(generation.usage, time.perf_counter() - started)
-        return Generation("value", choices, usage)
+        prompts = "\f".join(generation.prompt for generation in answers.values())
+        return Generation("value", choices, usage, prompts)
 
     async def _answers(
         self, p: Transcript, text: str, chunks: list[Span]
     ) -> dict[Span, Generation]:
-        """All chunks run at once. One that lacks a required quote has no answer."""
+        """Extract from all chunks at once. A chunk that lacks a required quote has no answer."""
 
         async def answer(branch: Transcript, chunk: str) -> Generation | NothingToQuote:
             with self.prompt.answering(branch, chunk):
                 try:
-                    return await gen_apart(branch, {**self.arguments, "source": chunk})
+                    await branch.gen(source=chunk, **self.arguments)
                 except NothingToQuote as error:
                     return error
+            return branch.last
 
-        tasks = [asyncio.create_task(answer(p.fork(), text[start:end])) for start, end in chunks]
+        tasks = [
+            asyncio.create_task(answer(p.fork(detached=True), text[start:end]))
+            for start, end in chunks
+        ]
         try:
             outcomes = await asyncio.gather(*tasks)
         finally:

@@ -10,8 +10,9 @@ from guidegen.batch.row_results import RowFailure, template_result
 from guidegen.errors import InputError
 from guidegen.integrations.ray_cluster import import_ray
 from guidegen.loading import load
-from guidegen.model import Model, Runnable, as_program
+from guidegen.model import Model
 from guidegen.programs.arguments import checked
+from guidegen.programs.program import Runnable, as_program
 from guidegen.records.options.calls import RunOptions
 
 _COLUMNS = ("values", "finish_reason", "error")

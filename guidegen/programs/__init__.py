@@ -1,1 +1,7 @@
-"""Programs: templates and Python functions that write a transcript and make calls on it."""
+"""Programs: Jinja templates and async functions that write a transcript and make model calls.
+
+A `Program` (program.py, jinja/) executes against a `Transcript`, which turns each `gen`, `select`
+or `quote` into a `Call` for the engine. The `Runner` starts each `Run` on the model's event loop.
+A `ResultBuilder` collects what the run produces, and a `Stream` hands it to the reader. caller.py
+takes the caller's own functions back to the caller's event loop, or to a thread.
+"""

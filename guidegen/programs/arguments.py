@@ -55,6 +55,7 @@ def checked(function: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def constraint_of(arguments: Mapping[str, Any]) -> Constraint | None:
+    """Return the constraint that a call's checked arguments ask for, if they ask for one."""
     for kind in ("regex", "grammar"):
         if kind in arguments:
             return Constraint(kind, arguments[kind])
@@ -65,7 +66,7 @@ def constraint_of(arguments: Mapping[str, Any]) -> Constraint | None:
 
 
 def options_by_text(options: Any) -> dict[str, Any]:
-    """Each option by the text that the model writes for it."""
+    """Return the options of a `select`, each by the text that the model writes for it."""
     if isinstance(options, str | bytes) or not isinstance(options, Iterable):
         raise ConstraintError(f"select() needs a list of options, not {options!r}.")
     by_text: dict[str, Any] = {}
@@ -80,6 +81,7 @@ def options_by_text(options: Any) -> dict[str, Any]:
 
 
 def checked_text(text: str) -> str:
+    """Return `text`, or raise InputError if it has a lone surrogate, which no model can read."""
     try:
         text.encode()
     except UnicodeEncodeError as error:

@@ -14,7 +14,7 @@ from guidegen.records.outputs import Choice, Field, Token
 
 
 def located(choice: Choice, constraint: Constraint | None) -> Choice:
-    """A finished choice, with its span if it is a quote, and its fields if it is JSON."""
+    """Return a finished choice with its `span` if it is a quote, or its `fields` if it is JSON."""
     if constraint and constraint.kind == "quote":
         return replace(choice, span=source_of(constraint.source).find(choice.text))
     if constraint and constraint.kind == "schema":
@@ -23,9 +23,9 @@ def located(choice: Choice, constraint: Constraint | None) -> Choice:
 
 
 def _fields(choice: Choice, source: str | None) -> dict[str, Field]:
-    """A field for each leaf, and for each list that the budget ended."""
+    """Return a Field for each leaf, and for each list that the token budget cut short."""
     text, fields = choice.text, {}
-    evidence, finder = _Evidence(choice.tokens), _Finder(source)
+    evidence, finder = _TokenEvidence(choice.tokens), _SpanFinder(source)
     own = evidence.chosen if choice.finish_reason == "length" else math.inf
     for path, start, end, is_leaf in parts_of(text):
         # Only what comes after a number shows that it has ended.
@@ -40,16 +40,21 @@ def _fields(choice: Choice, source: str | None) -> dict[str, Field]:
     return fields
 
 
-class _Evidence:
+class _TokenEvidence:
+    """What an answer's tokens say about how sure the model was of each part of its text."""
+
     def __init__(self, tokens: Sequence[Token]) -> None:
         self._tokens = tokens
         self._ends = list(accumulate(len(token.text) for token in tokens))
         pairs = zip(self._ends, tokens, strict=True)
         self.chosen = max((end for end, token in pairs if token.origin != "forced"), default=0)
-        """How far the text goes that the model had a say in."""
+        """The offset after the last token that the model chose, as opposed to a forced one."""
 
     def probability(self, start: int, end: int) -> float | None:
-        """Of the tokens that write `start:end`. One that begins a character has no text yet."""
+        """Return the joint probability of the tokens that write `text[start:end]`.
+
+        That includes a token with only the first bytes of a character, which has no text.
+        """
         total = 0.0
         for token in self._tokens[
             bisect_right(self._ends, start) : bisect_left(self._ends, end) + 1
@@ -60,8 +65,11 @@ class _Evidence:
         return min(math.exp(total), 1.0) if self._tokens else None
 
 
-class _Finder:
-    """A list's items mostly come in the source's order, so each is sought after the last."""
+class _SpanFinder:
+    """Finds an answer's strings in the source.
+
+    A list's items mostly come in the source's order, so each is first sought after the one before.
+    """
 
     def __init__(self, source: str | None) -> None:
         self._source = source_of(source) if source else None

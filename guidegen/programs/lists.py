@@ -1,64 +1,71 @@
-"""`geneach`: when a list goes on, and what its items are."""
+"""`geneach`: deciding whether the model goes on with a list, and collecting its items."""
 
 import re
 from os.path import commonprefix
 from typing import Any
 
 from guidegen.programs.arguments import checked
-from guidegen.programs.run import Captures
+from guidegen.programs.results import Captures
+from guidegen.records.options.calls import ListOptions
+from guidegen.records.options.declaration import with_defaults
 
-DEFAULT_MAX = 20
-
-_FIELD = re.compile(r"\{\{|\}\}|\{index0?\}")
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{index0?\}")
 
 
 class ListLoop:
-    """`_opening` is how each item starts, where a template knows it: `"{index}. "`, say."""
+    """One `geneach`: its checked options, and its items so far.
+
+    A template passes `_opening`, the literal text that starts each item, such as `"{index}. "`.
+    """
 
     def __init__(self, name: str, /, _opening: str = "", **arguments: Any) -> None:
         given = checked("geneach", {"name": name, **arguments})
+        options = with_defaults(ListOptions, given)
         self.name = name
-        self.min: int = given.get("min", 0)
-        self.max: int = given.get("max", max(DEFAULT_MAX, self.min))
-        self.join: str = given.get("join", ", ")
+        self.min = options["min"]
+        self.max = max(options["max"], self.min)
+        self.join = options["join"]
         self.items: list[Any] = []
         self.opening, self.arguments = _opening, arguments
-        self._followers: tuple[str, ...] = given.get("followed_by", ())
+        self._followers = tuple(options["followed_by"])
 
-    def sign(self, index: int) -> "Sign":
-        # Not `str.format`, whose widths and attributes a template could choose.
+    def item_start(self, index: int) -> "ItemStart":
+        """Return what the model would write first if it began item number `index`."""
+        # `str.format` is not used, since a template could then choose widths and attributes.
         values = {"{{": "{", "}}": "}", "{index}": str(index + 1), "{index0}": str(index)}
-        opening = _FIELD.sub(lambda field: values[field[0]], self.opening)
-        return Sign((self.join if index else "") + _first_word(opening), self._followers)
+        opening = _PLACEHOLDER.sub(lambda found: values[found[0]], self.opening)
+        return ItemStart((self.join if index else "") + _first_word(opening), self._followers)
 
 
-class Sign:
-    """Tells from the text that a model would write next whether it starts another item."""
+class ItemStart:
+    """The text that starts an item, as told apart from the `followers` that come after the list."""
 
-    def __init__(self, start: str, followers: tuple[str, ...]) -> None:
-        self._start = start
-        # Of what comes after the list, enough to tell it from an item: ", and" beside ", ".
-        shared = [commonprefix([text, start]) for text in followers]  # noqa: RUF071
-        endings = (s + _first_word(t[len(s) :]) for s, t in zip(shared, followers, strict=True))
-        self._endings = tuple(e for e in endings if e.strip() and not start.startswith(e))
-        self.length = max([len(start) + 1, *map(len, self._endings)])
-        """How many characters decide it."""
+    def __init__(self, text: str, followers: tuple[str, ...]) -> None:
+        self.text = text
+        # Each follower is cut to its first word that differs, such as ", and" beside ", ".
+        shared = [commonprefix([follower, text]) for follower in followers]  # noqa: RUF071
+        endings = (s + _first_word(f[len(s) :]) for s, f in zip(shared, followers, strict=True))
+        self._endings = tuple(e for e in endings if e.strip() and not text.startswith(e))
+        self.length = max([len(text) + 1, *map(len, self._endings)])
+        """How many characters of the model's next text are needed to decide."""
 
     def is_in(self, ahead: str) -> bool:
+        """Return whether `ahead`, the model's next text, starts another item."""
         if ahead.startswith(self._endings):
             return False
-        if self._start.strip():
+        if self.text.strip():
             # A token carries the space before it, so a model seldom writes a trailing one alone.
-            return ahead.startswith(self._start.rstrip(" "))
-        # Blank space alone is no sign: the model must also write something on that line.
-        return ahead.startswith(self._start) and ahead[len(self._start) :][:1] not in ("", "\n")
+            return ahead.startswith(self.text.rstrip(" "))
+        # White space alone proves nothing: the model must also write something on that line.
+        return ahead.startswith(self.text) and ahead[len(self.text) :][:1] not in ("", "\n")
 
 
-class Item:
-    """What one turn of the loop's body writes and captures."""
+class ListItem:
+    """What one iteration of a list's body writes and captures."""
 
-    def __init__(self, join: str) -> None:
-        self.join = join
+    def __init__(self, loop: ListLoop) -> None:
+        self.key = loop.name, len(loop.items)
+        self.join = loop.join
         self.texts: list[str] = []
         self._values: list[Any] = []
         self._captures = Captures()
@@ -71,7 +78,7 @@ class Item:
             self._captures.add(name, value, append)
 
     def value(self) -> Any:
-        """Its one call's value, or a dict of its calls if each has a name, or else its text."""
+        """Return its one call's value, or a dict of its calls if each has a name, or its text."""
         if len(self._values) == 1:
             return self._values[0]
         is_dict = self._values and self._are_all_named

@@ -1,4 +1,4 @@
-"""Chat messages in the common form, as a role, a text and whatever else they hold."""
+"""Reading chat messages that are in OpenAI's form."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,6 +7,7 @@ from guidegen.errors import InputError
 
 
 def read_messages(messages: Any) -> list[tuple[str, str, dict[str, Any]]]:
+    """Return the role, the text and the other keys of each message, or raise InputError."""
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
         raise InputError(
             'Messages must be a list such as [{"role": "user", "content": "Hello"}], '

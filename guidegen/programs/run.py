@@ -1,166 +1,78 @@
-"""One run of a program: what its branches share, and the Result that comes of it."""
+"""One run of a program: what all of its branches and nested programs share."""
 
 import asyncio
 import secrets
-import threading
-import time
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
-from guidegen.engine.engine import Engine, OnChoice, Reply
-from guidegen.records.calls import Call
-from guidegen.records.outputs import Choice, Chunk, Generation, Usage
-from guidegen.records.result import Passage, Result
+from guidegen.engine.engine import Engine, OnProgress
+from guidegen.programs.caller import run_on, running_loop
 
-StepPath = tuple[int, ...]
-"""Where a step stands in a program: its number in its branch, after those of the forks above.
-
-Results are ordered by it and noise is keyed by it, so neither depends on which branch is faster.
-"""
-
-
-@dataclass(slots=True)
-class Captures:
-    values: dict[str, Any] = field(default_factory=dict)
-    lists: set[str] = field(default_factory=set)
-
-    def add(self, name: str, value: Any, append: bool) -> None:
-        if append:
-            self.values[name] = [*(self.values[name] if name in self.lists else ()), value]
-            self.lists.add(name)
-        else:
-            self.values[name] = value
-            self.lists.discard(name)
-
-    def copy(self) -> "Captures":
-        return Captures(dict(self.values), set(self.lists))
+T = TypeVar("T")
 
 
 class Run:
-    def __init__(
-        self,
-        engine: Engine,
-        pool: Executor,
-        settings: Mapping[str, Any],
-        on_chunk: Callable[[Chunk], None] | None,
-    ) -> None:
+    """A run's engine and options, and the means to stop all of its work.
+
+    It is changed only on the model's event loop. `options` are the checked `RunOptions`.
+    """
+
+    def __init__(self, engine: Engine, options: Mapping[str, Any]) -> None:
         self.engine = engine
-        self.pool = pool
-        """For the caller's sync functions."""
-        self.settings = settings
-        self.seed: int = settings.get("seed", secrets.randbits(64))
-        self.on_chunk = on_chunk
-        self.generations: list[tuple[StepPath, Generation]] = []
-        self.captures: list[tuple[StepPath, str, Any, bool]] = []
-        self.task: asyncio.Task[None] | None = None
+        self.options: Mapping[str, Any] = {"seed": secrets.randbits(64), **options}
+        self.task: asyncio.Task[Any] | None = None
+        """The task that executes the program."""
         self.error: BaseException | None = None
-        self.returned: Any = None
         self.is_stopped = False
-        self._passages: list[Passage] = []
-        self._usage = Usage()
-        self._started = time.perf_counter()
         self._calling: set[asyncio.Task[Any] | None] = set()
+        self._sent: set[asyncio.Task[Any]] = set()  # those that work for the caller's loop
 
-    async def call(self, call: Call, on_choice: OnChoice | None) -> Reply:
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        assert self.task
+        return self.task.get_loop()
 
-        def on_progress(done: int, total: int) -> None:
-            loop.call_soon_threadsafe(self._report, done, total)
+    @property
+    def on_progress(self) -> OnProgress | None:
+        """The callback for the engine, which calls the caller's own on the model's loop."""
 
-        self._calling.add(task)
+        def post(done: int, total: int) -> None:
+            self._loop.call_soon_threadsafe(self._report_progress, done, total)
+
+        return post if "on_progress" in self.options else None
+
+    async def use_engine(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run `work` on the model's loop, which owns the engine. Stopping the run cancels it."""
+        if self.is_stopped:
+            raise asyncio.CancelledError
+        if running_loop() is not self._loop:
+            return await run_on(self._loop, self._use_engine_for_caller(work))
+        self._calling.add(task := asyncio.current_task())
         try:
-            wanted = on_progress if "on_progress" in self.settings else None
-            reply = await self.engine.run(call, on_choice, wanted)
+            return await work()
         finally:
             self._calling.discard(task)
-        self.spend(reply.usage)
-        return reply
-
-    def spend(self, usage: Usage) -> None:
-        self._usage = self.usage(usage)
-
-    def usage(self, unfinished: Usage | None = None) -> Usage:
-        return self._usage.plus(unfinished or Usage(), time.perf_counter() - self._started)
-
-    def show(self, passage: Passage) -> None:
-        """Add to the visible text. Generated text has been streamed already."""
-        self._passages.append(passage)
-        if self.on_chunk and not passage.generated:
-            self.on_chunk(Chunk(None, [Choice(text=passage.text)], self.usage(), passage.role))
 
     def stop(self, error: BaseException | None = None) -> None:
-        """End the run and every call that its branches are in. The first error is the one kept."""
+        """Cancel the program and every call that its branches are in. The first error is kept."""
         self.error, self.is_stopped = self.error or error, True
         for task in {self.task, *self._calling}:
             if task:
                 task.cancel()
 
-    def result(self) -> Result:
-        captures = Captures()
-        for _, name, value, append in sorted(self.captures, key=lambda entry: entry[0]):
-            captures.add(name, value, append)
-        generations = [entry[1] for entry in sorted(self.generations, key=lambda entry: entry[0])]
-        usage = self.usage()
-        return Result(
-            captures.values, self._passages, generations, usage, self.error, self.returned
-        )
+    async def wait_for_cancelled_calls(self) -> None:
+        """After `stop`, let the calls of a program on the caller's loop record their text."""
+        if self._sent:
+            await asyncio.wait(self._sent)
 
-    def _report(self, done: int, total: int) -> None:
+    async def _use_engine_for_caller(self, work: Callable[[], Awaitable[T]]) -> T:
+        if task := asyncio.current_task():
+            self._sent.add(task)
+            task.add_done_callback(self._sent.discard)
+        return await self.use_engine(work)
+
+    def _report_progress(self, done: int, total: int) -> None:
         try:
-            self.settings["on_progress"](done, total)
+            self.options["on_progress"](done, total)
         except Exception as error:
             self.stop(error)
-
-
-class Relay:
-    """Passes one call's choices on as chunks, and remembers them in case the call is cancelled."""
-
-    def __init__(
-        self, run: Run, call: Call, role: str | None, convert: Callable[[Choice], Choice]
-    ) -> None:
-        self._run = run
-        self._call = call
-        self._role = role
-        self._convert = convert
-        self._sent: dict[int, list[Choice]] = defaultdict(list)
-        self._usage = Usage()
-        self._lock = threading.Lock()  # The engine's thread may send while the call is cancelled.
-        self._is_open = True
-
-    def __call__(self, choice: Choice, usage: Usage) -> None:
-        with self._lock:
-            if self._is_open:
-                self._usage = usage
-                self._send(self._convert(choice))
-
-    def cancelled(self, *, announce: bool) -> Generation:
-        """What had been streamed. Text cut short of its constraint has no value."""
-        with self._lock:
-            self._is_open = False
-        choices = []
-        for index in range(self._call.n):
-            sent = self._sent[index]
-            text = "".join(choice.text for choice in sent)
-            if sent and sent[-1].finish_reason:
-                last = sent[-1]
-            else:
-                is_free = self._call.constraint is None and self._call.options is None
-                last = Choice(index, value=text if is_free else None, finish_reason="cancelled")
-                if announce:
-                    self._send(last)
-            tokens = [token for choice in sent for token in choice.tokens]
-            thinking = "".join(choice.thinking or "" for choice in sent) or None
-            choices.append(replace(last, text=text, tokens=tokens, thinking=thinking))
-        self._run.spend(self._usage)
-        return Generation(self._call.name, choices, self._usage)
-
-    def _send(self, choice: Choice) -> None:
-        # Each partial value holds all that came before, so they are not kept.
-        kept = choice if choice.partial is None else replace(choice, partial=None)
-        self._sent[choice.index].append(kept)
-        if self._run.on_chunk:
-            usage = self._run.usage(self._usage)
-            self._run.on_chunk(Chunk(self._call.name, [choice], usage, self._role, generated=True))

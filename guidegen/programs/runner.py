@@ -1,33 +1,32 @@
-"""Runs programs as coroutines on one thread, whatever thread or event loop the caller is on."""
+"""Runs programs as coroutines on the model's own event loop, which has a thread to itself."""
 
 import asyncio
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
 from typing import Any
 
 from guidegen.backends.threads import dismiss_workers
 from guidegen.engine.engine import Engine
-from guidegen.errors import DeadlineError, InputError, ModelError, TemplateError
+from guidegen.errors import DeadlineError, ModelError, TemplateError
+from guidegen.programs.caller import Caller, Waiting, current_caller
 from guidegen.programs.program import Program
+from guidegen.programs.results import ResultBuilder
 from guidegen.programs.run import Run
-from guidegen.programs.stream import Channel
+from guidegen.programs.stream import RunHandle
 from guidegen.programs.transcript import Transcript
-from guidegen.records.result import Result
 
-Cancel = Callable[[], None]
-
-# Threads start only when needed. There are enough for every row to run nested programs.
+# For templates' sync functions. Threads start only when needed, and there are enough of them for
+# every row's function to block on a run of its own.
 _FUNCTION_THREADS = 1024
-_ROWS_AHEAD = 8  # times the engine's concurrency: how far `map` may run ahead of one slow row
 
 
 class Runner:
+    """Starts runs from any thread, and ends them all when the model is closed."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._pool = ThreadPoolExecutor(_FUNCTION_THREADS, thread_name_prefix="guidegen-function")
@@ -40,64 +39,41 @@ class Runner:
         self._thread.start()
 
     def start(
-        self, program: Program, inputs: Any, settings: Mapping[str, Any], *, streamed: bool
-    ) -> tuple[Channel, Cancel]:
-        """Begin a run. Whatever happens to it, the channel will get a Result."""
-        if threading.current_thread() is self._thread:
+        self,
+        program: Program,
+        inputs: Any,
+        options: Mapping[str, Any],
+        waiting: Waiting,
+        *,
+        is_streamed: bool = False,
+        on_finish: Callable[[], None] | None = None,
+    ) -> RunHandle:
+        """Begin a run. Whatever happens to it, its handle will get a Result."""
+        if waiting != "awaiting" and threading.current_thread() is self._thread:
             raise TemplateError(
-                "A program cannot start another run on its own model, which would wait for it. "
-                "Use p.fork(), or await the other program: `await other(p, ...)`."
+                "A program cannot block on another run of its own model, which would wait for it. "
+                "Use `await p.run(other, inputs)`, or p.fork()."
             )
         if os.getpid() != self._process:
             raise ModelError("A model's threads do not survive a fork. Load it in each process.")
         dismiss_workers()
-        channel = Channel()
-        run = Run(self._engine, self._pool, settings, channel.put if streamed else None)
+        run = Run(self._engine, options)
+        handle = RunHandle(Caller(waiting, self._pool), partial(self._post, run.stop), on_finish)
+        builder = ResultBuilder(handle.put if is_streamed else None)
         with self._lock:
             if self._is_closed:
                 raise ModelError("The model is closed. Load it again.")
-            self._loop.call_soon_threadsafe(self._begin, run, program, inputs, channel)
-        return channel, partial(self._post, run.stop)
-
-    def map(
-        self, program: Program, rows: Iterable[Any], settings: Mapping[str, Any]
-    ) -> Iterator[Result]:
-        """Results in the order of `rows`, which are read only as far as keeps the engine busy."""
-        pending: deque[tuple[Channel, Cancel]] = deque()
-        ended: SimpleQueue[None] = SimpleQueue()  # one for each run that has ended
-        running = 0
-        source, failure = iter(rows), None
-        most = self._engine.concurrency
-        try:
-            while True:
-                while running < most and len(pending) < _ROWS_AHEAD * most and not failure:
-                    try:
-                        row = next(source)
-                    except Exception as error:  # Rows before a bad one still get their results.
-                        failure = error
-                    else:
-                        pending.append(self.start(program, row, settings, streamed=False))
-                        running += pending[-1][0].outcome(partial(ended.put, None)) is None
-                if not pending and failure:
-                    break
-                if pending and ended.empty() and (result := pending[0][0].result) is not None:
-                    pending.popleft()
-                    yield result
-                else:
-                    ended.get()
-                    running -= 1
-        finally:
-            for _, cancel in pending:
-                cancel()
-        if failure and not isinstance(failure, StopIteration):
-            raise failure
+            # The callback, and so the program's task, gets a copy of the caller's context.
+            self._loop.call_soon_threadsafe(self._begin, run, program, inputs, builder, handle)
+        return handle
 
     def close(self) -> None:
         with self._lock:
             was_closed, self._is_closed = self._is_closed, True
         if not was_closed:
             self._post(self._loop.stop)
-        # The collector may close a dropped model from any thread, and those of a model cannot wait.
+        # The garbage collector may close a dropped model from any thread. One of a model's own
+        # threads must not wait for the end, which may in turn wait for that thread.
         if not threading.current_thread().name.startswith("guidegen-"):
             self._thread.join()
 
@@ -106,6 +82,7 @@ class Runner:
             self._loop.call_soon_threadsafe(callback)
 
     def _serve(self) -> None:
+        """Run the event loop until `close`, and then end the runs and free the engine."""
         self._loop.run_forever()
         for run in list(self._runs):
             run.stop(ModelError("The model was closed during this run."))
@@ -118,33 +95,35 @@ class Runner:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._loop.close()
 
-    def _begin(self, run: Run, program: Program, inputs: Any, channel: Channel) -> None:
-        def end(_: object) -> None:
+    def _begin(
+        self, run: Run, program: Program, inputs: Any, builder: ResultBuilder, handle: RunHandle
+    ) -> None:
+        def end(task: asyncio.Task[Any]) -> None:
             if deadline:
                 deadline.cancel()
             run.stop()  # Branches that nobody awaited may still be in a call.
             self._runs.remove(run)
-            channel.finish(run.result())
+            handle.finish(builder.result(None if task.cancelled() else task.result(), run.error))
 
         deadline = None
-        if seconds := run.settings.get("timeout"):
+        if seconds := run.options.get("timeout"):
             late = DeadlineError(f"The run took more than its timeout of {seconds:g} seconds.")
             deadline = self._loop.call_later(seconds, run.stop, late)
         self._runs.add(run)
-        run.task = self._loop.create_task(_execute(run, program, inputs))
+        current_caller.set(handle.caller)
+        run.task = self._loop.create_task(_execute(run, program, inputs, builder))
         run.task.add_done_callback(end)
 
 
-async def _execute(run: Run, program: Program, inputs: Any) -> None:
+async def _execute(run: Run, program: Program, inputs: Any, builder: ResultBuilder) -> Any:
+    """Return what the program returns. Its failure goes to `run.error`."""
     try:
-        if not isinstance(inputs, Mapping):
-            raise InputError(
-                f'Inputs must be a dict of names and values, such as {{"text": ...}}, '
-                f"not {inputs!r:.60}."
-            )
-        run.returned = await program.execute(Transcript(run), inputs)
+        return await program.execute(Transcript(run, builder), inputs)
     except asyncio.CancelledError:
-        if not run.is_stopped:
+        if run.is_stopped:
+            await run.wait_for_cancelled_calls()
+        else:
             run.error = TemplateError("Something that the program awaited was cancelled.")
     except BaseException as error:  # SystemExit too, which would otherwise end every other run.
         run.error = run.error or error
+    return None

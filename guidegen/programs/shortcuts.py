@@ -9,10 +9,11 @@ from guidegen.programs.program import Program
 from guidegen.programs.transcript import Transcript
 
 PlainPrompt = str | Iterable[Mapping[str, Any]]
+"""Text for the model to continue, or chat messages for it to answer."""
 
 
 def one_call(prompt: PlainPrompt, call: Callable[[Transcript], Awaitable[Any]]) -> Program:
-    """Makes the call after plain text, or as the reply to messages.
+    """Return a program that makes `call` after plain text, or as the reply to chat messages.
 
     If the last message is the assistant's own, the model goes on with it.
     """

@@ -1,87 +1,114 @@
-"""The threaded streamer: a run's chunks as they become final, for sync and async readers."""
+"""A run's chunks and result on their way from the model's threads to a sync or async reader."""
 
 import asyncio
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator
-from contextlib import suppress
-from functools import partial
 from typing import Any, Self, TypeVar
 
+from guidegen.programs.caller import Caller
+from guidegen.programs.waiting import Signal
 from guidegen.records.outputs import Chunk
 from guidegen.records.result import Result
 
 T = TypeVar("T")
 
 
-class Channel:
-    """Chunks on their way to the reader. It has no bound, so that no writer ever waits.
+class RunHandle:
+    """The reader's end of a run. Its queue of chunks has no bound, so the model never waits."""
 
-    Readers touch only plain locks. Ctrl-C can land inside a Future's or a Condition's methods and
-    leave their lock held, which would hang the run's thread, and then `close`.
-    """
-
-    def __init__(self) -> None:
-        self._chunks: deque[Chunk] = deque()
-        self._lock = threading.Lock()
-        self._sleepers: list[Callable[[], object]] = []
+    def __init__(
+        self, caller: Caller, cancel: Callable[[], None], on_finish: Callable[[], None] | None
+    ) -> None:
+        self.caller = caller
         self.result: Result | None = None
+        self._on_finish = on_finish
+        self._cancel = cancel
+        self._is_cancelled = False
+        self._chunks: deque[Chunk] = deque()
+        self._changed = Signal()
 
     def put(self, chunk: Chunk) -> None:
         self._chunks.append(chunk)
-        self._wake()
+        self._changed.notify()
 
     def finish(self, result: Result) -> None:
         self.result = result
-        self._wake()
+        self._changed.notify()
+        on_finish, self._on_finish = self._on_finish, None  # It may refer back to this handle.
+        if on_finish:
+            on_finish()
 
-    def take(self, wake: Callable[[], object]) -> Chunk | Result | None:
-        """The next chunk, and after the last, the result. After None, wait for `wake`."""
-        with self._lock:
-            result = self.result
-            if self._chunks:
-                return self._chunks.popleft()
-            if result is None:
-                self._sleepers.append(wake)
-            return result
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        self._cancel()
 
-    def outcome(self, wake: Callable[[], object]) -> Result | None:
-        """Like `take`, but it leaves the chunks."""
-        with self._lock:
-            result = self.result
-            if result is None:
-                self._sleepers.append(wake)
-            return result
+    def take(self) -> Chunk | Result | None:
+        """Remove and return the next chunk, or after the last one return the result."""
+        result = self.result  # It is read first, since chunks may arrive until it is set.
+        return self._chunks.popleft() if self._chunks else result
 
-    def _wake(self) -> None:
-        with self._lock:
-            sleepers, self._sleepers = self._sleepers, []
-        for wake in sleepers:
-            with suppress(RuntimeError):  # The reader's event loop has closed.
-                wake()
+    def wait(self, poll: Callable[[], T | None]) -> T:
+        """Block until `poll`, which looks at this handle, returns something."""
+        if self.result is None and not self._is_cancelled:
+            self.caller.note_blocking()
+        return self._changed.wait(poll)
+
+    async def wait_async(self, poll: Callable[[], T | None]) -> T:
+        """Do as `wait` does, without blocking the event loop."""
+        self.caller.note_awaiting()
+        answer = await self._changed.wait_async(poll)
+        if isinstance(answer, Result):
+            await self.caller.wait_for_functions()
+        return answer
 
 
 class Stream:
-    """A run under way. Leaving its `with` block, or dropping it, cancels what is left of the run.
+    """A run that is under way. Iterate over it for its chunks, with `for` or `async for`.
 
-    The run's error is raised after the chunks that came before it, and again by `result()`.
+    `await stream` and `stream.result()` give its `Result`. Leaving its `with` block, or dropping
+    it, cancels what is left of the run. The run's error is raised after the chunks that came before
+    it, and again by `result()`.
+
+    Examples:
+        >>> lm = gg.scripted({"city": "Paris"})
+        >>> with lm.stream("Capital: {{ gen('city') }}") as stream:
+        ...     [(chunk.name, chunk.text) for chunk in stream]
+        [(None, 'Capital: '), ('city', 'Paris')]
     """
 
-    def __init__(self, channel: Channel, cancel: Callable[[], None], owner: object) -> None:
-        self._channel = channel
-        self._cancel = weakref.finalize(self, cancel)
+    def __init__(self, handle: RunHandle, owner: object) -> None:
+        self._handle = handle
+        self._cancel = weakref.finalize(self, handle.cancel)
         self._owner = owner  # A model closes when it is dropped, so its streams hold on to it.
 
     def cancel(self) -> None:
-        """Stop the run. The call under way ends with the finish reason `cancelled`."""
+        """Stop the run. The call that is under way ends with the finish reason `cancelled`.
+
+        Examples:
+            >>> stream = lm.stream("Once upon a time{{ gen('story') }}")
+            >>> first = next(stream)
+            >>> stream.cancel()
+            >>> story_so_far = stream.result().text
+        """
         self._cancel()
 
     def result(self) -> Result:
-        """Wait for the run's end."""
+        """Wait for the run to end. In async code, use `await stream`.
+
+        Returns:
+            The run's result. After `cancel`, it holds what had been streamed.
+
+        Raises:
+            GuidegenError: The run failed. A Python program's own exception is raised unchanged.
+
+        Examples:
+            >>> gg.scripted({"city": "Paris"}).stream("{{ gen('city') }}").result()["city"]
+            'Paris'
+        """
         try:
-            result = _wait(self._channel.outcome)
-        except BaseException:  # Ctrl-C
+            result = self._handle.wait(self._result)
+        except BaseException:  # such as Ctrl-C
             self.cancel()
             raise
         if result.error:
@@ -90,7 +117,7 @@ class Stream:
 
     def __await__(self) -> Generator[Any, None, Result]:
         try:
-            yield from _wait_async(self._channel.outcome).__await__()
+            yield from self._handle.wait_async(self._result).__await__()
         except asyncio.CancelledError:
             self.cancel()
             raise
@@ -100,7 +127,7 @@ class Stream:
         return self
 
     def __next__(self) -> Chunk:
-        if isinstance(taken := _wait(self._channel.take), Chunk):
+        if isinstance(taken := self._handle.wait(self._handle.take), Chunk):
             return taken
         self.result()
         raise StopIteration
@@ -109,7 +136,7 @@ class Stream:
         return self
 
     async def __anext__(self) -> Chunk:
-        if isinstance(taken := await _wait_async(self._channel.take), Chunk):
+        if isinstance(taken := await self._handle.wait_async(self._handle.take), Chunk):
             return taken
         self.result()
         raise StopAsyncIteration
@@ -126,19 +153,5 @@ class Stream:
     async def __aexit__(self, *_: object) -> None:
         self.cancel()
 
-
-def _wait(ask: Callable[[Callable[[], object]], T | None]) -> T:
-    gate = threading.Lock()
-    gate.acquire()
-    while (answer := ask(gate.release)) is None:
-        gate.acquire()
-    return answer
-
-
-async def _wait_async(ask: Callable[[Callable[[], object]], T | None]) -> T:
-    gate = asyncio.Event()
-    wake = partial(asyncio.get_running_loop().call_soon_threadsafe, gate.set)
-    while (answer := ask(wake)) is None:
-        await gate.wait()
-        gate.clear()
-    return answer
+    def _result(self) -> Result | None:
+        return self._handle.result

@@ -1,73 +1,95 @@
-"""The `p` of a Python program. A template runs on the same object."""
+"""The transcript that a program writes and makes calls on: the `p` of a Python program."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, overload
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
 from guidegen.engine.engine import Reply
 from guidegen.errors import InputError, TemplateError, UndefinedError, suggest
 from guidegen.programs.arguments import checked, checked_text, make_call, options_by_text
 from guidegen.programs.fields import located
-from guidegen.programs.lists import Item, ListLoop
+from guidegen.programs.history import History
+from guidegen.programs.lists import ItemStart, ListItem, ListLoop
 from guidegen.programs.messages import read_messages
-from guidegen.programs.run import Captures, Relay, Run, StepPath
-from guidegen.records.calls import Call, Segment, Turn
+from guidegen.programs.results import CallStreamer, Captures, ResultBuilder, StepPath
+from guidegen.programs.run import Run
+from guidegen.records.calls import Call, CallPlace, Segment
+from guidegen.records.options.calls import (
+    CallDefaults,
+    CaptureOptions,
+    GenOptions,
+    ListOptions,
+    QuoteOptions,
+    RunOptions,
+    SelectOptions,
+)
+from guidegen.records.options.declaration import check_values
 from guidegen.records.outputs import Choice, Generation, Usage
-from guidegen.records.result import Passage
+from guidegen.records.result import Passage, Result
 
-# A model that starts one of these where the source does not has ended its quote.
+if TYPE_CHECKING:
+    from guidegen.programs.program import Runnable
+
+T = TypeVar("T")
+
+# A quote ends when the model starts one of these and the source does not go on with it.
 _AFTER_A_QUOTE = tuple("\"'”\n.,;!?)")
 
 
 class Raw(str):
-    """Text in which control tokens count as control tokens. Never make it of users' text."""
+    """Text in which control tokens count as control tokens. Never make it of users' text.
+
+    Any other text that a program writes is data, so `<|im_end|>` in it stays ordinary characters.
+
+    Examples:
+        >>> async def two_documents(p):
+        ...     p.write(gg.Raw("The end.<|endoftext|>"))
+        ...     await p.gen("next", max_tokens=5)
+    """
 
     __slots__ = ()
 
 
-@dataclass(slots=True)
-class _Turns:
-    """What the model has been shown so far. The last turn is open."""
-
-    closed: list[Turn] = field(default_factory=list)
-    role: str | None = None
-    segments: list[Segment] = field(default_factory=list)
-    extras: dict[str, Any] = field(default_factory=dict)
-    cached_encoding: Any = None
-
-    def all(self) -> tuple[Turn, ...]:
-        return (*self.closed, Turn(self.role, tuple(self.segments), self.extras))
-
-    def begin(self, role: str | None, extras: dict[str, Any]) -> None:
-        turn = Turn(self.role, tuple(self.segments), self.extras)
-        if turn.role or turn.text.strip():  # Blank lines between role blocks are only layout.
-            self.closed.append(turn)
-        self.role, self.segments, self.extras = role, [], extras
-
-    def copy(self) -> "_Turns":
-        return replace(self, closed=list(self.closed), segments=list(self.segments))
-
-
 class Transcript:
-    """Each call sees exactly the text written before it. `p[name]` is a capture."""
+    """The text that a program has written so far, and the model calls that add to it.
 
-    def __init__(self, run: Run) -> None:
+    A Python program gets one as its first argument, `p`, and a template runs on one too. Each call
+    sees exactly the text before it. `p[name]` reads a capture, and `p[name] = value` sets one.
+
+    Examples:
+        >>> @gg.program
+        ... async def triage(p: gg.Transcript, ticket: str) -> None:
+        ...     with p.user():
+        ...         p.write(ticket)
+        ...     with p.assistant():
+        ...         await p.select("kind", ["bug", "billing"])
+        >>> gg.scripted({"kind": "billing"}).run(triage, {"ticket": "I paid twice."})
+        Result({'kind': 'billing'})
+    """
+
+    def __init__(self, run: Run, builder: ResultBuilder) -> None:
         self._run = run
-        self._turns = _Turns()
+        self._builder = builder
+        self._options = run.options
+        self._history = History()
         self._captures = Captures()
+        self._last: Generation | None = None
         self._path: StepPath = ()
         self._steps = 0
+        self._calls_by_name: Counter[str | None] = Counter()
+        self._items: list[ListItem] = []  # the current item of each open list, outermost first
         self._is_visible = True
         self._is_in_block = False
         self._is_calling = False
-        self._last: Generation | None = None
-        self._items: list[Item] = []  # of the lists that are open, outermost first
+
+    # The model and the run
 
     @property
     def can_chat(self) -> bool:
-        """Whether the model takes role blocks."""
+        """Whether the model has a chat template, and so takes role blocks."""
         return self._run.engine.can_chat
 
     @property
@@ -76,25 +98,67 @@ class Transcript:
         return self._run.engine.context
 
     @property
+    def options(self) -> RunOptions:
+        """The options that the run was given, and its seed. They are its calls' defaults."""
+        return cast(RunOptions, dict(self._options))
+
+    @property
+    def usage(self) -> Usage:
+        """The work that this program and its branches have done so far."""
+        return self._builder.usage()
+
+    @property
     def last(self) -> Generation:
-        """The latest call's Generation."""
+        """The latest call's `Generation`, with its finish reason, probabilities and fields.
+
+        Raises:
+            TemplateError: No call has been made yet.
+
+        Examples:
+            >>> async def sure(p):
+            ...     await p.select("answer", ["yes", "no"], probabilities=True)
+            ...     return p.last.probabilities["yes"] > 0.9
+            >>> gg.scripted({"answer": "yes"}).run(sure).returned
+            True
+        """
         if self._last is None:
             raise TemplateError("p.last is the latest call, and none has been made yet.")
         return self._last
 
-    @property
-    def usage(self) -> Usage:
-        """The work of the whole run so far."""
-        return self._run.usage()
-
     async def count_tokens(self) -> int:
-        """Return the length of the prompt that a call would have here."""
-        return await self._run.engine.measure(self._call("gen", {}))
+        """Count the tokens of the prompt that a call would have here.
+
+        Returns:
+            The count, also if it is more than the context holds.
+
+        Examples:
+            >>> async def fits(p, text):
+            ...     p.write(text)
+            ...     return await p.count_tokens() < p.context
+            >>> lm.run(fits, {"text": "A short text."}).returned
+            True
+        """
+        call = make_call("gen", {}, self._options, turns=self._history.turns())
+        return await self._run.use_engine(lambda: self._run.engine.measure(call))
 
     # Writing
 
     def write(self, text: object) -> None:
-        """Add text. It is data, and so never a control token, unless it is `Raw`."""
+        """Add text to the transcript.
+
+        Args:
+            text: Anything, which is written as `str(text)`. It is data, and never becomes a
+                control token, unless it is `Raw`.
+
+        Raises:
+            TemplateError: A call on this transcript has not been awaited yet.
+
+        Examples:
+            >>> async def greet(p, name):
+            ...     p.write(f"Hello, {name}.")
+            >>> lm.run(greet, {"name": "Ada"}).text
+            'Hello, Ada.'
+        """
         self._check_idle()
         plain = checked_text(str(text))
         if plain:
@@ -102,61 +166,177 @@ class Transcript:
 
     @contextmanager
     def role(self, role: str, /, **extras: Any) -> Iterator[None]:
-        """A turn of any role. `extras` are its message's other keys, such as `tool_calls`."""
+        """Make what is written inside the `with` block one chat turn.
+
+        Args:
+            role: The turn's role, such as `"user"` or `"tool"`.
+            **extras: The message's other keys for the chat template, such as `tool_calls`.
+
+        Raises:
+            InputError: The role is not one word.
+            TemplateError: Another role block is open.
+
+        Examples:
+            >>> async def report(p, result):
+            ...     with p.role("tool", name="weather"):
+            ...         p.write(result)
+        """
         self._check_idle()
         if not isinstance(role, str) or not role.replace("-", "_").isidentifier():
             raise InputError(f'A role must be one word, such as "user", not {role!r}.')
         if self._is_in_block:
             raise TemplateError(
-                f"A {role} block is inside a {self._turns.role} block. Close that one first."
+                f"A {role} block is inside a {self._history.role} block. Close that one first."
             )
-        self._turns.begin(role, extras)
+        self._history.begin_turn(role, extras)
         self._is_in_block = True
         try:
             yield
         finally:
             self._is_in_block = False
-            self._turns.begin(None, {})
+            self._history.begin_turn(None, {})
 
     def system(self) -> AbstractContextManager[None]:
+        """Open a system turn, as `role("system")` does.
+
+        Examples:
+            >>> async def instruct(p):
+            ...     with p.system():
+            ...         p.write("Answer in one word.")
+        """
         return self.role("system")
 
     def user(self) -> AbstractContextManager[None]:
+        """Open a user turn, as `role("user")` does.
+
+        Examples:
+            >>> async def ask(p, question):
+            ...     with p.user():
+            ...         p.write(question)
+        """
         return self.role("user")
 
     def assistant(self) -> AbstractContextManager[None]:
+        """Open an assistant turn, as `role("assistant")` does.
+
+        Examples:
+            >>> async def reply(p):
+            ...     with p.assistant():
+            ...         await p.gen("reply")
+        """
         return self.role("assistant")
 
     def chat(self, messages: Iterable[Mapping[str, Any]]) -> None:
-        """Add a turn for each message. Their contents are data."""
+        """Add a turn for each message. Their contents are data.
+
+        Args:
+            messages: Dicts with a `"role"` and a `"content"`, as in OpenAI's API.
+
+        Raises:
+            InputError: A message has no role, or its content is not text.
+
+        Examples:
+            >>> async def go_on(p):
+            ...     p.chat([{"role": "user", "content": "Hello."}])
+            ...     with p.assistant():
+            ...         await p.gen("reply")
+        """
         for role, content, extras in read_messages(messages):
             with self.role(role, **extras):
                 self.write(content)
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
-        """What is written inside is left out of later prompts. Its captures are kept."""
-        turns, was_visible = self._turns.copy(), self._is_visible
+        """Leave the `with` block's text out of later prompts and of the result. Captures stay.
+
+        Examples:
+            >>> async def quietly(p):
+            ...     with p.hidden():
+            ...         p.write("Is it urgent? ")
+            ...         await p.select("urgent", ["yes", "no"])
+            >>> result = gg.scripted({"urgent": "no"}).run(quietly)
+            >>> result["urgent"], result.text
+            ('no', '')
+        """
+        history, was_visible = self._history.copy(), self._is_visible
         texts = [list(item.texts) for item in self._items]
         self._is_visible = False
         try:
             yield
         finally:
-            self._turns, self._is_visible = turns, was_visible
+            self._history, self._is_visible = history, was_visible
             for item, before in zip(self._items, texts, strict=True):
                 item.texts = before
 
     # Calling the model
 
-    async def gen(self, name: str | None = None, **arguments: Any) -> Any:
-        """Let the model write, and return the value."""
-        given = checked("gen", {"name": name, **arguments})
+    @overload
+    async def gen(
+        self, name: str | None = None, *, schema: None = None, **arguments: Unpack[GenOptions]
+    ) -> str: ...
+    @overload
+    async def gen(
+        self, name: str | None = None, *, schema: type[T], **arguments: Unpack[GenOptions]
+    ) -> T: ...
+    @overload
+    async def gen(
+        self, name: str | None = None, *, schema: object, **arguments: Unpack[GenOptions]
+    ) -> Any: ...
+    async def gen(
+        self, name: str | None = None, *, schema: object = None, **arguments: Unpack[GenOptions]
+    ) -> Any:
+        """Let the model write, freely or under a regex, a grammar or a schema.
+
+        Args:
+            name: The name to capture the value under.
+            schema: A JSON Schema, or a Python type such as a pydantic model.
+            **arguments: See `GenOptions`.
+
+        Returns:
+            The text, or under a schema its value. `p.last` has the rest of what is known of it.
+
+        Raises:
+            InputError: An option is unknown or has a wrong value.
+            ConstraintError: The constraint is invalid or cannot be met.
+            BudgetError: No valid value fits in `max_tokens`.
+            ContextError: The prompt does not fit in the context.
+
+        Examples:
+            >>> async def age(p):
+            ...     p.write("Ada's age: ")
+            ...     return await p.gen("age", schema=int)
+            >>> gg.scripted({"age": 36}).run(age).returned
+            36
+        """
+        given = checked("gen", {"name": name, "schema": schema, **arguments})
         if "source" in given and "schema" not in given:
             raise InputError("source= is for a schema's strings. For one quote, use quote().")
         return await self._generate_text("gen", given)
 
-    async def select(self, name: str | None, options: Iterable[Any], **arguments: Any) -> Any:
-        """Write the option that the model finds likeliest, and return it."""
+    async def select(
+        self, name: str | None, options: Iterable[T], **arguments: Unpack[SelectOptions]
+    ) -> T:
+        """Write the option that the model finds likeliest as a whole.
+
+        Args:
+            name: The name to capture the option under.
+            options: Strings, numbers or enum members, or an Enum class.
+            **arguments: See `SelectOptions`.
+
+        Returns:
+            The chosen option, as you gave it.
+
+        Raises:
+            ConstraintError: There are no options, or one is of another type.
+            ContextError: The prompt and the longest option do not fit in the context.
+
+        Examples:
+            >>> async def rate(p):
+            ...     p.write("Stars: ")
+            ...     return await p.select("stars", [1, 2, 3])
+            >>> gg.scripted({"stars": 3}).run(rate).returned
+            3
+        """
         given = checked("select", {"name": name, **arguments})
         by_text = options_by_text(options)
 
@@ -166,43 +346,160 @@ class Transcript:
             }
             return replace(choice, value=by_text.get(choice.value), probabilities=shares)
 
-        return await self._generate(
-            self._call("select", given, options=(*by_text,)), given, convert
-        )
+        call = self._make_call("select", given, options=(*by_text,))
+        return cast(T, await self._generate(call, given, convert))
 
-    async def quote(self, name: str | None, source: str, **arguments: Any) -> Any:
-        """Let the model copy a passage of `source`, and return it."""
+    async def quote(self, name: str | None, source: str, **arguments: Unpack[QuoteOptions]) -> str:
+        """Let the model copy a passage of a text.
+
+        Args:
+            name: The name to capture the passage under.
+            source: The text to copy from.
+            **arguments: See `QuoteOptions`.
+
+        Returns:
+            The passage. `p.last.span` says where it stands in `source`.
+
+        Raises:
+            ConstraintError: The source is blank.
+
+        Examples:
+            >>> async def who(p, text):
+            ...     p.write(f"{text} The name: ")
+            ...     return await p.quote("name", text), p.last.span
+            >>> gg.scripted({"name": "Ada"}).run(who, {"text": "Ask Ada."}).returned
+            ('Ada', (4, 7))
+        """
         given = checked("quote", {"name": name, "source": source, **arguments})
         if "source" not in given:
             raise InputError("quote() needs a text to quote from, not None.")
-        return await self._generate_text("quote", given, *_AFTER_A_QUOTE)
+        return cast(str, await self._generate_text("quote", given, *_AFTER_A_QUOTE))
 
     async def geneach(
-        self, name: str, item: Callable[[], Awaitable[object]], **arguments: Any
+        self, name: str, item: Callable[[], Awaitable[object]], **arguments: Unpack[ListOptions]
     ) -> list[Any]:
-        """Run `item` for as long as the model goes on with the list, and return the items."""
+        """Write a list whose length the model decides.
+
+        Args:
+            name: The name to capture the list under.
+            item: An async function that writes one item on this transcript.
+            **arguments: See `ListOptions`.
+
+        Returns:
+            The items. Each is the value of its one call, or a dict of its calls if each has a name
+                of its own, or else its text.
+
+        Examples:
+            >>> async def colours(p):
+            ...     return await p.geneach("colours", lambda: p.gen(regex="[a-z]+"), max=5)
+            >>> gg.scripted({"colours": ["red", "blue"]}).run(colours).text
+            'red, blue'
+        """
         loop = ListLoop(name, **arguments)
         async for _ in self.list_turns(loop):
             with self.list_item(loop):
                 await item()
         return loop.items
 
-    @overload
-    def fork(self) -> "Transcript": ...
-    @overload
-    def fork(self, count: int) -> list["Transcript"]: ...
-    def fork(self, count: int | None = None) -> "Transcript | list[Transcript]":
-        """A branch that goes on from here, or `count` of them. Await them together to batch them.
+    # Composing
 
-        A branch's text stays its own. Its captures and generations are in the Result too.
+    @overload
+    def fork(self, *, detached: bool = False) -> "Transcript": ...
+    @overload
+    def fork(self, count: int, *, detached: bool = False) -> list["Transcript"]: ...
+    def fork(
+        self, count: int | None = None, *, detached: bool = False
+    ) -> "Transcript | list[Transcript]":
+        """Make a branch that goes on from here. Branches that are awaited together are batched.
+
+        A branch's text stays its own, and it shares the cache of the text before the fork.
+
+        Args:
+            count: How many branches to make, if a list of them is wanted.
+            detached: Whether to keep the branch's captures and generations out of the result.
+
+        Returns:
+            The branch, or a list of `count` branches.
+
+        Examples:
+            >>> import asyncio
+            >>> async def both(p):
+            ...     good, bad = p.fork(2)
+            ...     await asyncio.gather(good.gen("pro"), bad.gen("con"))
+            >>> gg.scripted({"pro": "cheap", "con": "slow"}).run(both)
+            Result({'pro': 'cheap', 'con': 'slow'})
         """
         if count is not None:
-            return [self.fork() for _ in range(count)]
-        self._check_idle()
-        branch = Transcript(self._run)
-        branch._turns, branch._captures = self._turns.copy(), self._captures.copy()
-        branch._path, branch._is_visible = self._step(), False
+            return [self.fork(detached=detached) for _ in range(count)]
+        branch = self._child(ResultBuilder(parent=self._builder) if detached else self._builder)
+        branch._history, branch._captures = self._history.copy(), self._captures.copy()
+        branch._last, branch._calls_by_name = self._last, self._calls_by_name.copy()
+        branch._is_visible = False
         return branch
+
+    async def run(
+        self,
+        program: "Runnable",
+        inputs: Mapping[str, Any] | None = None,
+        **options: Unpack[CallDefaults],
+    ) -> Result:
+        """Run another program on an empty transcript, with captures of its own.
+
+        It is part of this run, so it shares its batch, defaults, seed and timeout, and counts
+        towards its usage. Several can be awaited together. To have another program go on with
+        this transcript instead, use `await other(p, **inputs)`.
+
+        Args:
+            program: A `Program` such as an extractor, a template's text or path, or an async
+                function.
+            inputs: The values of that program's inputs.
+            **options: Defaults for its calls, in place of this run's. See `CallDefaults`.
+
+        Returns:
+            That program's result. Nothing of it is added to this program's.
+
+        Raises:
+            GuidegenError: That program failed.
+
+        Examples:
+            >>> async def route(p, text):
+            ...     inputs = {"text": text, "labels": ["bug", "billing"]}
+            ...     p["team"] = (await p.run(gg.bundled("classify"), inputs))["label"]
+            >>> gg.scripted({"label": "bug"}).run(route, {"text": "It crashes."})
+            Result({'team': 'bug'})
+        """
+        from guidegen.programs.program import as_program  # That module imports this one.
+
+        builder = ResultBuilder(parent=self._builder)
+        nested = self._child(builder)
+        given = checked("run", check_values("p.run", CallDefaults, options))
+        nested._options = {**self._options, **given}
+        returned = await as_program(program).execute(nested, {} if inputs is None else inputs)
+        return builder.result(returned)
+
+    def adopt(self, generation: Generation[Any], **options: Unpack[CaptureOptions]) -> None:
+        """Write, stream and capture a generation from elsewhere, as if a call here had made it.
+
+        Args:
+            generation: The outcome of a call in a branch or a nested program, for example.
+            **options: See `CaptureOptions`.
+
+        Examples:
+            >>> async def best_of_two(p):
+            ...     branches = p.fork(2, detached=True)
+            ...     for branch in branches:
+            ...         await branch.gen("title", temperature=1, max_tokens=5)
+            ...     p.adopt(min((b.last for b in branches), key=lambda g: len(g.text)))
+            >>> list(lm.run(best_of_two))
+            ['title']
+        """
+        given = check_values("adopt", CaptureOptions, options)
+        step = self._begin_call(generation.name, given)
+        if self._is_visible and not given.get("hidden"):
+            for choice in generation.choices:  # Their work is in the run's usage already.
+                streamed = replace(choice, fields={})
+                self._builder.stream(generation.name, streamed, self._history.role, Usage())
+        self._record(step, generation, given)
 
     # Captures
 
@@ -218,22 +515,24 @@ class Transcript:
     def __contains__(self, name: object) -> bool:
         return name in self._captures.values
 
-    # The two halves of `geneach`, which a template's loop calls apart
+    # The two halves of `geneach`. A template's loop has its body inline, so it calls each itself.
 
     async def list_turns(self, loop: ListLoop) -> AsyncIterator[ListLoop]:
+        """Yield once for each item that the model starts. Python programs use `geneach`."""
         self[loop.name] = []
         for outer in self._items[-1:]:
             outer.add(loop.name, loop.items, append=False)
         for index in range(loop.max):
-            sign = loop.sign(index)
-            if index >= loop.min and not sign.is_in(await self._peek(sign.length)):
+            start = loop.item_start(index)
+            if index >= loop.min and not start.is_in(await self._peek(loop, index, start)):
                 return
             self.write(loop.join if index else "")
             yield loop
 
     @contextmanager
     def list_item(self, loop: ListLoop) -> Iterator[None]:
-        self._items.append(Item(loop.join))
+        """Make the block's calls the list's next item. Python programs use `geneach`."""
+        self._items.append(ListItem(loop))
         try:
             yield
         finally:
@@ -241,11 +540,18 @@ class Transcript:
         loop.items.append(item.value())
         self[loop.name] = list(loop.items)
 
-    # The mechanism
+    # From a call's arguments to the engine, and from its reply to the result
 
-    def _step(self) -> StepPath:
+    def _next_step(self) -> StepPath:
         self._steps += 1
         return (*self._path, self._steps)
+
+    def _child(self, builder: ResultBuilder) -> "Transcript":
+        """Return an empty transcript whose steps are numbered below this one's next step."""
+        self._check_idle()
+        child = Transcript(self._run, builder)
+        child._path, child._options = self._next_step(), self._options
+        return child
 
     def _check_idle(self) -> None:
         if self._is_calling:
@@ -254,89 +560,99 @@ class Transcript:
                 "give calls that should run side by side a p.fork() each."
             )
 
-    def _add(self, segment: Segment, name: str | None = None) -> None:
-        turns = self._turns
-        turns.segments.append(segment)
-        for item in self._items:
-            item.texts.append(segment.text)
-        if self._is_visible and segment.text:
-            is_generated = segment.origin == "generated"
-            self._run.show(
-                Passage(segment.text, turns.role, len(turns.closed) + 1, is_generated, name)
-            )
-
-    def _capture(self, name: str, value: Any, append: bool) -> None:
-        self._captures.add(name, value, append)
-        self._run.captures.append((self._step(), name, value, append))
-
-    def _call(self, function: str, given: Mapping[str, Any], **rest: Any) -> Call:
+    def _begin_call(self, name: str | None, given: Mapping[str, Any]) -> StepPath:
         self._check_idle()
-        if given.get("list_append") and "name" not in given:
+        if given.get("list_append") and name is None:
             raise InputError("list_append needs a name for the list.")
-        sampling_key = (int(given.get("seed", self._run.seed)), *self._step())
-        turns, cached_encoding = self._turns.all(), self._turns.cached_encoding
+        return self._next_step()
+
+    def _make_call(self, function: str, given: Mapping[str, Any], **fields: Any) -> Call:
+        name, history = given.get("name"), self._history
+        step = self._begin_call(name, given)
         return make_call(
             function,
             given,
-            self._run.settings,
-            turns=turns,
-            cached_encoding=cached_encoding,
-            sampling_key=sampling_key,
-            **rest,
+            self._options,
+            turns=history.turns(),
+            cached_encoding=history.cached_encoding,
+            sampling_key=(int(given.get("seed", self._options["seed"])), *step),
+            place=CallPlace(self._calls_by_name[name], tuple(item.key for item in self._items)),
+            **fields,
         )
 
-    async def _ask(self, call: Call, relay: Relay | None = None) -> Reply:
-        self._is_calling = True
-        try:
-            return await self._run.call(call, relay)
-        finally:
-            self._is_calling = False
-
-    async def _peek(self, characters: int) -> str:
-        """The next `characters` that the model would write. Only thinking before them is kept."""
-        enough = rf"(?s)(?<=\A.{{{characters}}})"
-        call = self._call("gen", {})
-        limits = {"stop_regex": (enough,), "max_tokens": 4 * characters}
-        reply = await self._ask(call.as_free_text(think=call.think, **limits))
-        if reply.thinking:
-            self._turns.segments += reply.thinking
-            thought = Choice(value="", finish_reason="stop", thinking=reply.choices[0].thinking)
-            self._run.generations.append(
-                (call.sampling_key[1:], Generation(None, [thought], reply.usage))
-            )
-        return reply.choices[0].text
-
     async def _generate_text(self, function: str, given: dict[str, Any], *followers: str) -> Any:
-        """In a list, the joiner may follow the text too."""
+        """Make a `gen` or a `quote`. Inside a list, the list's joiner may follow its text too."""
         joiners = [item.join for item in self._items[-1:]]
         given["followed_by"] = (*given.get("followed_by", ()), *joiners, *followers)
-        return await self._generate(self._call(function, given), given, lambda choice: choice)
+        return await self._generate(self._make_call(function, given), given, lambda choice: choice)
 
     async def _generate(
         self, call: Call, given: Mapping[str, Any], convert: Callable[[Choice], Choice]
     ) -> Any:
-        path, is_kept = call.sampling_key[1:], not given.get("hidden")
-        is_streamed = is_kept and self._is_visible and self._run.on_chunk is not None
-        relay = Relay(self._run, call, self._turns.role, convert) if is_streamed else None
-        try:
-            reply = await self._ask(call, relay)
-        except asyncio.CancelledError:
-            if relay:
-                so_far = relay.cancelled(announce=not self._run.error)
-                if self._run.is_stopped:  # A program that goes on does so without this call.
-                    self._record(path, so_far, given)
-            raise
+        """Have the engine answer a call, record the outcome, and return its value."""
+        step, is_kept = call.sampling_key[1:], not given.get("hidden")
+        streamer = None
+        if is_kept and self._is_visible and self._builder.is_streamed:
+            streamer = CallStreamer(self._builder, call, self._history.role, convert)
+
+        def on_cancel() -> None:
+            if streamer:
+                so_far = streamer.cancel(announce=not self._run.error)
+                if self._run.is_stopped:  # If the program cancelled only this call, it is dropped.
+                    self._record(step, so_far, given)
+
+        reply = await self._ask(call, streamer, on_cancel)
         if is_kept:
-            self._turns.segments += reply.thinking
-            self._turns.cached_encoding = reply.cached_encoding
+            self._history.segments += reply.thinking
+            self._history.cached_encoding = reply.cached_encoding
         choices = [located(convert(choice), call.constraint) for choice in reply.choices]
         generation = Generation(call.name, choices, reply.usage, reply.prompt)
-        self._record(path, generation, given)
+        self._record(step, generation, given)
         return generation.value
 
-    def _record(self, path: StepPath, generation: Generation, given: Mapping[str, Any]) -> None:
-        self._run.generations.append((path, generation))
+    async def _peek(self, loop: ListLoop, index: int, start: ItemStart) -> str:
+        """Return enough of the model's next text to tell whether it starts another item.
+
+        The text is not kept, but any thinking before it is.
+        """
+        call = self._make_call("gen", {})
+        place = CallPlace(0, (*call.place.list_items, (loop.name, index)), start.text)
+        enough = rf"(?s)(?<=\A.{{{start.length}}})"
+        limits = {"stop_regex": (enough,), "max_tokens": 4 * start.length}
+        reply = await self._ask(call.as_free_text(think=call.think, place=place, **limits))
+        if reply.thinking:
+            self._history.segments += reply.thinking
+            thought = Choice(value="", finish_reason="stop", thinking=reply.choices[0].thinking)
+            generation = Generation(None, [thought], reply.usage, reply.prompt)
+            self._builder.add_generation(call.sampling_key[1:], generation)
+        return reply.choices[0].text
+
+    async def _ask(
+        self,
+        call: Call,
+        streamer: CallStreamer | None = None,
+        on_cancel: Callable[[], None] = lambda: None,
+    ) -> Reply:
+        async def on_model_loop() -> Reply:
+            try:
+                reply = await self._run.engine.run(call, streamer, self._run.on_progress)
+            except asyncio.CancelledError:
+                on_cancel()
+                raise
+            self._builder.add_usage(reply.usage)
+            return reply
+
+        self._is_calling = True
+        try:
+            return await self._run.use_engine(on_model_loop)
+        finally:
+            self._is_calling = False
+
+    def _record(self, step: StepPath, generation: Generation, given: Mapping[str, Any]) -> None:
+        """Add a call's outcome to the result, the text, the captures and the open list item."""
+        self._builder.add_generation(step, generation)
         self._last = generation
+        self._calls_by_name[generation.name] += 1
         if not given.get("hidden"):
             self._add(Segment(generation.text, "generated"), generation.name)
         if generation.finish_reason == "cancelled" and generation.value is None:
@@ -346,3 +662,17 @@ class Transcript:
             self._capture(generation.name, generation.value, append)
         if self._items and (generation.name is not None or not given.get("hidden")):
             self._items[-1].add(generation.name, generation.value, append)
+
+    def _add(self, segment: Segment, name: str | None = None) -> None:
+        history = self._history
+        history.segments.append(segment)
+        for item in self._items:
+            item.texts.append(segment.text)
+        if self._is_visible and segment.text:
+            is_generated = segment.origin == "generated"
+            turn = len(history.closed) + 1
+            self._builder.add_passage(Passage(segment.text, history.role, turn, is_generated, name))
+
+    def _capture(self, name: str, value: Any, append: bool) -> None:
+        self._captures.add(name, value, append)
+        self._builder.add_capture(self._next_step(), name, value, append)

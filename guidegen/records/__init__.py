@@ -1,1 +1,1 @@
-"""The data that moves between layers: calls go down, and chunks and results come back."""
+"""The data that moves between layers: options and calls go down, and results come back."""

@@ -55,8 +55,23 @@ class Constraint:
 
 
 @dataclass(frozen=True, slots=True)
+class CallPlace:
+    """Where a call stands in its program. A scripted model looks its answer up by this."""
+
+    repeats: int = 0
+    """How many calls with the same name its transcript has made before."""
+    list_items: tuple[tuple[str, int], ...] = ()
+    """The name and the current index of each `geneach` that it is inside, outermost first."""
+    item_start: str | None = None
+    """For a call that only looks whether the innermost list goes on: what starts an item."""
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
-    """One `gen`, `select` or `quote`. The model continues the last of `turns`."""
+    """One `gen`, `select` or `quote`, in which the model continues the last of `turns`.
+
+    A field that has the name of an option holds that option's value.
+    """
 
     turns: tuple[Turn, ...]
     name: str | None = None
@@ -66,7 +81,7 @@ class Call:
     stop: tuple[str, ...] = _default("stop")
     stop_regex: tuple[str, ...] = _default("stop_regex")
     followed_by: tuple[str, ...] = _default("followed_by")
-    """Texts that may come after the call. Starting one of them ends a value that is complete."""
+    """Texts that may come after the call. A valid value ends when the model starts one."""
     max_tokens: int | None = None
     min_tokens: int = _default("min_tokens")
     on_limit: Literal["close", "error"] = _default("on_limit")
@@ -74,17 +89,17 @@ class Call:
     n: int = _default("n")
     sampling: SamplingOptions = field(default_factory=sampling_settings)
     sampling_key: tuple[int, ...] = (0,)
-    """The seed, then the call's place in its program. Equal keys give equal draws."""
+    """The seed, and then the call's `StepPath`. Equal keys give equal random draws."""
     logprobs: int | None = None
     token_healing: bool = _default("token_healing")
     draft: bool = _default("draft")
-    """Whether passes may carry guesses. It changes the speed, and not the output."""
     chat_arguments: dict[str, Any] = field(default_factory=dict)
     cached_encoding: Any = None
     """`Reply.cached_encoding` of this transcript's last call."""
+    place: CallPlace = CallPlace()
 
     def as_free_text(self, **settings: Any) -> "Call":
-        """A call with this one's prompt and sampling, and none of its rules for the output."""
+        """Return a call with this one's prompt and sampling, but no constraint, stop or budget."""
         prompt = Call(
             self.turns,
             chat_arguments=self.chat_arguments,

@@ -1,76 +1,122 @@
 """What an engine gives back: tokens, choices, chunks and generations."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 import pydantic_core
+from typing_extensions import TypeVar
+
+Value = TypeVar("Value", default=Any)
+"""The type of a call's value: `str`, a schema's Python type, or the type of the options."""
 
 Origin = Literal["sampled", "forced", "drafted"]
+"""How a token was chosen: drawn by the model, forced by the constraint, or an accepted draft."""
+
 FinishReason = Literal["stop", "endoftext", "complete", "length", "cancelled"]
+"""Why an output ended.
+
+`stop`: a stop matched. `endoftext`: the model ended it. `complete`: the constraint allows nothing
+more. `length`: the token budget was reached. `cancelled`: its stream was cancelled.
+"""
 
 # Strict JSON has no -Infinity. This is the stand-in that OpenAI's API uses.
 _LOWEST_LOGPROB = -9999.0
 
 
 def jsonable(value: Any) -> Any:
-    """`value` as plain JSON data, also if it is a pydantic model, a dataclass or an enum."""
+    """Return `value` as plain JSON data, also if it is a pydantic model, a dataclass or an enum."""
     return pydantic_core.to_jsonable_python(value, inf_nan_mode="null", fallback=str)
 
 
 def finite(logprob: float | None) -> float | None:
+    """Return a logprob that JSON can hold."""
     return None if logprob is None else max(logprob, _LOWEST_LOGPROB)
 
 
 @dataclass(frozen=True, slots=True)
 class TopLogprob:
-    """One of the tokens that the model found likeliest at a position."""
+    """One of the tokens that the model found likeliest at a position.
+
+    Examples:
+        >>> token = lm.generate("Hello", max_tokens=1, logprobs=3).tokens[0]
+        >>> len(token.top_logprobs)
+        3
+    """
 
     id: int
+    """The token's id in the model's vocabulary."""
     text: str
+    """Its bytes as text, with U+FFFD for a part of a character."""
     bytes: bytes
+    """Its bytes."""
     logprob: float
+    """The model's log probability of it."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the record as JSON data."""
         return {"id": self.id, "text": self.text, "bytes": [*self.bytes], "logprob": self.logprob}
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """An output token. `text` is the characters that it completes, and may be empty.
+    """One token of an output.
 
-    `text` and `bytes` leave out what belongs to the healed prompt or to a stop.
+    Its `text` and `bytes` leave out what belongs to the prompt (see token healing) or to a stop.
+
+    Examples:
+        >>> answer = lm.generate("One, two,", max_tokens=3)
+        >>> "".join(token.text for token in answer.tokens) == answer.text
+        True
     """
 
     id: int
+    """The token's id in the model's vocabulary."""
     text: str
+    """The characters that it completes. It is empty for the first part of a character."""
     bytes: bytes
+    """The bytes that it adds to the output."""
     logprob: float | None = None
+    """The model's own log probability of it. A forced token has one only under `logprobs`."""
     constrained_logprob: float | None = None
+    """Its log probability among the tokens that the constraint allowed."""
     top_logprobs: list[TopLogprob] = field(default_factory=list)
+    """The likeliest tokens at its position, best first, if `logprobs` asked for them."""
     origin: Origin = field(default="sampled", compare=False)
-    """Not compared: a token that one run had guessed ahead is the same token."""
+    """How it was chosen. `==` ignores this, since drafting does not change the output."""
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The work done. `cached_tokens` is the part of `prompt_tokens` that was not computed again."""
+    """The work that a call or a run took.
+
+    Examples:
+        >>> lm.generate("Count: 1, 2,", regex=" [0-9]").usage.prompt_tokens > 0
+        True
+    """
 
     prompt_tokens: int = 0
+    """The tokens of the prompts."""
     cached_tokens: int = 0
+    """How many of `prompt_tokens` came from the prefix cache, and were not computed again."""
     generated_tokens: int = 0
+    """The output tokens, including forced ones and thinking."""
     forward_passes: int = 0
+    """The model's forward passes that it took part in."""
     seconds: float = 0.0
+    """The time by the clock."""
 
     @property
     def tokens_per_second(self) -> float:
+        """Generated tokens for each second."""
         return self.generated_tokens / self.seconds if self.seconds else 0.0
 
     @property
     def tokens_per_pass(self) -> float:
+        """Generated tokens per forward pass. Forced and draft tokens raise it above 1."""
         return self.generated_tokens / self.forward_passes if self.forward_passes else 0.0
 
     def plus(self, other: "Usage", seconds: float) -> "Usage":
-        """The sum of the counts. Calls overlap, so the time of both is not the sum of theirs."""
+        """Return the sum of two usages' counts. Calls overlap, so the time is given as `seconds`."""
         return Usage(
             self.prompt_tokens + other.prompt_tokens,
             self.cached_tokens + other.cached_tokens,
@@ -80,6 +126,7 @@ class Usage:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the record as JSON data, with the two rates."""
         return asdict(self) | {
             "tokens_per_second": self.tokens_per_second,
             "tokens_per_pass": self.tokens_per_pass,
@@ -88,33 +135,60 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """What is known of one value inside a JSON answer."""
+    """What is known of one value inside a JSON answer. `Generation.fields` holds these.
+
+    Examples:
+        >>> schema = {"properties": {"city": {"type": "string"}}}
+        >>> answer = gg.scripted({"value": {"city": "Oslo"}}).extract("Fly to Oslo.", schema)
+        >>> answer.fields["/city"].span
+        (7, 11)
+    """
 
     confidence: float | None = None
+    """The probability of its tokens under the constraint, or None if the engine gives none."""
     span: tuple[int, int] | None = None
-    """Where the value stands in the source: `source[start:end]`."""
+    """Where the value stands in the source, if it does: `source[start:end]`."""
     filled: bool = False
     """Whether it was filled in to meet the token budget, and so is not the model's answer."""
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
-    """One answer to a call. In a chunk, `text`, `tokens` and `thinking` hold only what is new."""
+class Choice(Generic[Value]):
+    """One answer to a call. A call has `n` of them.
+
+    In a `Chunk`, `text`, `tokens` and `thinking` hold only what is new.
+
+    Examples:
+        >>> answer = lm.generate("A fruit:", n=2, temperature=1, max_tokens=3)
+        >>> [choice.index for choice in answer.choices]
+        [0, 1]
+    """
 
     index: int = 0
+    """Its number among the call's choices, from 0."""
     text: str = ""
-    value: Any = None
+    """The generated text."""
+    value: Value = None  # type: ignore[assignment]
+    """The text, the chosen option, or the schema's value. It is None until the choice has ended."""
     finish_reason: FinishReason | None = None
+    """Why it ended, or None if it has not."""
     stop_text: str | None = None
+    """The text that matched a stop. It is not part of `text`."""
     tokens: list[Token] = field(default_factory=list, repr=False)
+    """The tokens of `text`."""
     thinking: str | None = None
+    """What a reasoning model thought before it answered."""
     partial: Any = None
-    probabilities: dict[Any, float] | None = None
+    """In a chunk of a JSON answer, the value so far."""
+    probabilities: dict[Value, float] | None = None
+    """The probability of each option of a `select`, if `probabilities` asked for them."""
     span: tuple[int, int] | None = None
+    """Where a quote stands in its source: `source[start:end]`."""
     fields: dict[str, Field] = field(default_factory=dict, repr=False)
-    """By JSON pointer."""
+    """What is known of each value of a JSON answer, by its JSON Pointer, such as `/items/0`."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the record as strict JSON data, with its tokens in the form of OpenAI's logprobs."""
         optional = {
             "value": self.value,
             "thinking": self.thinking,
@@ -141,13 +215,16 @@ class Choice:
 
 
 @dataclass(frozen=True, slots=True)
-class _Choices:
+class _Choices(Generic[Value]):
     name: str | None
-    choices: list[Choice]
+    """The name of the call, if it has one."""
+    choices: list[Choice[Value]]
+    """The call's answers."""
     usage: Usage
+    """The work of the call, or in a chunk, of the whole run so far."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The record as strict JSON data."""
+        """Return the record as strict JSON data."""
         return {
             "name": self.name,
             "choices": [choice.to_dict() for choice in self.choices],
@@ -157,10 +234,18 @@ class _Choices:
 
 @dataclass(frozen=True, slots=True)
 class Chunk(_Choices):
-    """Text that has become final, with the run's usage so far. Template text has no name."""
+    """A piece of a stream: generated or template text that has become final.
+
+    Examples:
+        >>> chunks = gg.scripted({"a": "42"}).stream("Answer: {{ gen('a') }}")
+        >>> [(chunk.text, chunk.generated) for chunk in chunks]
+        [('Answer: ', False), ('42', True)]
+    """
 
     role: str | None = None
+    """The role of the turn that it is in, if any."""
     generated: bool = False
+    """Whether the model wrote it, as opposed to the program."""
 
     @property
     def text(self) -> str:
@@ -169,53 +254,77 @@ class Chunk(_Choices):
 
 
 @dataclass(frozen=True, slots=True)
-class Generation(_Choices):
-    """The outcome of one call. It has its first choice's fields as its own."""
+class Generation(_Choices[Value]):
+    """The outcome of one call. It has the attributes of its first `Choice` as its own.
+
+    The type parameter is that of `value`, so `lm.extract(text, Bill)` is a `Generation[Bill]`.
+
+    Examples:
+        >>> year = gg.scripted({None: "1969"}).generate("The year: ", regex="[0-9]{4}")
+        >>> year.value, year.finish_reason, year.prompt
+        ('1969', 'complete', 'The year: ')
+    """
 
     prompt: str = field(default="", compare=False, repr=False)
+    """The exact text that the model was given, with the chat template applied.
+
+    If a server applies the template and does not show its text, this is the messages as JSON. For a
+    text that was extracted in chunks, it is the chunks' prompts with a form feed between them.
+    """
 
     @property
     def index(self) -> int:
+        """The first choice's number, which is 0."""
         return self.choices[0].index
 
     @property
     def text(self) -> str:
+        """The generated text."""
         return self.choices[0].text
 
     @property
-    def value(self) -> Any:
+    def value(self) -> Value:
+        """The text, the chosen option, or the schema's value."""
         return self.choices[0].value
 
     @property
     def finish_reason(self) -> FinishReason | None:
+        """Why the output ended."""
         return self.choices[0].finish_reason
 
     @property
     def stop_text(self) -> str | None:
+        """The text that matched a stop. It is not part of `text`."""
         return self.choices[0].stop_text
 
     @property
     def tokens(self) -> list[Token]:
+        """The tokens of `text`."""
         return self.choices[0].tokens
 
     @property
     def thinking(self) -> str | None:
+        """What a reasoning model thought before it answered."""
         return self.choices[0].thinking
 
     @property
     def partial(self) -> Any:
+        """Nothing for a finished call. In a stream's chunks, choices have the JSON value so far."""
         return self.choices[0].partial
 
     @property
-    def probabilities(self) -> dict[Any, float] | None:
+    def probabilities(self) -> dict[Value, float] | None:
+        """The probability of each option of a `select`, if `probabilities` asked for them."""
         return self.choices[0].probabilities
 
     @property
     def span(self) -> tuple[int, int] | None:
+        """Where a quote stands in its source: `source[start:end]`."""
         return self.choices[0].span
 
     @property
     def fields(self) -> dict[str, Field]:
+        """What is known of each value of a JSON answer, by its JSON Pointer, such as `/items/0`."""
         return self.choices[0].fields
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ from guidegen.records.outputs import Generation, Usage, jsonable
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """A stretch of the visible transcript. `turn` counts role blocks, to tell neighbours apart."""
+    """A piece of the visible transcript. `turn` numbers its role block, to tell two apart."""
 
     text: str
     role: str | None
@@ -22,13 +22,24 @@ class Passage:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Mapping[str, Any]):
-    """A mapping from each capture's name to its value."""
+    """The outcome of one run: a mapping from each capture's name to its value.
+
+    A notebook shows it as the transcript, with the generated text highlighted.
+
+    Examples:
+        >>> result = gg.scripted({"city": "Paris"}).run("Capital: {{ gen('city') }}")
+        >>> result["city"], result.text
+        ('Paris', 'Capital: Paris')
+    """
 
     _captures: dict[str, Any] = field(default_factory=dict)
     _passages: list[Passage] = field(default_factory=list)
     generations: list[Generation] = field(default_factory=list)
+    """The outcome of each call, in the program's order."""
     usage: Usage = field(default_factory=Usage)
+    """The work of the whole run."""
     error: BaseException | None = None
+    """What made the row fail, under `map(..., errors="return")`."""
     returned: Any = None
     """What a Python program returned."""
 
@@ -56,7 +67,12 @@ class Result(Mapping[str, Any]):
         return f"Result({self._captures!r}{error})"
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as strict JSON data."""
+        """Return the captures (as `values`), text, generations and usage as strict JSON data.
+
+        Examples:
+            >>> gg.scripted({"n": 3}).run("{{ select('n', [2, 3]) }}").to_dict()["values"]
+            {'n': 3}
+        """
         return {
             "values": jsonable(self._captures),
             "text": self.text,
@@ -66,7 +82,7 @@ class Result(Mapping[str, Any]):
         }
 
     def _repr_html_(self) -> str:
-        """How a notebook shows it. `tex2jax_ignore` keeps dollar signs from becoming formulas."""
+        """Render it for a notebook. `tex2jax_ignore` keeps dollar signs from becoming formulas."""
         parts, turn = [], 0
         for passage in self._passages:
             if passage.role and passage.turn != turn:

@@ -105,14 +105,12 @@ def test_a_cancelled_constraint_has_no_value():
 def test_a_reader_that_leaves_stops_the_work_and_frees_its_cache(leaving):
     model = Gated()
     stream = model.lm.stream("{{ gen('a') }}")
-    channel, ended = stream._channel, threading.Event()
+    handle = stream._handle
     assert model.reached.wait(30)
     if leaving == "exit":
         stream.__exit__()
     del stream
-    while channel.outcome(ended.set) is None:
-        assert ended.wait(30)
-        ended.clear()
+    handle.wait(lambda: handle.result)
     assert model.settle()._backend.used_tokens == len("ping")
     assert model.seen == ["", "a", "aa", "ping"]
 

@@ -1,7 +1,5 @@
 """The sandboxed environment that templates are compiled and run in."""
 
-import asyncio
-import inspect
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,7 +12,7 @@ import jinja2
 from jinja2.async_utils import auto_await
 from jinja2.environment import TemplateModule
 from jinja2.exceptions import SecurityError
-from jinja2.runtime import BlockReference, Context, LoopContext, Macro
+from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import escape
 
@@ -22,14 +20,13 @@ from guidegen.errors import TemplateError
 from guidegen.files import TEMPLATES, bundled, read_text
 from guidegen.programs.jinja import limits
 from guidegen.programs.jinja.codegen import Generator
+from guidegen.programs.jinja.functions import TEMPLATE_CODE, invoke
 from guidegen.programs.jinja.rendering import current
 from guidegen.programs.jinja.rewrite import BARE
 from guidegen.programs.jinja.syntax import Tags
 from guidegen.programs.transcript import Raw
 
-_TEMPLATE_CODE = (Macro, BlockReference, LoopContext)
 _LAZY_FILTERS = ("map", "select", "reject", "selectattr", "rejectattr")
-_QUICK_MODULES = {"builtins", "jinja2", "markupsafe"}
 
 
 class _Loader(jinja2.BaseLoader):
@@ -116,7 +113,7 @@ class Sandbox(SandboxedEnvironment):
     async def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A macro that is printed alone writes to the transcript. Any other call makes a value."""
         rendering = current.get()
-        writes = kwargs.pop(BARE, False) and isinstance(function, _TEMPLATE_CODE)
+        writes = kwargs.pop(BARE, False) and isinstance(function, TEMPLATE_CODE)
         if rendering.depth >= limits.DEPTH:
             raise TemplateError(
                 f"Calls are nested more than {limits.DEPTH} deep. Look for a recursion with no end."
@@ -127,7 +124,7 @@ class Sandbox(SandboxedEnvironment):
             if writes:
                 value = await auto_await(work())
             else:
-                value = await rendering.gather(_invoke(function, work, [*args, *kwargs.values()]))
+                value = await rendering.gather(invoke(function, work, args, kwargs))
         finally:
             rendering.depth -= 1
         await rendering.step(1 + len(value) // 100 if isinstance(value, range) else 1)
@@ -146,27 +143,9 @@ def _no_new_type(owner: Any, value: Any) -> Any:
     return value
 
 
-async def _invoke(function: Any, work: Callable[[], Any], arguments: list[Any]) -> Any:
-    """The caller's sync functions may block, so they run on another thread."""
-    if isinstance(function, (*_TEMPLATE_CODE, jinja2.Undefined)) or inspect.iscoroutinefunction(
-        function
-    ):
-        return await auto_await(work())
-    function = inspect.unwrap(function)
-    owner = getattr(function, "__self__", None)
-    is_method = owner is not None and not inspect.ismodule(owner)
-    module = getattr(type(owner) if is_method else function, "__module__", None) or ""
-    if module.partition(".")[0] in _QUICK_MODULES:
-        name = getattr(function, "__name__", "")
-        limits.check_call(name, [owner, *arguments] if is_method else arguments)
-        return await auto_await(work())
-    pool = current.get().p._run.pool
-    return await auto_await(await asyncio.get_running_loop().run_in_executor(pool, work))
-
-
 def _as_filter(function: Callable[..., Any]) -> Callable[..., Any]:
     async def jinja_filter(*args: Any, **kwargs: Any) -> Any:
-        return await _invoke(function, partial(function, *args, **kwargs), list(args))
+        return await invoke(function, partial(function, *args, **kwargs), args, kwargs)
 
     return jinja_filter
 

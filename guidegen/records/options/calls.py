@@ -157,8 +157,12 @@ class ListOptions(_FollowedBy, total=False):
     """The text between two items."""
 
 
-class RunOptions(RunControls, _GenDefaults, _Probabilities, total=False):
-    """The options of a run. Those that a call takes too are defaults for the run's calls."""
+class CallDefaults(_GenDefaults, _Probabilities, total=False):
+    """The options of calls that a run can give defaults for."""
+
+
+class RunOptions(RunControls, CallDefaults, total=False):
+    """The options of a run: those of the run as a whole, and defaults for its calls."""
 
 
 class ExtractionPromptOptions(TypedDict, total=False):

@@ -1,7 +1,6 @@
 """The stand-in for the transcript that a template runs on in a child process."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from inspect import currentframe
@@ -13,6 +12,7 @@ from guidegen.engine.engine import Engine
 from guidegen.programs.arguments import checked, checked_text, constraint_of, options_by_text
 from guidegen.programs.jinja.template import first_place
 from guidegen.programs.lists import ListLoop
+from guidegen.programs.results import ResultBuilder
 from guidegen.programs.run import Run
 from guidegen.programs.transcript import Raw, Transcript
 from guidegen.records.outputs import jsonable
@@ -29,7 +29,7 @@ class Proxy(Transcript):
     """
 
     def __init__(self, source: BinaryIO, sink: BinaryIO) -> None:
-        super().__init__(Run(cast(Engine, None), ThreadPoolExecutor(1), {}, None))
+        super().__init__(Run(cast(Engine, None), {}), ResultBuilder())
         self._source, self._sink = source, sink
         self._pieces: list[tuple[bool, list[str]]] = []  # whether it is Raw, and its parts
         self._unsent = 0

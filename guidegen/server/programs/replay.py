@@ -108,7 +108,9 @@ class Replay:
     def _begin_list(self, loop: ListLoop) -> int:
         """Start a `geneach`, and return the number by which the child refers to it."""
         self._totals.add("blocks")
-        limits.check(loop.sign(1).length, limits.LOOK_AHEAD, "characters between a list's items")
+        limits.check(
+            loop.item_start(1).length, limits.LOOK_AHEAD, "characters between a list's items"
+        )
         self._lists.append((loop, self._p.list_turns(loop)))
         return len(self._lists) - 1
 

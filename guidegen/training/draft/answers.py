@@ -17,8 +17,9 @@ def answers(lm: Model, task: TrainingTask, done: int) -> Iterator[Result]:
     count, failures = len(task.rows), 0
     for start, end, temperature in [(0, count, 0.0), (count, count * _MOST_ANSWERS, _TEMPERATURE)]:
         rows = islice(cycle(task.rows), max(start, done), end)
-        settings = {"max_tokens": task.max_tokens, "temperature": temperature}
-        for result in lm.map(task.program, rows, errors="return", **settings):
+        for result in lm.map(
+            task.program, rows, errors="return", max_tokens=task.max_tokens, temperature=temperature
+        ):
             done += 1
             failures += bool(result.error)
             if result.error and failures == done == min(count, _FAILURES_AT_FIRST):

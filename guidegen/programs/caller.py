@@ -1,0 +1,134 @@
+"""Where the caller's own functions run.
+
+Templates and engines run on the model's event loop. A caller's async function may hold objects
+that belong to the caller's loop, such as an open HTTP client, so it is sent back to that loop
+whenever the caller is awaiting the run. A sync function may block, so it runs on a thread. Both
+see the context variables that were set when the run was started.
+"""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Executor
+from contextvars import ContextVar, copy_context
+from typing import Any, Literal, TypeVar
+
+from guidegen.errors import InputError
+from guidegen.programs.waiting import Signal
+
+T = TypeVar("T")
+
+Waiting = Literal["blocking", "awaiting", "unknown"]
+"""How a caller waits for its run. The reader of `Model.stream` may do either."""
+
+
+class Caller:
+    """The code that started one run. It is made on that code's own thread."""
+
+    def __init__(self, waiting: Waiting = "blocking", threads: Executor | None = None) -> None:
+        self._threads = threads
+        self._loop = None if waiting == "blocking" else running_loop()
+        self._waiting: Waiting = waiting if self._loop else "blocking"
+        self._takes_programs = self._waiting == "awaiting"
+        self._changed = Signal()
+        self._lock = threading.Lock()
+        self._in_flight = 0  # functions that were sent to the caller's loop and have not ended
+        self._tasks: set[asyncio.Task[Any]] = set()  # those of them that have started
+        if self._loop and waiting == "unknown":
+            # A caller that next yields to its loop for some other reason is not awaiting the run.
+            self._loop.call_soon(self._assume_blocking)
+
+    # Called on the caller's thread
+
+    def note_awaiting(self) -> None:
+        """Send later async functions to the running event loop, which is awaiting the run."""
+        if self._waiting != "awaiting":
+            self._loop, self._waiting = asyncio.get_running_loop(), "awaiting"
+            self._changed.notify()
+
+    def note_blocking(self) -> None:
+        """Keep later async functions on the model's loop, since the caller is about to block.
+
+        Raises:
+            InputError: One is on the caller's loop already, so that blocking would never end.
+        """
+        if self._loop is None or (self._waiting == "blocking" and not self._in_flight):
+            return
+        if self._waiting == "awaiting" and self._loop.is_running() and not self._is_current():
+            return  # Another thread is blocking, and the caller's loop goes on.
+        with self._lock:
+            if self._in_flight:
+                raise InputError(
+                    "This would block the event loop that the program is using. Read the stream "
+                    "with `async for`, and get its result with `await stream`."
+                )
+            self._waiting = "blocking"
+        self._changed.notify()
+
+    async def wait_for_functions(self) -> None:
+        """Wait until the functions that the run's end has cancelled have cleaned up."""
+        if self._is_current() and (tasks := self._tasks - {asyncio.current_task()}):
+            await asyncio.wait(tasks)
+
+    # Called by the run
+
+    async def run_program(self, program: Callable[[], Awaitable[T]]) -> T:
+        """Run a Python program: on the caller's loop if an async method started the run.
+
+        Under `Model.stream` it stays on the model's loop. A program lasts as long as its run, so
+        on the caller's loop it would keep the reader from ever turning to the blocking methods.
+        """
+        return await (self.run_async(program) if self._takes_programs else program())
+
+    async def run_async(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Run an async function: on the caller's loop if that awaits the run, or else here."""
+        await self._changed.until_async(lambda: self._waiting != "unknown")
+        with self._lock:
+            loop = self._loop if self._waiting == "awaiting" and not self._is_current() else None
+            if loop and not loop.is_closed():
+                self._in_flight += 1
+            else:
+                loop = None
+        if loop is None:
+            return await function()
+        try:
+            return await run_on(loop, self._tracked(function))
+        finally:
+            with self._lock:
+                self._in_flight -= 1
+
+    async def run_sync(self, function: Callable[[], T]) -> T:
+        """Run a function that may block on a thread."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, copy_context().run, function)
+
+    async def _tracked(self, function: Callable[[], Awaitable[T]]) -> T:
+        if task := asyncio.current_task():
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        return await function()
+
+    def _assume_blocking(self) -> None:
+        if self._waiting == "unknown":
+            self._waiting = "blocking"
+            self._changed.notify()
+
+    def _is_current(self) -> bool:
+        return running_loop() is self._loop
+
+
+current_caller: ContextVar[Caller] = ContextVar("caller", default=Caller())  # noqa: B039
+"""The caller of the run that this task belongs to. The default has no state that changes."""
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    """Return the event loop that is running on this thread, if there is one."""
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` on another thread's loop, in a copy of this context. Cancelling reaches it."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))

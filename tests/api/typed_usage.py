@@ -1,0 +1,129 @@
+"""What a user's type checker must see. test_types.py runs mypy on this file, and never imports it.
+
+A line with `type: ignore[code]` must fail with that code, since mypy reports an unused one.
+"""
+
+from collections.abc import AsyncIterator
+from enum import Enum
+from typing import Any, assert_type
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+import guidegen as gg
+
+
+class Bill(BaseModel):
+    payee: gg.Quote
+    total: float
+
+
+class Kind(Enum):
+    BUG = "bug"
+    BILLING = "billing"
+
+
+def loading(loaded: object) -> None:
+    assert_type(gg.__version__, str)
+    assert_type(gg.load("name", "cpu", draft=None, retries=2), gg.Model)
+    assert_type(gg.from_transformers(loaded, loaded, fast_cuda=True, context=64), gg.Model)
+    assert_type(gg.from_llama_cpp(loaded, overflow="slide"), gg.Model)
+    assert_type(gg.from_function(lambda tokens: [0.0], cache_bytes=1), gg.Model)
+    script = {"kind": "bug"}
+    assert_type(gg.scripted(script), gg.Model)
+    assert_type(gg.scripted({None: "a", "b": 1}), gg.Model)
+    gg.load(drafts=None)  # type: ignore[call-arg]
+    gg.load(overflow="wrap")  # type: ignore[arg-type]
+    gg.from_llama_cpp(loaded, fast_cuda=True)  # type: ignore[call-arg]
+    _ = gg.lod  # type: ignore[attr-defined]
+
+
+def single_calls(lm: gg.Model) -> None:
+    answer = lm.extract("text", Bill, instructions="Read it.", timeout=5)
+    assert_type(answer, gg.Generation[Bill])
+    assert_type(answer.value.payee, str)
+    assert_type(answer.choices[0].value, Bill)
+    assert_type(answer.fields["/total"], gg.Field)
+    assert_type(answer.tokens[0].top_logprobs[0], gg.TopLogprob)
+    assert_type(answer.tokens[0].origin, gg.Origin)
+    assert_type(answer.finish_reason, gg.FinishReason | None)
+    assert_type(answer.prompt, str)
+    assert_type(answer.usage, gg.Usage)
+    assert_type(lm.extract("text", list[Bill]).value, list[Bill])
+    assert_type(lm.extract("text", {"type": "object"}).value, Any)
+    assert_type(lm.generate("text", regex="a", stop=["."]).value, str)
+    assert_type(lm.generate([{"role": "user", "content": "Hi"}], schema=Bill).value, Bill)
+    assert_type(lm.generate("text", schema={"type": "integer"}).value, Any)
+    assert_type(lm.select("text", Kind).value, Kind)
+    assert_type(lm.select("text", Kind).probabilities, dict[Kind, float] | None)
+    assert_type(lm.select("text", ["a", "b"]).value, str)
+    assert_type(lm.select("text", range(5)).value, int)
+    assert_type(lm.embed(["text"]), NDArray[np.float32])
+    assert_type(lm.chat_template, gg.ChatTemplate | None)
+    _ = answer.value.totl  # type: ignore[attr-defined]
+    _ = answer.txet  # type: ignore[attr-defined]
+    lm.extract("text", Bill, instruction="Read it.")  # type: ignore[call-overload]
+    lm.generate("text", max_token=1)  # type: ignore[call-overload]
+    lm.generate("text", temperature="hot")  # type: ignore[call-overload]
+    lm.select("text", Kind, top_p=0.5)  # type: ignore[call-arg]
+
+
+def runs(lm: gg.Model) -> None:
+    options: gg.RunOptions = {"seed": 1, "timeout": 2.5}
+    assert_type(gg.extractor(Bill, examples=[("text", {})]), gg.Program)
+    assert_type(gg.Program.from_file(gg.bundled("qa")).inputs, tuple[str, ...])
+    assert_type(lm.run("template", {"a": 1}, **options), gg.Result)
+    assert_type(lm.run(program).generations[0], gg.Generation[Any])
+    assert_type(next(lm.map("template", [{"a": 1}], errors="return")), gg.Result)
+    with lm.stream("template") as stream:
+        assert_type(next(stream), gg.Chunk)
+        assert_type(stream.result(), gg.Result)
+    lm.run("template", regex="a")  # type: ignore[call-arg]
+    lm.map("template", [], errors="skip")  # type: ignore[arg-type]
+    gg.extractor(Bill, timeout=1)  # type: ignore[call-arg]
+
+
+async def async_methods(lm: gg.Model, rows: AsyncIterator[dict[str, str]]) -> None:
+    assert_type(await lm.arun("template"), gg.Result)
+    assert_type(await lm.stream("template"), gg.Result)
+    assert_type((await lm.agenerate("text")).value, str)
+    assert_type((await lm.agenerate("text", schema=Bill)).value, Bill)
+    assert_type((await lm.aselect("text", Kind)).value, Kind)
+    assert_type((await lm.aextract("text", Bill)).value, Bill)
+    assert_type(await lm.aembed("text"), NDArray[np.float32])
+    async for result in lm.amap("template", rows):
+        assert_type(result, gg.Result)
+    async for chunk in lm.astream("template"):
+        assert_type(chunk, gg.Chunk)
+    await lm.arun("template", timout=1)  # type: ignore[call-arg]
+
+
+@gg.program
+async def program(p: gg.Transcript) -> None:
+    p.write(gg.Raw("text"))
+    assert_type(await p.gen("a", max_tokens=5), str)
+    assert_type(await p.gen("a", schema=Bill), Bill)
+    assert_type(await p.select("a", Kind), Kind)
+    assert_type(await p.quote("a", "source"), str)
+    assert_type(await p.geneach("a", p.gen, max=3), list[Any])
+    assert_type(await p.run("template", seed=1), gg.Result)
+    assert_type(await p.count_tokens(), int)
+    assert_type(p.last, gg.Generation[Any])
+    assert_type(p.fork(), gg.Transcript)
+    assert_type(p.fork(2), list[gg.Transcript])
+    await p.gen("a", stop_regx="a")  # type: ignore[call-overload]
+    await p.quote("a", "source", stop=".")  # type: ignore[call-arg]
+
+
+def integrations(tokenizer: object) -> None:
+    assert_type(gg.TransformersProcessor(tokenizer, regex="a"), gg.TransformersProcessor)
+    assert_type(gg.LlamaCppProcessor(tokenizer, schema=Bill), gg.LlamaCppProcessor)
+    gg.TransformersProcessor(tokenizer, regexp="a")  # type: ignore[call-arg]
+
+
+def errors(error: gg.GuidegenError) -> None:
+    if isinstance(error, gg.ServerError):
+        assert_type(error.status, int | None)
+    if isinstance(error, gg.BudgetError):
+        assert_type(error.partial_text, str)
