@@ -5,7 +5,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -74,9 +74,13 @@ def _rates(lm: "Model", prompt_words: int, tokens: int, rows: int) -> dict[str, 
         usage = lm.generate(text(min(words, lm.context // 2)), max_tokens=1, draft=False).usage
         return (usage.prompt_tokens - usage.cached_tokens) / usage.seconds
 
-    def decode(**arguments: object) -> int:
+    def decode(**arguments: Any) -> int:
         # What follows random words tends to repeat itself, which would flatter drafts.
-        length = {"min_tokens": tokens, "max_tokens": tokens, "token_healing": False}
+        length: dict[str, Any] = {
+            "min_tokens": tokens,
+            "max_tokens": tokens,
+            "token_healing": False,
+        }
         return lm.generate(text(2), draft=False, **length, **arguments).usage.generated_tokens
 
     lm.generate(text(8), regex=_LETTERS, max_tokens=4)  # a warm-up, which also compiles the regex

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -22,6 +22,7 @@ from guidegen.records.options.calls import (
     SMALLEST_CHUNK,
     CaptureOptions,
     ExtractionPromptOptions,
+    ExtractorArguments,
     ExtractorOptions,
 )
 from guidegen.records.options.declaration import check_values, with_defaults
@@ -30,7 +31,14 @@ from guidegen.records.outputs import Generation, Usage, jsonable
 _LONGEST_ANSWER = 4096
 
 
-def extractor(schema: Any, **options: Unpack[ExtractorOptions]) -> Program:
+def extractor(
+    schema: Any,
+    *,
+    instructions: str | None = None,
+    examples: Iterable[Mapping[str, Any] | tuple[str, Any]] = (),
+    chunk_tokens: int | None = None,
+    **arguments: Unpack[ExtractorOptions],
+) -> Program:
     """Make a program that reads a value of a schema from a text.
 
     Objects take no keys but those that the schema lists, unless it says otherwise. A text that is
@@ -38,8 +46,10 @@ def extractor(schema: Any, **options: Unpack[ExtractorOptions]) -> Program:
 
     Args:
         schema: A JSON Schema, or a Python type such as a pydantic model.
-        **options: `instructions`, `examples`, `chunk_tokens` and options of `gen`. See
-            `ExtractorOptions`.
+        instructions: The task in your own words.
+        examples: Worked examples, each `{"text": ..., "value": ...}` or a `(text, value)` pair.
+        chunk_tokens: Read a longer text in chunks of this size. By default, chunks fit the context.
+        **arguments: Options for its `gen`. See `ExtractorOptions`.
 
     Returns:
         A program with the input `text` and the capture `value`.
@@ -54,7 +64,8 @@ def extractor(schema: Any, **options: Unpack[ExtractorOptions]) -> Program:
         >>> [result["value"] for result in lm.map(ages, [{"text": "Ada is 36."}])]
         [{'age': 36}]
     """
-    given = check_values("extractor", ExtractorOptions, options)
+    for_prompt = {"instructions": instructions, "examples": examples, "chunk_tokens": chunk_tokens}
+    given = check_values("extractor", ExtractorArguments, {**for_prompt, **arguments})
     own = with_defaults(ExtractionPromptOptions, given)
     document = schema_document(schema)
     schema = close_objects(document) if isinstance(schema, Mapping | Path | str) else schema

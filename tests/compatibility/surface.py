@@ -41,8 +41,8 @@ def _described(thing, with_signature):
     if inspect.isclass(thing):
         bases = [b.__name__ for b in thing.__mro__[1:] if _is_public_base(b)]
         description = {"kind": "class", "bases": bases}
-        with_signature &= not issubclass(thing, BaseException | str)
-    elif inspect.isroutine(thing):
+        with_signature &= not issubclass(thing, BaseException | str | dict)
+    elif inspect.isroutine(thing) and callable(thing):
         description = {"kind": "async" if inspect.iscoroutinefunction(thing) else "function"}
     else:
         return {"kind": "value"}

@@ -108,7 +108,9 @@ class _Source(TypedDict, total=False):
     """The text that quotes are copied from, and that spans refer to."""
 
 
-class _GenWithoutSchema(_GenDefaults, CaptureOptions, _FollowedBy, total=False):
+class ExtractorOptions(_GenDefaults, CaptureOptions, _FollowedBy, total=False):
+    """The options of `gen` that an extractor passes on to its own."""
+
     regex: Annotated[str | re.Pattern[str] | None, Option()]
     """A Python regex that the whole output must match."""
     grammar: Annotated[str | Path | None, Option()]
@@ -134,7 +136,7 @@ class RunControls(TypedDict, total=False):
 # The keyword options of each public function
 
 
-class GenOptions(_GenWithoutSchema, _Source, total=False):
+class GenOptions(ExtractorOptions, _Source, total=False):
     """The options of `gen`, in a template or as `Transcript.gen`."""
 
 
@@ -176,8 +178,8 @@ class ExtractionPromptOptions(TypedDict, total=False):
     """Read a longer text in overlapping chunks of this size. By default, chunks fit the context."""
 
 
-class ExtractorOptions(ExtractionPromptOptions, _GenWithoutSchema, total=False):
-    """The options of `extractor`."""
+class ExtractorArguments(ExtractionPromptOptions, ExtractorOptions, total=False):
+    """All the keyword arguments of `extractor`."""
 
 
 class GenerateOptions(GenOptions, _Name, RunControls, total=False):
@@ -188,7 +190,7 @@ class ModelSelectOptions(SelectOptions, _Name, RunControls, total=False):
     """The options of `Model.select`: those of `select`, and those of a whole run."""
 
 
-class ExtractOptions(ExtractorOptions, RunControls, total=False):
+class ExtractOptions(ExtractorArguments, RunControls, total=False):
     """The options of `Model.extract`: those of `extractor`, and those of a whole run."""
 
 
