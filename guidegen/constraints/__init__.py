@@ -1,7 +1,8 @@
-"""Regexes, grammars, JSON Schemas and quotes as matchers. Nothing here knows a model.
+"""Regexes, grammars, JSON Schemas and quotes, compiled to matchers. Nothing here knows a model.
 
-Other packages import only from this module. `__init__.pyi` lists its names, each of which is
-imported on first use, so that a regex does not pay for loading pydantic.
+`prepare` turns a constraint into a `Language`, which gives a `Matcher` for each output. Other
+packages import only from this module, as import-linter checks. `__init__.pyi` lists its names. Each
+is imported on first use, so that a regex does not pay for loading pydantic.
 """
 
 import lazy_loader

@@ -14,9 +14,9 @@ from guidegen.constraints.grammar.expressions import (
     characters,
     either,
     literal,
-    parts_of,
     repeat,
     series,
+    subexpressions,
 )
 from guidegen.constraints.grammar.language import Grammar
 from guidegen.constraints.grammar.masks import shared_byte_vocabulary
@@ -94,7 +94,7 @@ def is_one_word(language: Language | None) -> bool:
 def _has_space(expression: Expression) -> bool:
     if isinstance(expression, Characters):
         return contains(expression.ranges, ord(" "))
-    return any(map(_has_space, parts_of(expression)))
+    return any(map(_has_space, subexpressions(expression)))
 
 
 def _then_following_text(value: Expression, followed_by: Iterable[str]) -> Expression:

@@ -1,4 +1,4 @@
-"""From a constraint as the caller gave it to its Language, through a bounded cache."""
+"""Compiles a constraint, as the caller gave it, to a `Language`, and caches the result."""
 
 import pickle
 import threading
@@ -22,42 +22,49 @@ _MAX_KEY_BYTES = 8_000_000
 
 
 @dataclass(slots=True)
-class _Slot:
-    """Callers with one constraint queue at its lock. A failure is not kept: each gets its own."""
+class _CacheEntry:
+    """The compiled form of one constraint.
+
+    Callers with the same constraint wait at `lock`, so it is compiled once. A failure is not
+    cached, so each caller gets an exception of its own.
+    """
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     language: Language | None = None
 
 
-_slots_lock = threading.Lock()
+_cache_lock = threading.Lock()
 
 
 @lru_cache(maxsize=CACHE_SIZE)
-def _slot_for(key: Hashable) -> _Slot:
-    return _Slot()
+def _entry_for(key: Hashable) -> _CacheEntry:
+    return _CacheEntry()
 
 
 def prepare(constraint: Constraint) -> Language:
-    """Check and compile a constraint without a model, or raise ConstraintError. Thread-safe."""
+    """Check and compile a constraint. This needs no model, and is thread-safe.
+
+    Raises ConstraintError if the constraint is invalid or unsupported.
+    """
     if constraint.kind == "quote":
         return QuoteLanguage(constraint.source)
-    language = _shared(constraint)
+    language = _cached(constraint)
     if constraint.quoted is None:
         return language
     return cast("JsonSchema", language).quoting(constraint.quoted)
 
 
-def _shared(constraint: Constraint) -> Language:
-    """The part that is the same for every text that is quoted."""
-    content = _content(constraint.source)
+def _cached(constraint: Constraint) -> Language:
+    """Return the compiled constraint, not yet bound to the text that its quotes come from."""
+    content = _content_key(constraint.source)
     if content is None:
         return _compile(constraint)
-    with _slots_lock:
-        slot = _slot_for((constraint.kind, repr(constraint.whitespace), content))
-    with slot.lock:
-        if slot.language is None:
-            slot.language = _compile(constraint)
-        return slot.language
+    with _cache_lock:
+        entry = _entry_for((constraint.kind, repr(constraint.whitespace), content))
+    with entry.lock:
+        if entry.language is None:
+            entry.language = _compile(constraint)
+        return entry.language
 
 
 def _compile(constraint: Constraint) -> Language:
@@ -65,13 +72,16 @@ def _compile(constraint: Constraint) -> Language:
         return compile_regex(constraint.source)
     if constraint.kind == "grammar":
         return compile_grammar(constraint.source)
-    from guidegen.constraints.json_schema import JsonSchema  # It brings in pydantic, which is slow.
+    from guidegen.constraints.json_schema import JsonSchema  # It imports pydantic, which is slow.
 
     return JsonSchema(constraint.source, constraint.whitespace)
 
 
-def _content(source: Any) -> Hashable | None:
-    """A key that differs whenever two sources may mean different things, if one can be had."""
+def _content_key(source: Any) -> Hashable | None:
+    """Return a cache key that differs whenever two sources may mean different things.
+
+    Returns None if the source has no such key, and so cannot be cached.
+    """
     if isinstance(source, str):
         return source
     if isinstance(source, Path):
@@ -87,7 +97,7 @@ def _content(source: Any) -> Hashable | None:
 
 
 class _Snapshot:
-    """Plain data as bytes, with its order and its types."""
+    """Serialises plain data to a cache key that keeps its order and its types."""
 
     class _Pickler(pickle.Pickler):
         def reducer_override(self, obj: Any) -> Any:
@@ -98,7 +108,7 @@ class _Snapshot:
 
     def of(self, source: object) -> bytes:
         pickler = self._Pickler(self, protocol=5)
-        pickler.fast = True  # No memo, so it does not matter which parts are the same object.
+        pickler.fast = True  # Ignore object identity, so that equal data gives equal bytes.
         pickler.dump(source)
         return self._data
 

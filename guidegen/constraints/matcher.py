@@ -1,4 +1,4 @@
-"""The seam between the engine and a constraint. Nothing behind it knows a model."""
+"""The interfaces through which an engine uses a constraint. Nothing behind them knows a model."""
 
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,47 +14,56 @@ class Matcher(Protocol):
     """
 
     def allowed(self, healing_prefix: bytes = b"") -> Mask:
-        """A new mask of the text tokens that may come next. No control token is among them.
+        """Return a new mask of the text tokens that may come next. It has no control token.
 
-        `healing_prefix` is healed prompt text, given only while nothing is consumed: a token must spell it
-        before it reaches the constraint. Where `lead + forced()` is not empty, tokens that end
-        within it may be left out. The mask may be too wide, since `consume` has the last word.
+        `healing_prefix` is text that token healing cut from the prompt, and is given only while
+        nothing is consumed: a token must spell it before it reaches the constraint. Where
+        `healing_prefix + forced()` is not empty, tokens that end within it may be left out. The
+        mask may allow too much, since `consume` has the last word.
         """
 
     def forced(self) -> bytes:
-        """Bytes that every valid continuation starts with. Empty where the text can end."""
+        """Return the bytes that every valid continuation starts with: none if the text can end."""
 
     def can_end(self) -> bool:
-        """Whether the text consumed is valid as it stands."""
+        """Return whether the text consumed is valid as it stands."""
 
     def consume(self, data: bytes) -> bool:
-        """Advance by `data`, or veto it: return False and stay in place."""
+        """Advance by `data` and return True, or reject it: return False and stay in place."""
 
     def rollback(self, count: int) -> None:
         """Take back the last `count` bytes."""
 
     def closing(self) -> bytes | None:
-        """Short text that would make the consumed text valid, or None if none was found.
+        """Return short text that would make the consumed text valid, or None if none was found.
 
-        It depends on the consumed text alone. Text is final once a closing after it fits.
+        The closing depends on the consumed text alone. The engine treats text as final once a
+        closing after it fits in the token budget.
         """
 
 
 class Language(Protocol):
-    """A checked constraint, which serves any model and any thread."""
+    """A compiled constraint. One can serve any model and any thread."""
 
     def matcher(self, vocabulary: Vocabulary) -> Matcher:
-        """A matcher at the start of the text."""
+        """Return a new matcher at the start of the text."""
 
     def value(self, text: str) -> Any:
-        """What finished text stands for. Checks it apart from the matcher: ConstraintError."""
+        """Return the value of a finished text, such as the object that its JSON stands for.
+
+        This checks the text independently of the matcher, and raises ConstraintError if it is
+        invalid.
+        """
 
     def partial(self, text: str) -> Any:
-        """What unfinished text stands for so far, or None. It only grows as `text` does."""
+        """Return the value of an unfinished text so far, or None. It only grows as `text` does."""
 
 
 class Rejection(ConstraintError):
-    """`value` refuses text that the matcher took. The engine tries other text in `span`."""
+    """Raised when `Language.value` refuses text that the matcher accepted.
+
+    The engine then backtracks, and tries other text within `span`.
+    """
 
     def __init__(self, message: str, span: tuple[int, int] = (0, 0)) -> None:
         super().__init__(message)
@@ -67,4 +76,4 @@ class Validating(Protocol):
 
     @property
     def may_reject(self) -> bool:
-        """Whether to expect a Rejection. If so, no text is final before its value is known."""
+        """Whether `value` may raise Rejection. If so, no text is final until `value` has run."""

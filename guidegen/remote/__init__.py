@@ -1,1 +1,6 @@
-"""Runs calls on somebody's server: the local engine's sibling."""
+"""The engine that runs calls on an inference server over HTTP, in place of a local model.
+
+`loading` finds out what kind of server a URL has. For each choice of a call, `engine` builds a
+`ChoiceRequest`, the server's dialect turns that into an `HttpPost`, `connection` sends it, and a
+`ChoiceReader` checks the streamed answer.
+"""

@@ -1,4 +1,4 @@
-"""Where a server is, and the key that is meant for it."""
+"""Checks a server's URL, and finds the API key that is meant for it."""
 
 import ipaddress
 import os
@@ -14,21 +14,26 @@ _SHORTEST_SECRET = 12  # A shorter key, such as "ollama", may be a word of the U
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class ServerAddress:
+    """A server's base URLs, and its API key."""
+
     api: str
-    """What `/models` and `/chat/completions` follow."""
+    """The URL to which `/models` and `/chat/completions` are appended."""
     root: str
     """`api` without its `/v1`, for a server's own routes."""
     key: str | None = field(repr=False)
 
     @property
     def may_use_proxy(self) -> bool:
-        """Not for this machine, and not where the proxy could read the key."""
+        """Whether to obey the environment's proxy settings.
+
+        They are ignored for a server on localhost, and wherever the proxy could read the key.
+        """
         url = httpx2.URL(self.api)
         return not _is_this_machine(url.host) and (url.scheme == "https" or not self.key)
 
     def redacted(self, text: str) -> str:
-        """Somebody else's text without the key. Servers do repeat a key that they refuse."""
+        """Return a server's or a library's text with the key masked. Servers do echo a bad key."""
         if not self.key:
             return text
         # A placeholder such as "x" would otherwise be found in every other word.
@@ -36,8 +41,11 @@ class Address:
         return re.sub(edge + "".join(map(_spellings, self.key)) + edge, "[key]", text)
 
 
-def address_of(source: str, api_key: object) -> Address:
-    """No message here repeats the URL, which may hold a secret."""
+def address_of(source: str, api_key: object) -> ServerAddress:
+    """Return the address for a URL that the user gave, or raise InputError.
+
+    No error message repeats the URL, which may hold a secret.
+    """
     try:
         url = httpx2.URL(source.strip())
     except httpx2.InvalidURL:
@@ -54,11 +62,11 @@ def address_of(source: str, api_key: object) -> Address:
     key = _key(api, api_key)
     if key and len(key) >= _SHORTEST_SECRET and key in source:
         raise InputError("The server's URL holds its key, which errors and logs would then show.")
-    return Address(api, api.removesuffix("/v1"), key)
+    return ServerAddress(api, api.removesuffix("/v1"), key)
 
 
 def _spellings(character: str) -> str:
-    """A pattern for it as it is, and as JSON, Python, a URL or HTML escapes it."""
+    """Return a regex for a character as it is, and as JSON, Python, a URL or HTML escapes it."""
     if character.isalnum():
         return character
     code = f"{ord(character):02x}"
@@ -66,6 +74,10 @@ def _spellings(character: str) -> str:
 
 
 def _key(api: str, given: object) -> str | None:
+    """Return the given key, or else the environment's.
+
+    OPENAI_API_KEY is sent only to OpenAI, or to the server that OPENAI_BASE_URL names.
+    """
     if given is None:
         is_openais = _origin(api) == _origin(os.environ.get("OPENAI_BASE_URL") or OPENAI)
         openais = os.environ.get("OPENAI_API_KEY") if is_openais else None

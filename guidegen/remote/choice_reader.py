@@ -1,4 +1,4 @@
-"""One choice, from the pieces that a server streams to a checked value."""
+"""Reads one streamed reply, and checks its text against the call's constraint and stops."""
 
 import json
 import re
@@ -14,14 +14,19 @@ from guidegen.errors import BudgetError, BudgetWarning, ConstraintError, ServerE
 from guidegen.records.json_text import partial_value
 from guidegen.records.outputs import Choice, FinishReason, Token, Usage
 from guidegen.remote.request import NO_ID, ChoiceRequest, HttpPost, StreamDelta
-from guidegen.remote.tracker import Follower
+from guidegen.remote.tracker import ConstraintTracker
 from guidegen.text.stops import compile_stops
 
 _WRAPPER = re.compile(r'\s*\{\s*("|$)')
 
 
 class ChoiceReader:
-    """Only text that the constraint has taken, and that no stop can claim, is emitted."""
+    """Builds one choice from a server's stream: call `read` for each event, and then `finish`.
+
+    Text goes to `emit` as soon as it is final: the constraint has accepted it, and it cannot become
+    part of a stop. While a validator may still reject the value, or a fallback request may replace
+    it, all text is withheld until the end.
+    """
 
     def __init__(
         self, request: ChoiceRequest, post: HttpPost, emit: Callable[[Choice], None] | None
@@ -31,22 +36,22 @@ class ChoiceReader:
         self._post = post
         self._emit = with_partials(emit, language) if emit and language else emit
         self._output = OutputBuffer(compile_stops(call.stop, call.stop_regex))
-        self._lead = request.healing_prefix
+        self._unread_prefix = request.healing_prefix
         self._respacer: JsonRespacer | None = None
-        self._follower: Follower | None = None
+        self._tracker: ConstraintTracker | None = None
         if language and post.enforced_by != "guidegen":
             if call.constraint and call.constraint.kind == "schema":
                 self._respacer = JsonRespacer(call.constraint.whitespace)
-                self._follower = Follower(language, (), is_free=False)
+                self._tracker = ConstraintTracker(language, (), is_unconstrained=False)
             else:
-                self._follower = Follower(
+                self._tracker = ConstraintTracker(
                     language, request.followed_by, post.enforced_by != "server"
                 )
         may_reject = isinstance(language, Validating) and language.may_reject
-        self._is_held = may_reject or bool(language and post.fallback)
-        self._has_missed_lead = False
-        self._wrapped: list[Token] = []
-        self._scored: set[bool] = set()  # whether tokens came with logprobs, without, or both
+        self._withholds_text = may_reject or bool(language and post.fallback)
+        self._has_missed_prefix = False
+        self._json_string_tokens: list[Token] = []
+        self._had_logprobs: set[bool] = set()  # whether tokens came with logprobs, without, or both
         self._thinking = ""
         self._length = 0  # of the output, in characters
         self._reason: FinishReason | None = None
@@ -56,43 +61,57 @@ class ChoiceReader:
 
     @property
     def has_enough(self) -> bool:
-        """Whether more text could change nothing. A schema allows more than its matcher does."""
-        is_lost = self._follower is not None and self._follower.is_lost and not self._respacer
-        return is_lost or self._has_missed_lead or self._output.stop_text is not None
+        """Whether more text could change nothing, so that the request can be dropped.
+
+        JSON is read on after it leaves the matcher, since a schema allows more than its matcher
+        does.
+        """
+        has_diverged = (
+            self._tracker is not None and self._tracker.has_diverged and not self._respacer
+        )
+        return has_diverged or self._has_missed_prefix or self._output.stop_text is not None
 
     def read(self, delta: StreamDelta) -> None:
+        """Take in one event of the stream, and emit the text that has become final."""
         count = self.usage.generated_tokens + len(delta.tokens) + bool(delta.thinking)
         self.usage = delta.usage or replace(self.usage, generated_tokens=count)
         self._reason = delta.finish_reason or self._reason
         self._probabilities = delta.probabilities or self._probabilities
-        self._scored |= {t.logprob is not None for t in delta.tokens if t.origin != "forced"}
+        self._had_logprobs |= {t.logprob is not None for t in delta.tokens if t.origin != "forced"}
         if delta.thinking:
             self._thinking += delta.thinking
             self._send(Choice(self._request.index, thinking=delta.thinking))
         if self._post.enforced_by == "string":
-            self._wrapped += delta.tokens
+            self._json_string_tokens += delta.tokens
             return
         for token in delta.tokens:
             self._take(token)
-        is_final = self._follower is None or self._follower.final == self._length
-        if is_final and not (self._is_held or self.has_enough):
+        is_final = self._tracker is None or self._tracker.value_length == self._length
+        if is_final and not (self._withholds_text or self.has_enough):
             text, tokens = self._output.release(len(self._output.tokens))
             if text or tokens:
                 self._send(Choice(self._request.index, text, tokens=tokens))
 
     def finish(self) -> Choice:
-        """Check the whole text, which may run the caller's validators."""
+        """Check the whole text, emit the rest of it, and return the choice.
+
+        This may run the caller's validators. It raises ConstraintError for invalid text,
+        BudgetError for text that was cut short and not closed, and ServerError for a stream that
+        ended early.
+        """
         if self._reason is None and not self.has_enough:
             raise ServerError("The server's stream ended before its answer did.").at(self._post.url)
-        if self._request.call.logprobs is not None and self._scored == {False}:
+        if self._request.call.logprobs is not None and self._had_logprobs == {False}:
             raise ServerError("The server gives no logprobs. Leave them out.").at(self._post.url)
-        if self._post.fallback and self._lead:
-            raise self._invalid(f"The text does not start with {self._lead!r}.")
-        if self._wrapped:
+        if self._post.fallback and self._unread_prefix:
+            raise self._invalid(f"The text does not start with {self._unread_prefix!r}.")
+        if self._json_string_tokens:
             self._unwrap()
         output, language = self._output, self._request.language
         output.finish()
-        reason = self._end(self._follower) if self._follower else self._end_freely()
+        reason = (
+            self._end_with_tracker(self._tracker) if self._tracker else self._end_without_tracker()
+        )
         text = output.text
         try:
             value = language.value(text) if language else text
@@ -110,15 +129,16 @@ class ChoiceReader:
         return replace(choice, thinking=self._thinking or None)
 
     def _take(self, token: Token) -> None:
-        if self._post.fallback and token.text and not token.text.startswith(self._lead):
-            self._has_missed_lead = True
+        """Add a token to the output, without the healing prefix and with JSON respaced."""
+        if self._post.fallback and token.text and not token.text.startswith(self._unread_prefix):
+            self._has_missed_prefix = True
         if self.has_enough:
             return
-        text = token.text.removeprefix(self._lead)
-        self._lead = "" if token.text else self._lead
+        text = token.text.removeprefix(self._unread_prefix)
+        self._unread_prefix = "" if token.text else self._unread_prefix
         text = self._respacer.extend(text) if self._respacer else text
-        if self._follower:
-            self._follower.extend(text)
+        if self._tracker:
+            self._tracker.extend(text)
         if text or not token.text:
             self._append(token, text)
 
@@ -129,6 +149,7 @@ class ChoiceReader:
         self._length += len(text)
 
     def _cut(self, length: int) -> None:
+        """Shorten the output to `length` characters."""
         while self._length > length:
             token = self._output.pop()
             self._length -= len(token.text)
@@ -136,13 +157,16 @@ class ChoiceReader:
                 self._append(token, token.text[: length - self._length])
 
     def _unwrap(self) -> None:
-        """A server that ignores the schema writes the bare text, which is as good."""
-        whole = "".join([token.text for token in self._wrapped])
+        """Take the text out of the JSON string that the server was asked for.
+
+        A server that ignores the schema writes the bare text, which is accepted too.
+        """
+        whole = "".join([token.text for token in self._json_string_tokens])
         is_whole, is_cut = _is_json(whole), self._reason == "length"
         found: Any = partial_value(whole) if is_whole or is_cut else None
         text = found.get("value") if isinstance(found, dict) else found
         if isinstance(text, str) and (text or is_whole):
-            self._lead = ""
+            self._unread_prefix = ""
             self._reason = "endoftext" if is_whole else self._reason
         elif text != "" and not _WRAPPER.match(whole):
             text = whole
@@ -150,36 +174,40 @@ class ChoiceReader:
             raise self._over_budget("")
         else:
             raise self._invalid(f"The reply {whole[:200]!r} lacks the string that was asked for.")
-        logprobs = [token.logprob for token in self._wrapped if token.logprob is not None]
+        logprobs = [
+            token.logprob for token in self._json_string_tokens if token.logprob is not None
+        ]
         self._take(Token(NO_ID, text, text.encode(), sum(logprobs) if logprobs else None))
 
-    def _end_freely(self) -> FinishReason:
+    def _end_without_tracker(self) -> FinishReason:
+        """Return the finish reason of free text, or of text that `guidegen serve` has ended."""
         if self._output.stop_text is not None:
             return "stop"
         if self._reason == "length" and self._request.call.on_limit == "error":
             raise self._over_budget("")
         return self._reason or "endoftext"
 
-    def _end(self, follower: Follower) -> FinishReason:
-        """Cut what came after the value, or close one that the budget cut short."""
+    def _end_with_tracker(self, tracker: ConstraintTracker) -> FinishReason:
+        """Cut what came after the value, or close a value that was cut short. Return the reason."""
         call, is_cut = self._request.call, self._reason == "length"
-        ended: FinishReason = "complete" if call.options or follower.is_complete() else "endoftext"
-        if follower.is_lost and self._respacer:
+        ended: FinishReason = "complete" if call.options or tracker.is_complete() else "endoftext"
+        if tracker.has_diverged and self._respacer:
             if is_cut and not _is_json(self._output.text):
                 raise self._over_budget(" No way to close it validly was found.")
             return "complete"
-        if follower.may_have_ended and (follower.is_lost or follower.final < self._length):
-            self._cut(follower.final)
+        if tracker.may_have_ended and (tracker.has_diverged or tracker.value_length < self._length):
+            self._cut(tracker.value_length)
             return ended
-        if follower.is_lost:
+        if tracker.has_diverged:
             raise self._invalid(f"The text {self._output.text[-200:]!r} leaves its constraint.")
-        return self._close(follower) if is_cut and not follower.is_complete() else ended
+        return self._close(tracker) if is_cut and not tracker.is_complete() else ended
 
-    def _close(self, follower: Follower) -> FinishReason:
+    def _close(self, tracker: ConstraintTracker) -> FinishReason:
+        """Append a closing to a value that ran out of tokens, or raise BudgetError."""
         call = self._request.call
         if call.on_limit == "error" or call.options is not None:
             raise self._over_budget("")
-        if (closing := follower.closing()) is None:
+        if (closing := tracker.closing()) is None:
             raise self._over_budget(" No way to close it validly was found.")
         if closing:
             self._append(Token(NO_ID, closing, closing.encode(), None, 0.0, [], "forced"), closing)

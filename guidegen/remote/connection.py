@@ -1,4 +1,4 @@
-"""HTTP to one server: a bounded number of requests, retries, and typed errors without the key."""
+"""The HTTP client for one server. It limits concurrency, retries, and masks the key in errors."""
 
 import asyncio
 import json
@@ -12,12 +12,12 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from guidegen.errors import GuidegenError, InputError, ServerError, describe
-from guidegen.remote.address import Address
+from guidegen.remote.address import ServerAddress
 from guidegen.remote.event_stream import documents
-from guidegen.remote.server_errors import PassingFault, error_in, refusal
+from guidegen.remote.server_errors import TransientError, error_for_refusal, error_in
 
 T = TypeVar("T")
-Shape = TypeVar("Shape", bound=BaseModel)
+ReplyT = TypeVar("ReplyT", bound=BaseModel)
 Json = dict[str, Any]
 
 CONNECT_SECONDS = 10.0
@@ -25,18 +25,19 @@ FIRST_WAIT = 0.5
 LONGEST_BACKOFF = 30.0
 LONGEST_WAIT = 120.0
 _NO_ROUTE = (200, 400, 403, 404, 405, 501)
-"""How servers and gateways answer for a route that they lack. 200 comes with some other page."""
+"""The statuses of servers and gateways that lack a route. 200 comes with some other page."""
 
 
 class Connection:
-    """It serves one event loop at a time, from `open` to `aclose`."""
+    """Sends requests to one server. It serves one event loop at a time, from `open` to `aclose`."""
 
-    def __init__(self, address: Address, retries: int, read_timeout: float) -> None:
+    def __init__(self, address: ServerAddress, retries: int, read_timeout: float) -> None:
         self.address = address
         self._retries = retries
         self._read_seconds = read_timeout
 
     def open(self, concurrency: int) -> None:
+        """Create the client, for at most `concurrency` requests in flight."""
         key = self.address.key
         self._slots = asyncio.Semaphore(concurrency)
         try:
@@ -55,11 +56,11 @@ class Connection:
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def fetch(self, shape: type[Shape], url: str, body: Json | None = None) -> Shape:
-        """GET, or with a body POST, and read the one reply."""
+    async def fetch(self, reply_type: type[ReplyT], url: str, body: Json | None = None) -> ReplyT:
+        """GET `url`, or POST `body` to it, with retries. Return the reply as a `reply_type`."""
 
-        async def attempt() -> Shape:
-            async with aclosing(self.events(shape, url, body)) as events:
+        async def attempt() -> ReplyT:
+            async with aclosing(self.events(reply_type, url, body)) as events:
                 if replies := [reply async for reply in events]:
                     return replies[0]
             raise ServerError("The server's reply is empty.", 200).at(url)
@@ -67,11 +68,11 @@ class Connection:
         return await self.retrying(attempt)
 
     async def optional(
-        self, shape: type[Shape], url: str, body: Json | None = None
-    ) -> Shape | None:
-        """From a route that a gateway or an older version may lack."""
+        self, reply_type: type[ReplyT], url: str, body: Json | None = None
+    ) -> ReplyT | None:
+        """Do as `fetch`, but return None if a gateway or an older version lacks the route."""
         try:
-            return await self.fetch(shape, url, body)
+            return await self.fetch(reply_type, url, body)
         except ServerError as error:
             if error.status not in _NO_ROUTE:
                 raise
@@ -80,30 +81,37 @@ class Connection:
     async def retrying(
         self, attempt: Callable[[], Awaitable[T]], may_repeat: Callable[[], bool] = lambda: True
     ) -> T:
-        """A request keeps its slot while it waits, so a busy server gets fewer new ones."""
+        """Run `attempt`, and after a TransientError run it again, with exponential backoff.
+
+        `may_repeat` is asked before each retry. A request keeps its concurrency slot while it
+        waits, so a busy server gets fewer new ones.
+        """
         async with self._slots:
             tries = 0
             while True:
                 try:
                     return await attempt()
-                except PassingFault as passing:
-                    fault, tries = passing, tries + 1
+                except TransientError as transient:
+                    failure, tries = transient, tries + 1
                 if not may_repeat():
                     outcome = "Text was streamed already, so it was not tried again."
-                elif fault.wait > LONGEST_WAIT:
-                    outcome = f"It asks for a wait of {fault.wait:.0f} seconds. Try again then."
+                elif failure.wait > LONGEST_WAIT:
+                    outcome = f"It asks for a wait of {failure.wait:.0f} seconds. Try again then."
                 elif tries > self._retries:
                     outcome = f"Gave up after {tries} {'try' if tries == 1 else 'tries'}."
                 else:
                     backoff = min(FIRST_WAIT * 2 ** min(tries - 1, 16), LONGEST_BACKOFF)
-                    await asyncio.sleep(max(fault.wait, backoff) + backoff * random.random() / 2)
+                    await asyncio.sleep(max(failure.wait, backoff) + backoff * random.random() / 2)
                     continue
-                raise ServerError(f"{fault.args[0]} {outcome}", fault.status).at(fault.place)
+                raise ServerError(f"{failure.args[0]} {outcome}", failure.status).at(failure.place)
 
     async def events(
-        self, shape: type[Shape], url: str, body: Json | None
-    ) -> AsyncGenerator[Shape, None]:
-        """One request, and each JSON document of its reply. Closing it hangs up."""
+        self, reply_type: type[ReplyT], url: str, body: Json | None
+    ) -> AsyncGenerator[ReplyT, None]:
+        """Send one request, and yield each JSON document of its reply as a `reply_type`.
+
+        Closing the generator hangs up. This does not retry: call it within `retrying`.
+        """
         has_answered = False
         try:
             async with self._client.stream(
@@ -116,13 +124,14 @@ class Connection:
                 if not response.is_success:
                     raise await self._refusal(response)
                 async for document in documents(response):
-                    yield self._parsed(shape, document)
+                    yield self._parsed(reply_type, document)
         except httpx2.HTTPError as error:
             raise self._failure(error, has_answered).at(url) from None
         except GuidegenError as error:
             raise error.at(url) from None
 
     async def _refusal(self, response: httpx2.Response) -> GuidegenError:
+        """Return the exception for a response whose status is not a success."""
         body = b""
         with suppress(httpx2.HTTPError):  # The status holds, even if its text breaks off.
             body = await anext(documents(response), b"")
@@ -134,14 +143,15 @@ class Connection:
         except ValueError:
             error = None
         retry_after = response.headers.get("retry-after")
-        return refusal(response.status_code, error or {"message": text}, retry_after)
+        return error_for_refusal(response.status_code, error or {"message": text}, retry_after)
 
-    def _parsed(self, shape: type[Shape], document: bytes) -> Shape:
+    def _parsed(self, reply_type: type[ReplyT], document: bytes) -> ReplyT:
+        """Parse one document of a reply, and raise if it is malformed or reports an error."""
         try:
             data = from_json(document)
             if error := self._error_in(data):
-                raise refusal(None, error)
-            return shape.model_validate(data)
+                raise error_for_refusal(None, error)
+            return reply_type.model_validate(data)
         except ValidationError as invalid:
             first = invalid.errors()[0]
             problem = f"{'.'.join(map(str, first['loc'])) or 'it'}: {first['msg']}"
@@ -155,6 +165,7 @@ class Connection:
         )
 
     def _error_in(self, data: Any) -> Json | None:
+        """Return the fields of the error that a JSON reply holds, with the key masked."""
         error = error_in(data)
         return error and {
             name: value if type(value) is int else self.address.redacted(str(value or ""))
@@ -162,17 +173,18 @@ class Connection:
         }
 
     def _failure(self, error: httpx2.HTTPError, has_answered: bool) -> ServerError:
+        """Return the exception for a network failure: a TransientError if a retry may help."""
         cause = self.address.redacted(describe(error)).rstrip(".")
         if isinstance(error, httpx2.ConnectTimeout):
-            return PassingFault(f"No connection came about in {CONNECT_SECONDS:g} seconds.")
+            return TransientError(f"No connection came about in {CONNECT_SECONDS:g} seconds.")
         if isinstance(error, httpx2.TimeoutException):
-            return PassingFault(f"The server was silent for read_timeout={self._read_seconds:g}.")
+            return TransientError(f"The server was silent for read_timeout={self._read_seconds:g}.")
         if isinstance(error, httpx2.ConnectError | httpx2.ProxyError):
             return ServerError(f"Cannot connect ({cause}). Check the URL, and that it is running.")
         if has_answered:
             return ServerError(f"The server's reply broke off ({cause}).")
         # Servers drop idle connections, and the next request on one finds out.
-        return PassingFault(f"The server hung up without a reply ({cause}).")
+        return TransientError(f"The server hung up without a reply ({cause}).")
 
 
 def _encoded(body: Json | None) -> bytes | None:

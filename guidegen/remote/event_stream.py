@@ -1,7 +1,7 @@
-"""The JSON documents in a reply: server-sent events, one on each line, or the whole body.
+"""Splits an HTTP reply into JSON documents: server-sent events, JSON lines, or one whole body.
 
-An `EventSource` would skip a line that it cannot read, and mend bad UTF-8. Either loses text
-without a word, so here both reach the JSON parser.
+An `EventSource` client would skip a line that it cannot read, and repair bad UTF-8. Either loses
+text silently, so here both reach the JSON parser, which reports them.
 """
 
 import asyncio
@@ -14,14 +14,15 @@ import httpx2
 
 from guidegen.errors import ServerError
 
-MOST_BYTES = 2**29
-_LINGER_SECONDS = 0.1
+MAX_BYTES = 2**29
+_DRAIN_SECONDS = 0.1
 _STREAMS = ("text/event-stream", "application/x-ndjson")
 _EVENT_FIELDS = (b"data:", b":", b"event:", b"id:", b"retry:")
 _FIELD = re.compile(rb"[\w-]*:")
 
 
 async def documents(response: httpx2.Response) -> AsyncIterator[bytes]:
+    """Yield the bytes of each document as it arrives, until `[DONE]` or the end of the reply."""
     is_stream = response.headers.get("content-type", "").lower().startswith(_STREAMS)
     lines = _lines(response)
     parts: list[bytes] = []
@@ -32,7 +33,7 @@ async def documents(response: httpx2.Response) -> AsyncIterator[bytes]:
             parts += [line] if line else []
         elif line.startswith(b"data:"):
             if (data := line.removeprefix(b"data:").strip()) == b"[DONE]":
-                await _linger(lines)
+                await _drain(lines)
                 break
             parts += [data] if data else []
         elif not _FIELD.match(line):
@@ -44,11 +45,11 @@ async def documents(response: httpx2.Response) -> AsyncIterator[bytes]:
 
 
 async def _lines(response: httpx2.Response) -> AsyncIterator[bytes]:
-    """As bytes, since `str.splitlines` would also cut within JSON's strings."""
+    """Yield the reply's lines as bytes. `str.splitlines` would also cut within JSON's strings."""
     rest, size = bytearray(), 0
     async for chunk in response.aiter_bytes():
-        if (size := size + len(chunk)) > MOST_BYTES:
-            raise ServerError(f"The server's reply goes on past {MOST_BYTES:,} bytes.")
+        if (size := size + len(chunk)) > MAX_BYTES:
+            raise ServerError(f"The server's reply goes on past {MAX_BYTES:,} bytes.")
         rest += chunk
         if b"\n" in chunk:
             whole, _, rest = rest.rpartition(b"\n")
@@ -62,9 +63,12 @@ def _split(data: bytearray) -> list[bytes]:
     return bytes(data).removeprefix(codecs.BOM_UTF8).splitlines()
 
 
-async def _linger(lines: AsyncIterator[bytes]) -> None:
-    """A connection is used again only if its reply was read to the end, which may never come."""
+async def _drain(lines: AsyncIterator[bytes]) -> None:
+    """Read on for a moment, to the end of the reply.
+
+    A connection is reused only if its reply was read to the end, but that end may never come.
+    """
     with suppress(TimeoutError, httpx2.HTTPError):
-        async with asyncio.timeout(_LINGER_SECONDS):
+        async with asyncio.timeout(_DRAIN_SECONDS):
             async for _ in lines:
                 pass

@@ -1,4 +1,4 @@
-"""From a URL to an engine: which kind of server it is, and which of its models."""
+"""Connects to a URL: finds out which kind of server it is, and chooses one of its models."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -14,10 +14,10 @@ from guidegen.remote.address import address_of
 from guidegen.remote.connection import Connection
 from guidegen.remote.dialects.dialect import Dialect
 from guidegen.remote.dialects.extended import Guidegen, Sglang, Vllm
-from guidegen.remote.dialects.llama import Llama
+from guidegen.remote.dialects.llama import LlamaServer
 from guidegen.remote.dialects.ollama import Ollama
 from guidegen.remote.dialects.openai import Completions, OpenAI
-from guidegen.remote.dialects.replies import Card, Items
+from guidegen.remote.dialects.replies import Items, ModelCard
 from guidegen.remote.engine import RemoteEngine
 
 T = TypeVar("T")
@@ -26,16 +26,17 @@ DIALECTS: dict[str, type[Dialect]] = {
     "guidegen": Guidegen,
     "vllm": Vllm,
     "sglang": Sglang,
-    "llama-server": Llama,
+    "llama-server": LlamaServer,
     "ollama": Ollama,
     "openai": OpenAI,
     "completions": Completions,
 }
-_BY_OWNER = {"guidegen": Guidegen, "vllm": Vllm, "sglang": Sglang, "llamacpp": Llama}
+"""The dialect for each value of the `server` option."""
+_BY_OWNER = {"guidegen": Guidegen, "vllm": Vllm, "sglang": Sglang, "llamacpp": LlamaServer}
 
 
 class _Listing(BaseModel):
-    data: Items[Card]
+    data: Items[ModelCard]
 
 
 class _Version(BaseModel):
@@ -43,6 +44,7 @@ class _Version(BaseModel):
 
 
 def connect(url: str, options: LoadSettings) -> RemoteEngine:
+    """Ask the server at `url` what it is and what it serves, and return an engine for it."""
     connection = Connection(
         address_of(url, options["api_key"]), options["retries"], options["read_timeout"]
     )
@@ -52,12 +54,17 @@ def connect(url: str, options: LoadSettings) -> RemoteEngine:
 
 
 async def _discover(connection: Connection, options: LoadSettings) -> Dialect:
+    """Return the server's dialect, set up for the chosen model."""
     connection.open(1)
     try:
-        is_told = options["server"] in ("openai", "completions") and options["model"]
-        cards = [] if is_told else await _cards(connection, options["model"])
-        kind = DIALECTS[options["server"]] if options["server"] else await _kind(connection, cards)
-        card = _card(cards, options["model"], kind)
+        needs_no_listing = options["server"] in ("openai", "completions") and options["model"]
+        cards = [] if needs_no_listing else await _list_models(connection, options["model"])
+        kind = (
+            DIALECTS[options["server"]]
+            if options["server"]
+            else await _detect_dialect(connection, cards)
+        )
+        card = _choose_model(cards, options["model"], kind)
         dialect = kind(connection, card)
         try:
             await dialect.discover(options["context"])
@@ -71,7 +78,8 @@ async def _discover(connection: Connection, options: LoadSettings) -> Dialect:
         await connection.aclose()
 
 
-async def _cards(connection: Connection, model: str | None) -> list[Card]:
+async def _list_models(connection: Connection, model: str | None) -> list[ModelCard]:
+    """Return the server's models. It may lack the list only if the caller named a `model`."""
     url = f"{connection.address.api}/models"
     try:
         listing = await (connection.optional if model else connection.fetch)(_Listing, url)
@@ -86,8 +94,11 @@ async def _cards(connection: Connection, model: str | None) -> list[Card]:
     return listing.data if listing else []
 
 
-async def _kind(connection: Connection, cards: list[Card]) -> type[Dialect]:
-    """Ollama names a model's publisher as its owner, but it alone gives every name a tag."""
+async def _detect_dialect(connection: Connection, cards: list[ModelCard]) -> type[Dialect]:
+    """Tell the kind of server from the owner that it gives its models.
+
+    Ollama gives a model's publisher as its owner, but it alone puts a tag in every name.
+    """
     if cards and (kind := _BY_OWNER.get(str(cards[0].owned_by))):
         return kind
     are_tagged = cards and all(":" in card.id for card in cards)
@@ -96,7 +107,8 @@ async def _kind(connection: Connection, cards: list[Card]) -> type[Dialect]:
     return OpenAI
 
 
-def _card(cards: list[Card], model: str | None, kind: type[Dialect]) -> Card:
+def _choose_model(cards: list[ModelCard], model: str | None, kind: type[Dialect]) -> ModelCard:
+    """Return the card of the named model, or of the server's only one, or raise ModelError."""
     names = [card.id for card in cards]
     listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
     if model is None:
@@ -110,17 +122,18 @@ def _card(cards: list[Card], model: str | None, kind: type[Dialect]) -> Card:
     for card in cards:
         if card.id in (model, f"{model}:latest"):
             return card
-    if not cards or kind in (
-        OpenAI,
-        Completions,
-    ):  # A gateway may take names that it does not list.
-        return Card(id=model)
+    # A gateway may take names that it does not list.
+    if not cards or kind in (OpenAI, Completions):
+        return ModelCard(id=model)
     hint = suggest(model, names) or f" It has: {listed}."
     raise ModelError(f'The server has no model "{model}".{hint}')
 
 
 def _wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """On a loop of its own, since the caller's thread may be running one. Ctrl-C ends it."""
+    """Run a coroutine to its end, and return its result. Ctrl-C cancels it.
+
+    It gets a thread and an event loop of its own, since the caller's thread may be running one.
+    """
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as pool:
         task = loop.create_task(work)
         try:

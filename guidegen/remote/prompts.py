@@ -1,4 +1,4 @@
-"""From a transcript's turns to what a server is shown, with data kept from being control tokens."""
+"""Turns a transcript into the prompt for a server, such that no data is read as a control token."""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,7 +11,7 @@ from guidegen.text.chat import Message
 from guidegen.text.prompts import broken, check_roles, is_prefilled, without_thinking
 
 MARKER = re.compile(r"<[\w|｜▁/:.\-]{1,64}>|\[[\w/]{2,40}\]|\]~!?b[\[\]]|\[e~\[")
-"""The shapes that models' control tokens have."""
+"""Matches a marker: text that is shaped like a control token of some model."""
 
 _EVERY_MARKER = re.compile(f"(?=({MARKER.pattern}))")  # also those that overlap
 _PLAIN = re.compile(r"</?(?!s>|[bes]o[sp]>|pad>|unk>)[A-Za-z]+[0-9]?>|\[(?![\w/]*[A-Z]{2})[\w/]+\]")
@@ -23,17 +23,23 @@ IsControl = Callable[[str], Awaitable[bool]]
 
 @dataclass(frozen=True, slots=True)
 class ServerPrompt:
-    """The closed turns, and the `text` to go on from: that of a turn, or with no `role`, all."""
+    """A prompt as a server is given it: a chat, or plain text if `role` is None."""
 
     text: str
+    """The text that the model continues: the last turn so far, or the whole of a plain prompt."""
     role: str | None = None
+    """The role of the last turn."""
     closed: list[Message] = field(default_factory=list)
+    """The finished turns before it."""
     extras: Message = field(default_factory=dict)
+    """The last turn's fields other than its role and content."""
     arguments: dict[str, Any] = field(default_factory=dict)
+    """Variables for the chat template."""
     is_prefilled: bool = False
 
     @property
     def is_mid_turn(self) -> bool:
+        """Whether the model continues a turn, and does not simply begin the assistant's reply."""
         return self.role is not None and (self.role != "assistant" or bool(self.text))
 
     @property
@@ -42,13 +48,19 @@ class ServerPrompt:
         return [*self.closed, last] if self.is_mid_turn else self.closed
 
     def healed(self) -> tuple["ServerPrompt", str]:
-        """Without a last space, and that space. A model writes it as the start of a word."""
+        """Return the prompt without a last space, and that space as the healing prefix.
+
+        A model writes a space as the start of the next word's token.
+        """
         if self.text.endswith(" ") and self.text != " ":
             return replace(self, text=self.text[:-1]), " "
         return self, ""
 
     async def as_text(self, render: Callable[[list[Message]], Awaitable[str]]) -> "ServerPrompt":
-        """The chat as plain text. `render` writes messages out, and opens the reply to them."""
+        """Return a chat as a plain-text prompt.
+
+        `render` applies the server's chat template to messages, and opens the assistant's reply.
+        """
         if self.role is None:
             return self
         if self.role == "assistant" and not self.is_prefilled:
@@ -66,11 +78,19 @@ class ServerPrompt:
 
 
 def looks_like_control(marker: str) -> bool:
-    """For a server that cannot be asked: all but what looks like an HTML tag or a footnote."""
+    """Guess whether a marker is a control token, for a server that cannot be asked.
+
+    Every marker counts as one, unless it looks like an HTML tag or a footnote.
+    """
     return not _PLAIN.fullmatch(marker)
 
 
 async def prompt_for(call: Call, is_control: IsControl) -> ServerPrompt:
+    """Return the prompt of a call.
+
+    Where data spells a marker for which `is_control` holds, a zero-width space is put into it.
+    """
+
     async def text_of(turn: Turn) -> str:
         spans = [m.span(1) for m in _EVERY_MARKER.finditer(turn.text) if await is_control(m[1])]
         return broken(turn, spans, _BREAK)

@@ -1,4 +1,4 @@
-"""One choice of a call as a dialect gets it, and the pieces in which its answer comes back."""
+"""The records that pass between the remote engine and a dialect, for one choice of a call."""
 
 import hashlib
 import re
@@ -20,15 +20,20 @@ from guidegen.records.outputs import FinishReason, Token, Usage
 from guidegen.remote.prompts import ServerPrompt
 
 NO_ID = -1
-"""For a piece of text whose tokens the server does not name."""
+"""The token id of a piece of text whose tokens the server does not name."""
 
 Enforcer = Literal["guidegen", "server", "string", "nobody"]
-"""What holds the model to the constraint: an engine that also ends, spaces and closes values as
-ours does; a grammar or schema; the schema of a JSON string that has the text in it; or nothing."""
+"""What enforces the constraint while the model generates.
+
+- "guidegen": `guidegen serve`, which also ends, spaces and closes values as the local engine does.
+- "server": a grammar or a JSON Schema that the server is sent.
+- "string": the schema of a JSON string, out of which the text is taken afterwards.
+- "nobody": nothing. The text is only checked afterwards.
+"""
 
 
 def language_of(call: Call) -> Language | None:
-    """To a server, options are a regex like any other."""
+    """Compile a call's constraint, if it has one. The options of a `select` become a regex."""
     if call.options is not None:
         return prepare(Constraint("regex", "|".join(map(re.escape, call.options))))
     return prepare(call.constraint) if call.constraint else None
@@ -36,12 +41,14 @@ def language_of(call: Call) -> Language | None:
 
 @dataclass(frozen=True)
 class ChoiceRequest:
+    """One of a call's `n` choices, with all that a dialect needs to ask a server for it."""
+
     call: Call
     index: int
     language: Language | None
     prompt: ServerPrompt
     healing_prefix: str
-    """Text that was cut from the prompt's end, for the model to write again."""
+    """Text that was cut from the end of the prompt, for the model to write again."""
     room: int
     """How many tokens the context has left."""
 
@@ -51,13 +58,17 @@ class ChoiceRequest:
 
     @property
     def seed(self) -> int:
-        """Of 31 bits, which every server takes."""
+        """This choice's seed, from the call's sampling key. All servers take its 31 bits."""
         digest = hashlib.sha256(repr((self.call.sampling_key, self.index)).encode()).digest()
         return int.from_bytes(digest[:4]) >> 1
 
     @cached_property
     def followed_by(self) -> tuple[str, ...]:
-        """An option that another goes on from has a chance only if any next word can end it."""
+        """The texts whose start ends a valid value.
+
+        If one option of a `select` is a prefix of another, any space or punctuation does. Otherwise
+        the shorter option would hardly ever be chosen.
+        """
         options = sorted(self.call.options or ())
         if any(longer.startswith(shorter) for shorter, longer in pairwise(options)):
             return tuple(string.punctuation + " \n")
@@ -65,6 +76,7 @@ class ChoiceRequest:
 
     @cached_property
     def schema(self) -> dict[str, Any] | None:
+        """The constraint as a JSON Schema document, or None if it is not a schema."""
         constraint = self.call.constraint
         if constraint is None or constraint.kind != "schema":
             return None
@@ -73,11 +85,15 @@ class ChoiceRequest:
 
     @cached_property
     def gbnf(self) -> str | None:
+        """The grammar of what the server is to write, or None if that is JSON or wholly free."""
         return language_to_gbnf(self.language, self.healing_prefix, self.followed_by)
 
     @cached_property
     def string_schema(self) -> dict[str, Any] | None:
-        """Options or a regex as the schema of a string, for a server that enforces only JSON."""
+        """The options or the regex as the schema of a string, for servers that enforce only JSON.
+
+        None for other constraints, and for a regex that cannot be written so.
+        """
         call = self.call
         if call.options is not None:
             return {"type": "string", "enum": list(call.options)}
@@ -90,18 +106,20 @@ class ChoiceRequest:
 
 @dataclass(frozen=True, slots=True)
 class HttpPost:
+    """The HTTP request that a dialect has built for a choice."""
+
     url: str
     body: dict[str, Any]
     enforced_by: Enforcer = "server"
     fallback: "HttpPost | None" = None
-    """For when this one's answer lacks the lead or is invalid."""
+    """The request to send instead if this one's answer is invalid, or lacks the healing prefix."""
     missing_route_advice: str = ""
-    """Advice for when the server has no such route."""
+    """What to add to the error if the server has no such route."""
 
 
 @dataclass(frozen=True, slots=True)
 class StreamDelta:
-    """What one event of a stream says."""
+    """What one event of a streamed reply adds, in the same form for every kind of server."""
 
     tokens: list[Token] = field(default_factory=list)
     thinking: str = ""

@@ -1,4 +1,4 @@
-"""A server's refusal as one of our errors, and whether to ask again."""
+"""Turns a server's error replies into our exceptions, and decides which are worth a retry."""
 
 import re
 from datetime import UTC, datetime
@@ -16,21 +16,23 @@ from guidegen.errors import (
 )
 
 _LONGEST_MESSAGE = 400
-_OURS = {kind.__name__: kind for kind in (ConstraintError, ContextError, InputError, TemplateError)}
+_GUIDEGEN_ERRORS = {
+    kind.__name__: kind for kind in (ConstraintError, ContextError, InputError, TemplateError)
+}
 _CONTEXT = re.compile(r"(?i)context (length|size|window)|maximum model length")
 _CONSTRAINT = re.compile(
     r"(?i)(json|invalid|unsupported).?schema|grammar|ebnf|structured.output|response.format"
 )
 
 
-class PassingFault(ServerError):
-    """One that may be gone at the next try. `wait` is the seconds that the server asked for."""
+class TransientError(ServerError):
+    """A failure that a retry may overcome. `wait` is the seconds that the server asked for."""
 
     wait = 0.0
 
 
 def error_in(data: Any) -> dict[str, Any] | None:
-    """The fields of the error that a JSON reply holds, in any of the servers' forms."""
+    """Return the fields of the error that a JSON reply holds, in any server's form, or None."""
     if not isinstance(data, dict):
         return None
     if error := data.get("error"):
@@ -40,36 +42,41 @@ def error_in(data: Any) -> dict[str, Any] | None:
     return data if data.get("object") == "error" else None
 
 
-def refusal(
+def error_for_refusal(
     status: int | None, error: dict[str, Any], retry_after: str | None = None
 ) -> GuidegenError:
-    """`status` is None for an error within a stream."""
+    """Return the exception for a server's error. `status` is None for one within a stream.
+
+    `guidegen serve` names the type of its errors. For other servers, the type is inferred from the
+    status and the message.
+    """
     said = " ".join(str(error.get("message") or error).split())[:_LONGEST_MESSAGE].rstrip(".")
     if status is None and type(error.get("code")) is int:
         status = error["code"]
     if (kind := str(error.get("kind"))) == BudgetError.__name__:
         return BudgetError(f"{said}.", str(error.get("partial_text") or ""))
-    if kind in _OURS:
-        return _OURS[kind](f"{said}.")
+    if kind in _GUIDEGEN_ERRORS:
+        return _GUIDEGEN_ERRORS[kind](f"{said}.")
     cause = f"The server {f'answered {status}' if status else 'failed'}: {said}."
     if status in (401, 403):
         return ServerError(f"{cause} Check api_key=, or GUIDEGEN_API_KEY.", status)
     if status and 300 <= status < 400:
         return ServerError(f"{cause} A redirect is not followed: load its final URL.", status)
-    may_be_ours = status in (400, 413, 422, 500, None)  # 500 too, though no second try can help
-    if may_be_ours and _CONTEXT.search(said):
+    # Some servers answer 500 to a long prompt or a bad grammar, where no retry can help.
+    may_be_about_request = status in (400, 413, 422, 500, None)
+    if may_be_about_request and _CONTEXT.search(said):
         return ContextError(f"{cause} Shorten the prompt, or lower max_tokens.")
-    if may_be_ours and _CONSTRAINT.search(said):
+    if may_be_about_request and _CONSTRAINT.search(said):
         return ConstraintError(f"{cause} Simplify the constraint, or use another kind of server.")
     if status in (408, 429) or (status and status >= 500 and status != 501):
-        fault = PassingFault(cause, status)
-        fault.wait = _seconds(retry_after or "0")
-        return fault
+        failure = TransientError(cause, status)
+        failure.wait = _seconds(retry_after or "0")
+        return failure
     return ServerError(cause, status)
 
 
 def _seconds(retry_after: str) -> float:
-    """The header is a number of seconds or a date."""
+    """Return the wait that a Retry-After header asks for, as a number of seconds or as a date."""
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
         return float(retry_after)
     try:

@@ -37,7 +37,7 @@ def test_nothing_after_the_last_event_counts(remote, after):
 
 
 def test_a_connection_is_used_again(remote, monkeypatch):
-    monkeypatch.setattr(event_stream, "_LINGER_SECONDS", 20)
+    monkeypatch.setattr(event_stream, "_DRAIN_SECONDS", 20)
     lm, server = remote(says("ok"))
     lm.run("a{{ gen() }}{{ gen() }}")
     first, second = server.ports
@@ -46,6 +46,6 @@ def test_a_connection_is_used_again(remote, monkeypatch):
 
 def test_a_reply_has_a_bound(remote, monkeypatch):
     lm, _ = remote(says(b": " + b"x" * 2000, HANG))
-    monkeypatch.setattr(event_stream, "MOST_BYTES", 1000)
+    monkeypatch.setattr(event_stream, "MAX_BYTES", 1000)
     with pytest.raises(gg.ServerError, match="past 1,000 bytes"):
         lm.generate("a", max_tokens=1)

@@ -43,13 +43,13 @@ def waits(monkeypatch):
         says("o", FAILS_MIDWAY),
     ],
 )
-def test_a_passing_fault_is_tried_again_from_the_start(remote, fault):
+def test_a_transient_error_is_tried_again_from_the_start(remote, fault):
     lm, server = remote(fault, says("o", "k"), read_timeout=0.3)
     assert lm.generate("a", temperature=1).text == "ok"
     assert server.bodies[0] == server.bodies[-1]
 
 
-def test_waits_double_and_then_the_last_fault_is_the_error(remote, waits):
+def test_waits_double_and_then_the_last_failure_is_raised(remote, waits):
     lm, server = remote(Sends(503, {"error": "busy"}), retries=3)
     with pytest.raises(
         gg.ServerError, match=r"/v1/completions: .*503: busy\. Gave up after 4 tries"
@@ -123,7 +123,7 @@ def test_streamed_text_is_never_repeated(remote, fault):
         ),
     ],
 )
-def test_a_lasting_fault_is_a_typed_error_at_once_and_the_model_stays_usable(
+def test_a_lasting_failure_is_a_typed_error_at_once_and_the_model_stays_usable(
     remote, reply, error, cause
 ):
     lm, _ = remote(reply, says("ok"))

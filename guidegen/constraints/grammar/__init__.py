@@ -1,1 +1,7 @@
-"""Regexes and context-free grammars (Lark and GBNF) as constraints."""
+"""Regexes and context-free grammars (Lark and GBNF) as constraints.
+
+`regex`, `lark` and `gbnf` parse their syntax into the tree of `expressions`, and `rules` checks and
+simplifies a grammar's rules. From that tree, `lexemes` writes the grammar with which llguidance
+computes token masks (`masks`), `recognizer` checks finished text and finds closings, and
+`gbnf_writer` writes grammars for servers. `language` joins these into a `Language`.
+"""

@@ -1,4 +1,4 @@
-"""The shortest text of an expression, and a search for one where only a matcher is at hand."""
+"""Finds closings: short texts that complete an output validly when its token budget runs out."""
 
 import string
 from collections import OrderedDict
@@ -17,7 +17,7 @@ from guidegen.constraints.grammar.expressions import (
     Series,
     references,
 )
-from guidegen.constraints.grammar.masks import GrammarMatcher
+from guidegen.constraints.grammar.masks import LlguidanceMatcher
 from guidegen.errors import ConstraintError
 
 MAX_SHORTEST = 100_000
@@ -31,21 +31,27 @@ _CLOSERS_FIRST = bytes(dict.fromkeys(b"\"')]}>;.\n" + _PLAINEST_FIRST))
 
 
 def cost(text: bytes) -> tuple[int, bytes]:
-    """Shorter first, then plainer. Joining the cheapest pieces gives the cheapest whole."""
+    """Return a sort key that puts shorter texts first, and then those with more ordinary bytes.
+
+    Joining the cheapest pieces gives the cheapest whole.
+    """
     return len(text), text.translate(_RANKS)
 
 
-def plainest(ranges: Ranges) -> bytes | None:
-    """One character of `ranges`, printable if such a one is near the start of a span."""
+def plainest_character(ranges: Ranges) -> bytes | None:
+    """Return the cheapest character of a set as UTF-8, or None if the set is empty.
+
+    It is printable if a printable one is near the start of any range.
+    """
     codes = [code for low, high in ranges for code in range(low, min(high, low + 127) + 1)]
     printable = [code for code in codes if chr(code).isprintable()]
     return min((chr(code).encode() for code in printable or codes), key=cost, default=None)
 
 
 class ShortestTexts:
-    """The cheapest text of each expression in some rules, or None where it has no finite one.
+    """Finds the cheapest text, by `cost`, that each expression of some rules matches.
 
-    A rule named in `given` has that text instead.
+    A rule named in `given` is taken to match that text instead.
     """
 
     def __init__(self, rules: Rules, given: dict[str, bytes] | None = None) -> None:
@@ -68,6 +74,7 @@ class ShortestTexts:
         self._known.clear()
 
     def of(self, expression: Expression) -> bytes | None:
+        """Return the cheapest text of `expression`, or None if no finite text matches it."""
         if expression not in self._known:
             self._known[expression] = self._find(expression)
         return self._known[expression]
@@ -76,7 +83,7 @@ class ShortestTexts:
         match expression:
             case Characters(ranges):
                 if ranges not in self._of_characters:
-                    self._of_characters[ranges] = plainest(ranges)
+                    self._of_characters[ranges] = plainest_character(ranges)
                 return self._of_characters[ranges]
             case Reference(name):
                 return self._of_rule.get(name)
@@ -107,10 +114,11 @@ def _check_length(length: int) -> None:
         )
 
 
-def find_closing(matcher: GrammarMatcher) -> bytes | None:
-    """Text that completes `matcher`, found a byte at a time. The matcher stays in place.
+def find_closing(matcher: LlguidanceMatcher) -> bytes | None:
+    """Search byte by byte for text that completes `matcher`, and leave the matcher in place.
 
-    It takes the byte that it has used least, closing marks first, so it leaves any loop.
+    Each step takes the allowed byte that the search has used least, preferring closing marks, so
+    that it gets out of any loop. Returns None if it finds no end.
     """
     text = bytearray()
     try:
@@ -126,6 +134,6 @@ def find_closing(matcher: GrammarMatcher) -> bytes | None:
         matcher.rollback(len(text))
 
 
-def _next_byte(matcher: GrammarMatcher, text: bytearray) -> bytes:
+def _next_byte(matcher: LlguidanceMatcher, text: bytearray) -> bytes:
     candidates = (bytes([byte]) for byte in sorted(_CLOSERS_FIRST, key=text.count))
     return next(filter(matcher.accepts, candidates), b"")

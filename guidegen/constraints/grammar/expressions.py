@@ -1,4 +1,8 @@
-"""The tree that regexes, Lark and GBNF are all read into, and its spelling for llguidance."""
+"""The expression tree that regexes, Lark and GBNF are all parsed into, and operations on it.
+
+Build expressions with the lower-case functions (`series`, `either`, `repeat`...), which simplify
+away `EMPTY` and `NOTHING`.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -27,16 +31,22 @@ class Characters:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Series:
+    """Each of `parts`, one after another."""
+
     parts: tuple["Expression", ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Either:
+    """Any one of `parts`."""
+
     parts: tuple["Expression", ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Repeat:
+    """`body`, from `least` to `most` times. A `most` of None means no limit."""
+
     body: "Expression"
     least: int
     most: int | None
@@ -44,6 +54,8 @@ class Repeat:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Reference:
+    """A use of the rule `name`. `line` is where the grammar has it, for error messages."""
+
     name: str
     line: int = 0
 
@@ -52,11 +64,13 @@ Expression = Characters | Series | Either | Repeat | Reference
 Rules = dict[str, Expression]
 
 START = "<start>"
-"""The rule that a whole text matches. No user can write this name."""
+"""The name of the rule that the whole text must match. No user can write this name."""
 GAP = "<ignored>"
-"""The rule for any run of the text that a grammar ignores."""
+"""The name of the rule for any run of the text that a Lark grammar ignores with `%ignore`."""
 EMPTY = Series(())
+"""Matches only the empty text."""
 NOTHING = Characters(())
+"""Matches no text at all."""
 
 
 def characters(ranges: Iterable[Range], *, negated: bool = False) -> Characters:
@@ -98,25 +112,26 @@ def is_nothing(expression: Expression) -> bool:
     return isinstance(expression, Characters) and not expression.ranges
 
 
-def parts_of(expression: Expression) -> tuple[Expression, ...]:
+def subexpressions(expression: Expression) -> tuple[Expression, ...]:
+    """Return the direct children of an expression."""
     if isinstance(expression, Series | Either):
         return expression.parts
     return (expression.body,) if isinstance(expression, Repeat) else ()
 
 
 def references(expression: Expression) -> list[Reference]:
-    """In the order in which they are written."""
+    """Return the uses of rules in an expression, in the order in which they are written."""
     found, agenda = [], [expression]
     while agenda:
         if isinstance(expression := agenda.pop(), Reference):
             found.append(expression)
         elif not isinstance(expression, Characters):
-            agenda += reversed(parts_of(expression))
+            agenda += reversed(subexpressions(expression))
     return found
 
 
-def with_parts(expression: Expression, parts: Iterable[Expression]) -> Expression:
-    """The same kind of expression, made of other parts."""
+def with_subexpressions(expression: Expression, parts: Iterable[Expression]) -> Expression:
+    """Return the same kind of expression with other children."""
     match expression:
         case Series():
             return series(parts)
@@ -128,15 +143,19 @@ def with_parts(expression: Expression, parts: Iterable[Expression]) -> Expressio
 
 
 def substitute(expression: Expression, replace: Callable[[Reference], Expression]) -> Expression:
+    """Return the expression with each use of a rule replaced by `replace(use)`."""
     if isinstance(expression, Reference):
         return replace(expression)
-    return with_parts(expression, [substitute(part, replace) for part in parts_of(expression)])
+    return with_subexpressions(
+        expression, [substitute(part, replace) for part in subexpressions(expression)]
+    )
 
 
 def leaves_first(rules: Rules) -> Rules:
-    """The rules that START leads to, each after those that it uses, except in a cycle.
+    """Return the rules that START leads to, each after those that it uses, except in a cycle.
 
-    llguidance takes the same walk by recursion, and a long one overflows its stack.
+    Raises ConstraintError for a very long chain of rules. llguidance takes the same walk by
+    recursion, and such a chain would overflow its stack.
     """
     ordered: Rules = {}
     seen, path = {START}, [(START, iter(references(rules[START])))]
@@ -158,7 +177,7 @@ def leaves_first(rules: Rules) -> Rules:
 
 
 def to_regex(expression: Expression) -> str:
-    """An expression without references in llguidance's regex syntax, to put between slashes.
+    """Write an expression that uses no rules in llguidance's regex syntax, without the slashes.
 
     Only letters and digits stand for themselves, so no flag or dialect can change the meaning.
     """
@@ -186,7 +205,11 @@ def _escape(code: int) -> str:
 def split_recursion(
     name: str, expression: Expression, end: Literal[0, -1]
 ) -> tuple[Expression, Expression]:
-    """What stands beside a use of rule `name` at the start or the end, and the ways without one."""
+    """Split an expression by whether it has the rule `name` at its start (`end` 0) or end (-1).
+
+    Returns what stands beside that use of the rule, and the alternatives without one. For `a x |
+    y`, with the name `a` and the end 0, these are `x` and `y`.
+    """
     match expression:
         case Reference(used) if used == name:
             return EMPTY, NOTHING

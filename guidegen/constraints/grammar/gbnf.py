@@ -1,4 +1,4 @@
-"""Reads GBNF, the grammar format of llama.cpp."""
+"""Parses GBNF, the grammar format of llama.cpp."""
 
 import re
 from typing import ClassVar
@@ -13,7 +13,7 @@ from guidegen.constraints.grammar.expressions import (
     characters,
     literal,
 )
-from guidegen.constraints.grammar.syntax import Reader, Word
+from guidegen.constraints.grammar.syntax import GrammarParser, SyntaxToken
 
 _ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)"
 _LETTERS = re.compile(f"{_ESCAPE}|.", re.DOTALL)
@@ -21,10 +21,10 @@ _RANGES = re.compile(f"({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", re.DOTALL)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
-class GbnfReader(Reader):
+class GbnfParser(GrammarParser):
     ROOT = "root"
     EXAMPLE = 'root ::= "yes" | "no"'
-    WORDS = re.compile(
+    TOKENS = re.compile(
         r"""(?P<skip>\s+|\#.*)
         | (?P<head>[\w-]++[ \t]*+::=)
         | (?P<name>[\w-]+)
@@ -43,34 +43,35 @@ class GbnfReader(Reader):
         "{": "A repeat count looks like {2}, {2,} or {2,5}.",
     }
 
-    def statement(self, word: Word) -> None:
-        if word.kind != "head":
-            raise self.unexpected(word)
-        self.define(word.text.rstrip(":= \t"), word.line, self.alternatives())
+    def statement(self, token: SyntaxToken) -> None:
+        if token.kind != "head":
+            raise self.unexpected(token)
+        self.define(token.text.rstrip(":= \t"), token.line, self.alternatives())
 
-    def atom(self, word: Word) -> Expression:
-        match word.kind:
+    def atom(self, token: SyntaxToken) -> Expression:
+        match token.kind:
             case "name":
-                return Reference(word.text, word.line)
+                return Reference(token.text, token.line)
             case "string":
-                letters = _LETTERS.findall(word.text[1:-1])
-                return literal("".join(chr(self._code(letter, word)) for letter in letters))
+                letters = _LETTERS.findall(token.text[1:-1])
+                return literal("".join(chr(self._code(letter, token)) for letter in letters))
             case "set":
-                negated = word.text.startswith("[^")
-                ranges = _RANGES.findall(word.text[1 + negated : -1])
-                ranges = [self._range(first, last, word) for first, last in ranges]
+                negated = token.text.startswith("[^")
+                ranges = _RANGES.findall(token.text[1 + negated : -1])
+                ranges = [self._range(first, last, token) for first, last in ranges]
                 return characters(ranges, negated=negated)
-            case "mark" if word.text == ".":
+            case "mark" if token.text == ".":
                 return characters([], negated=True)
-        raise self.unexpected(word)
+        raise self.unexpected(token)
 
-    def _range(self, first: str, last: str, word: Word) -> Range:
-        low, high = self._code(first, word), self._code(last or first, word)
+    def _range(self, first: str, last: str, token: SyntaxToken) -> Range:
+        low, high = self._code(first, token), self._code(last or first, token)
         if high < low:
-            raise self.error(word.line, f"The range {first}-{last} runs backwards. Swap its ends.")
+            raise self.error(token.line, f"The range {first}-{last} runs backwards. Swap its ends.")
         return low, high
 
-    def _code(self, letter: str, word: Word) -> int:
+    def _code(self, letter: str, token: SyntaxToken) -> int:
+        """Return the code point of one character or escape."""
         if len(letter) > 2 and int(letter[2:], 16) <= LAST_CHARACTER:
             return int(letter[2:], 16)
         if len(letter) == 2 and (letter[1] in _ESCAPES or not letter[1].isalnum()):
@@ -78,7 +79,7 @@ class GbnfReader(Reader):
         if len(letter) == 1:
             return ord(letter)
         raise self.error(
-            word.line,
+            token.line,
             f"GBNF has no escape {letter}. It has \\n, \\r, \\t, \\xHH, \\uHHHH and \\UHHHHHHHH; "
             "for a set of characters, list them, as in [0-9].",
         )

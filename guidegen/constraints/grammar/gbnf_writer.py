@@ -1,6 +1,7 @@
-"""Rules in GBNF, which llama.cpp, XGrammar and llguidance all read, and as a schema's pattern.
+"""Writes rules for servers: as GBNF, or as the `pattern` of a JSON Schema.
 
-Both are written from the parsed tree, so a regex means to the server what it means to Python.
+llama.cpp, XGrammar and llguidance all read GBNF. Both forms are written from the parsed tree, so a
+regex means to the server what it means to Python.
 """
 
 from collections.abc import Iterator
@@ -21,36 +22,41 @@ from guidegen.constraints.grammar.expressions import (
     characters,
     either,
     is_nothing,
-    parts_of,
     references,
     repeat,
     series,
     split_recursion,
-    with_parts,
+    subexpressions,
+    with_subexpressions,
 )
 
-MOST_COUNTED = 1000
-"""llama.cpp drops a grammar with far larger counts, so those are only checked afterwards."""
+MAX_REPEAT_COUNT = 1000
+"""The largest repeat count that is written. llama.cpp drops a grammar with far larger ones, so
+those are loosened, and enforced only by the check of the finished text.
+"""
 
 _IN_STRINGS = {'"': r"\"", "\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _UNESCAPED = characters([(0, 31), (34, 34), (92, 92)], negated=True).ranges  # in a JSON string
 
 
 def to_gbnf(rules: Rules) -> str:
-    """Each group is a rule of its own, since servers multiply the counts of nested ones."""
-    tamed = _Tamed(rules)
-    names, agenda = {START: "root"}, [("root", tamed[START])]
+    """Write rules as GBNF.
+
+    Each group becomes a rule of its own, since servers multiply the counts of nested groups.
+    """
+    rewritten = _TopDownRules(rules)
+    names, agenda = {START: "root"}, [("root", rewritten[START])]
 
     def atom(part: Expression) -> str:
         if isinstance(part, Characters):
-            return _class(part)
+            return _character_class(part)
         if isinstance(part, Reference) and part.name.startswith("<["):  # a token, by its id
             return part.name
         if isinstance(part, Reference) and part.name in names:
             return names[part.name]
         name = f"r{len(agenda)}"
         if isinstance(part, Reference):
-            names[part.name], part = name, tamed[part.name]
+            names[part.name], part = name, rewritten[part.name]
         agenda.append((name, part))
         return name
 
@@ -61,24 +67,26 @@ def to_gbnf(rules: Rules) -> str:
             if is_text:
                 words.append(f'"{"".join(map(_in_string, run))}"')
             else:
-                words += [atom(p.body) + _count(p) if type(p) is Repeat else atom(p) for p in run]
+                words += [
+                    atom(p.body) + _quantifier(p) if type(p) is Repeat else atom(p) for p in run
+                ]
         return " ".join(words) or '""'
 
     return "".join(
         f"{name} ::= {' | '.join(map(sequence, _branches(body)))}\n"
-        for name, body in agenda  # It grows as rules are met.
+        for name, body in agenda  # The agenda grows as `atom` meets new rules.
     )
 
 
 def is_left_recursive(rules: Rules) -> bool:
-    """Whether a rule of `to_gbnf` can start with itself, which llama.cpp cannot follow."""
-    tamed = _Tamed(rules)
+    """Return whether a rule of the GBNF can start with itself, which llama.cpp cannot follow."""
+    rewritten = _TopDownRules(rules)
     starts: dict[str, list[str]] = {}
     agenda = [START]
     while agenda:
         if (name := agenda.pop()) not in starts:
-            starts[name] = list(tamed.first_rules(tamed[name]))
-            agenda += [used.name for used in references(tamed[name])]
+            starts[name] = list(rewritten.first_rules(rewritten[name]))
+            agenda += [used.name for used in references(rewritten[name])]
     try:
         TopologicalSorter(starts).prepare()
     except CycleError:
@@ -87,31 +95,34 @@ def is_left_recursive(rules: Rules) -> bool:
 
 
 def to_pattern(expression: Expression) -> str | None:
-    """For a JSON string that needs no escapes. None if the expression cannot do without them."""
+    """Write an expression as the pattern of a JSON string that needs no escapes.
+
+    Returns None if a part of the expression matches only characters that JSON escapes.
+    """
 
     def spell(part: Expression) -> str:
         if isinstance(part, Characters):
             if not (ranges := intersection(_UNESCAPED, part.ranges)):
                 raise LookupError
-            return _class(Characters(ranges))
+            return _character_class(Characters(ranges))
         if isinstance(part, Repeat):
-            return f"({spell(part.body)}){_count(part)}"
-        words = [spell(inner) for inner in parts_of(part)]
+            return f"({spell(part.body)}){_quantifier(part)}"
+        words = [spell(inner) for inner in subexpressions(part)]
         if isinstance(part, Series):
             return "".join(words)
         return f"({'|'.join(filter(None, words))}){'?' * ('' in words)}" if any(words) else ""
 
     try:
-        return f"^{spell(_Tamed({START: expression})[START])}$"
+        return f"^{spell(_TopDownRules({START: expression})[START])}$"
     except LookupError:
         return None
 
 
-class _Tamed(dict[str, Expression]):
-    """The same language, without the two things that send a top-down parser into a loop.
+class _TopDownRules(dict[str, Expression]):
+    """Rules for the same language, rewritten on demand so that a top-down parser does not loop.
 
-    Those are a rule that starts with itself, and a repeat of what can be empty. A name that ends in
-    a NUL stands for the rule's texts but the empty one.
+    Two things are removed: a rule that starts directly with itself, and a repeat of something that
+    can be empty. A name with a NUL appended stands for that rule without its empty text.
     """
 
     def __init__(self, rules: Rules) -> None:
@@ -122,15 +133,18 @@ class _Tamed(dict[str, Expression]):
 
     def __missing__(self, name: str) -> Expression:
         if name in self._rules:
-            self[name] = self._solid_repeats(_loop_for_head(name, self._rules[name]))
+            self[name] = self._with_non_empty_repeats(
+                _without_left_recursion(name, self._rules[name])
+            )
         else:
-            self[name] = self._solid(self[name[:-1]])
+            self[name] = self._non_empty(self[name[:-1]])
         return self[name]
 
     def first_rules(self, expression: Expression) -> Iterator[str]:
+        """Yield the names of the rules that `expression` can start with."""
         if isinstance(expression, Reference):
             yield expression.name
-        for part in parts_of(expression):
+        for part in subexpressions(expression):
             yield from self.first_rules(part)
             if isinstance(expression, Series) and not self._is_nullable(part):
                 break
@@ -143,32 +157,34 @@ class _Tamed(dict[str, Expression]):
                 return all(map(self._is_nullable, parts))
             case Repeat(_, 0, _):
                 return True
-        return any(map(self._is_nullable, parts_of(expression)))
+        return any(map(self._is_nullable, subexpressions(expression)))
 
-    def _solid_repeats(self, expression: Expression) -> Expression:
-        tamed = with_parts(expression, map(self._solid_repeats, parts_of(expression)))
-        if isinstance(tamed, Repeat) and self._is_nullable(tamed.body):
-            return repeat(self._solid(tamed.body), 0, tamed.most)
-        return tamed
+    def _with_non_empty_repeats(self, expression: Expression) -> Expression:
+        rewritten = with_subexpressions(
+            expression, map(self._with_non_empty_repeats, subexpressions(expression))
+        )
+        if isinstance(rewritten, Repeat) and self._is_nullable(rewritten.body):
+            return repeat(self._non_empty(rewritten.body), 0, rewritten.most)
+        return rewritten
 
-    def _solid(self, expression: Expression) -> Expression:
-        """Without the empty text."""
+    def _non_empty(self, expression: Expression) -> Expression:
+        """Return an expression that matches the same texts, except the empty one."""
         if not self._is_nullable(expression):
             return expression
         match expression:
             case Reference(name):
                 return Reference(name + "\0")
             case Repeat(body, _, most):
-                return repeat(self._solid(body), 1, most)
+                return repeat(self._non_empty(body), 1, most)
             case Series(parts):
                 return either(
-                    series([self._solid(p), *parts[i + 1 :]]) for i, p in enumerate(parts)
+                    series([self._non_empty(p), *parts[i + 1 :]]) for i, p in enumerate(parts)
                 )
-        return either(map(self._solid, parts_of(expression)))
+        return either(map(self._non_empty, subexpressions(expression)))
 
 
-def _loop_for_head(name: str, body: Expression) -> Expression:
-    """`a: a x | y` as `y x*`."""
+def _without_left_recursion(name: str, body: Expression) -> Expression:
+    """Rewrite the rule `a: a x | y` as `y x*`."""
     again, first = split_recursion(name, body, 0)
     return body if is_nothing(again) else series([first, repeat(again, 0, None)])
 
@@ -177,25 +193,27 @@ def _branches(expression: Expression) -> tuple[Expression, ...]:
     return expression.parts if isinstance(expression, Either) else (expression,)
 
 
-def _count(counted: Repeat) -> str:
-    least = min(counted.least, MOST_COUNTED)
-    most = "" if counted.most is None or counted.most > MOST_COUNTED else counted.most
+def _quantifier(counted: Repeat) -> str:
+    least = min(counted.least, MAX_REPEAT_COUNT)
+    most = "" if counted.most is None or counted.most > MAX_REPEAT_COUNT else counted.most
     spelled = f"{{{least},{most}}}"
     return {"{0,}": "*", "{1,}": "+", "{0,1}": "?"}.get(spelled, spelled)
 
 
 def _in_string(part: Expression) -> str:
-    """How a string spells a part that is one character. Nothing, if it cannot hold the part."""
+    """Return how a GBNF string spells a part that is one character, or "" if no string can."""
     if not isinstance(part, Characters) or [high - low for low, high in part.ranges] != [0]:
         return ""
     letter = chr(part.ranges[0][0])
     return _IN_STRINGS.get(letter, letter if letter.isprintable() else "")
 
 
-def _class(members: Characters) -> str:
-    """A class that holds nearly everything is negated. NUL ends llama.cpp's text, so it is out.
+def _character_class(members: Characters) -> str:
+    """Write a set of characters as a class, negated if the set holds nearly everything.
 
-    llguidance garbles \\uHHHH, so only \\xHH is used. XGrammar reads all hex digits after that.
+    NUL is left out of a negated class, since it ends llama.cpp's text. llguidance garbles \\uHHHH,
+    so only \\xHH is used. XGrammar reads on through all the hex digits after \\x, so a hex digit
+    that follows an escape is escaped too.
     """
     is_negated = contains(members.ranges, LAST_CHARACTER) or not members.ranges
     if is_negated:

@@ -1,4 +1,4 @@
-"""The Language of a regex or a grammar."""
+"""Compiles a regex or a grammar to a `Language`."""
 
 import codecs
 import re
@@ -7,12 +7,12 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from guidegen.constraints.grammar.closing import ShortestTexts, find_closing
-from guidegen.constraints.grammar.expressions import GAP, START, Rules, is_nothing, parts_of
-from guidegen.constraints.grammar.gbnf import GbnfReader
-from guidegen.constraints.grammar.lark import LarkReader
+from guidegen.constraints.grammar.expressions import GAP, START, Rules, is_nothing, subexpressions
+from guidegen.constraints.grammar.gbnf import GbnfParser
+from guidegen.constraints.grammar.lark import LarkParser
 from guidegen.constraints.grammar.lexemes import to_lark
-from guidegen.constraints.grammar.masks import GrammarMatcher
-from guidegen.constraints.grammar.recognizer import GAP_MARK, Recognizer, State
+from guidegen.constraints.grammar.masks import LlguidanceMatcher
+from guidegen.constraints.grammar.recognizer import GAP_MARK, EarleyState, Recognizer
 from guidegen.constraints.grammar.regex import read_regex
 from guidegen.constraints.grammar.rules import checked_rules
 from guidegen.errors import ConstraintError
@@ -25,6 +25,7 @@ _GAP_IN_WORD = re.compile(rb"(?<=[\w\x80-\xbf])\xff+(?=[\w\xc0-\xf4])")
 
 
 def compile_regex(pattern: object) -> "Grammar":
+    """Compile a Python regex, given as text or compiled, or raise ConstraintError."""
     expression = read_regex(pattern)
     if is_nothing(expression):
         raise ConstraintError(f"The regex {pattern!r} matches no text at all.")
@@ -32,11 +33,15 @@ def compile_regex(pattern: object) -> "Grammar":
 
 
 def compile_grammar(source: object) -> "Grammar":
-    """`source` is a Path, or the text itself. It is GBNF if a line starts with `name ::=`."""
+    """Compile a grammar, given as its text or a Path, or raise ConstraintError.
+
+    It is read as GBNF if a line starts with `name ::=` or the file's name ends in .gbnf, and
+    otherwise as Lark.
+    """
     text, origin = _text_and_origin(source)
-    reader = GbnfReader if _GBNF_RULE.search(text) or origin.endswith(".gbnf") else LarkReader
+    parser = GbnfParser if _GBNF_RULE.search(text) or origin.endswith(".gbnf") else LarkParser
     try:
-        return Grammar(checked_rules(reader(text, origin)))
+        return Grammar(checked_rules(parser(text, origin)))
     except RecursionError:
         raise ConstraintError("The grammar nests too deeply. Split its rules.").at(origin) from None
     except ConstraintError as error:
@@ -44,6 +49,7 @@ def compile_grammar(source: object) -> "Grammar":
 
 
 def _text_and_origin(source: object) -> tuple[str, str]:
+    """Return a grammar's text, and the name that error messages give it."""
     if isinstance(source, Path):
         return read_text(source), str(source)
     if not isinstance(source, str):
@@ -58,20 +64,26 @@ def _text_and_origin(source: object) -> tuple[str, str]:
 
 
 class Grammar:
-    """llguidance makes the masks. Our own recognizer, apart from it, closes and checks the text."""
+    """The `Language` of a regex or a grammar.
+
+    llguidance computes its token masks. Our own `Recognizer`, which is independent of llguidance,
+    finds closings and checks the finished text.
+    """
 
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self._recognizer = Recognizer(rules)
         self._lark = to_lark(rules)
-        self._separator = ShortestTexts(rules).of(*parts_of(rules[GAP])) if GAP in rules else None
-        self._compiled: WeakKeyDictionary[Vocabulary, GrammarMatcher] = WeakKeyDictionary()
-        GrammarMatcher(self._lark).allowed()
+        self._separator = (
+            ShortestTexts(rules).of(*subexpressions(rules[GAP])) if GAP in rules else None
+        )
+        self._compiled: WeakKeyDictionary[Vocabulary, LlguidanceMatcher] = WeakKeyDictionary()
+        LlguidanceMatcher(self._lark).allowed()  # Fail now if llguidance cannot follow it.
 
-    def matcher(self, vocabulary: Vocabulary) -> "_Matcher":
+    def matcher(self, vocabulary: Vocabulary) -> "GrammarMatcher":
         if vocabulary not in self._compiled:
-            self._compiled[vocabulary] = GrammarMatcher(self._lark, vocabulary)
-        return _Matcher(self._compiled[vocabulary].copy(), self._recognizer, self._separator)
+            self._compiled[vocabulary] = LlguidanceMatcher(self._lark, vocabulary)
+        return GrammarMatcher(self._compiled[vocabulary].copy(), self._recognizer, self._separator)
 
     def value(self, text: str) -> str:
         if not self._recognizer.accepts(text):
@@ -82,57 +94,67 @@ class Grammar:
         return None
 
 
-class _Matcher:
+class GrammarMatcher:
+    """The `Matcher` of a `Grammar`: llguidance's matcher, with closings from the recognizer.
+
+    `separator` is the shortest text that the grammar ignores, or None if it ignores none.
+    """
+
     def __init__(
-        self, masks: GrammarMatcher, recognizer: Recognizer, separator: bytes | None
+        self, llguidance_matcher: LlguidanceMatcher, recognizer: Recognizer, separator: bytes | None
     ) -> None:
-        self._masks = masks
+        self._llguidance = llguidance_matcher
         self._recognizer = recognizer
         self._separator = separator
-        self._text = masks.text
-        # The length of the text and the state after each character, as far as a closing needed.
-        self._trail: list[tuple[int, State]] = [(0, recognizer.start)]
+        self._text = llguidance_matcher.text
+        # After each character, the text's length in bytes and the recognizer's state. Only
+        # `closing` extends this, so an output that needs no closing never runs the recognizer.
+        self._states: list[tuple[int, EarleyState]] = [(0, recognizer.start)]
 
     def allowed(self, healing_prefix: bytes = b"") -> Mask:
-        return self._masks.allowed(healing_prefix)
+        return self._llguidance.allowed(healing_prefix)
 
     def forced(self) -> bytes:
-        return self._masks.forced()
+        return self._llguidance.forced()
 
     def can_end(self) -> bool:
-        return self._masks.can_end()
+        return self._llguidance.can_end()
 
     def consume(self, data: bytes) -> bool:
-        return self._masks.consume(data)
+        return self._llguidance.consume(data)
 
     def rollback(self, count: int) -> None:
-        self._masks.rollback(count)
-        while self._trail[-1][0] > len(self._text):
-            self._trail.pop()
+        self._llguidance.rollback(count)
+        while self._states[-1][0] > len(self._text):
+            self._states.pop()
 
     def closing(self) -> bytes | None:
-        length, state = self._trail[-1]
+        length, state = self._states[-1]
         letters, _ = codecs.utf_8_decode(self._text[length:])
         for letter in letters:
             length += len(letter.encode())
             state = self._recognizer.step(state, ord(letter))
-            self._trail.append((length, state))
+            self._states.append((length, state))
         closing = self._recognizer.closing(state, bytes(self._text[length:]))
         if closing is None or self._separator is None:
             return closing
-        fitting = next(filter(self._ends, self._spacings(closing, self._separator)), None)
-        return find_closing(self._masks) if fitting is None else fitting
+        fitting = next(filter(self._completes, self._spacings(closing, self._separator)), None)
+        return find_closing(self._llguidance) if fitting is None else fitting
 
     def _spacings(self, marked: bytes, separator: bytes) -> Iterator[bytes]:
-        """With ignored text only between words, and then between all terminals."""
+        """Yield ways to write a closing that has a GAP_MARK wherever two terminals meet.
+
+        The first has a separator only between words, and the second between all terminals.
+        """
         before = bytes(self._text[-1:])
         words_apart = separator.join(_GAP_IN_WORD.split(before + marked))[len(before) :]
         yield words_apart.replace(GAP_MARK, b"")
         yield marked.rstrip(GAP_MARK).replace(GAP_MARK, separator)
 
-    def _ends(self, closing: bytes) -> bool:
-        if not self._masks.consume(closing):
+    def _completes(self, closing: bytes) -> bool:
+        """Return whether llguidance accepts `closing` and can end after it."""
+        if not self._llguidance.consume(closing):
             return False
-        can_end = self._masks.can_end()
-        self._masks.rollback(len(closing))
+        can_end = self._llguidance.can_end()
+        self._llguidance.rollback(len(closing))
         return can_end

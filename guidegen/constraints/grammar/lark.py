@@ -1,4 +1,7 @@
-"""Reads Lark grammars. Rules and terminals both become rules, and `terminals` tells them apart."""
+"""Parses Lark grammars.
+
+Lark's rules and terminals both go into the parser's `rules`, and `terminals` tells them apart.
+"""
 
 import re
 from typing import ClassVar
@@ -11,7 +14,7 @@ from guidegen.constraints.grammar.expressions import (
     repeat,
 )
 from guidegen.constraints.grammar.regex import read_regex
-from guidegen.constraints.grammar.syntax import Reader, Word
+from guidegen.constraints.grammar.syntax import GrammarParser, SyntaxToken
 from guidegen.errors import ConstraintError, suggest
 
 _DECIMAL = r"(?:\d+\.\d*|\.\d+)"
@@ -52,11 +55,11 @@ _NO_CLASSES = "In Lark, [x] makes x optional. A character class goes in a regex:
 _IMPORT = re.compile(r"%import\s+common\s*(?:\.(\w+)(?:\s*->\s*(\w+))?|\(([\w\s,]+)\))")
 
 
-class LarkReader(Reader):
+class LarkParser(GrammarParser):
     ROOT = "start"
     IMPORTABLE = COMMON
     EXAMPLE = 'start: "yes" | "no"'
-    WORDS = re.compile(
+    TOKENS = re.compile(
         r"""(?P<skip>\s+|(?:\#|//).*)
         | (?P<head>(?<!\S)[?!]{0,2}[^\W\d][\w-]*+(?:\.-?[0-9]++)?[ \t]*+:)
         | (?P<options>(?<!\S)[?!]?\w++(?:\[[^\]\n]{0,200}+\]|\{[^}\n]{0,200}+\})[ \t]*+:)
@@ -84,57 +87,60 @@ class LarkReader(Reader):
 
     _in_terminal = False
 
-    def statement(self, word: Word) -> None:
-        if word.kind == "head":
-            name = re.split(r"[.:\s]", word.text.lstrip("?!"))[0]
+    def statement(self, token: SyntaxToken) -> None:
+        if token.kind == "head":
+            name = re.split(r"[.:\s]", token.text.lstrip("?!"))[0]
             self._in_terminal = name.isupper()
-            self.define(name, word.line, self.alternatives())
+            self.define(name, token.line, self.alternatives())
             if self._in_terminal:
                 self.terminals.add(name)
-        elif word.text == "%ignore":
-            name = f"%ignore on line {word.line}"
+        elif token.text == "%ignore":
+            name = f"%ignore on line {token.line}"
             self._in_terminal = True
-            self.ignored.append(self._terminal(name, word.line, self.alternatives()))
-        elif found := _IMPORT.fullmatch(word.text.strip()):
+            self.ignored.append(self._terminal(name, token.line, self.alternatives()))
+        elif found := _IMPORT.fullmatch(token.text.strip()):
             for name in re.findall(r"\w+", found[1] or found[3]):
-                self._import(name, found[2] or name, word.line)
+                self._import(name, found[2] or name, token.line)
         else:
-            raise self._misplaced(word)
+            raise self._misplaced(token)
 
     def series(self) -> Expression:
         body = super().series()
-        if self.ahead.kind == "alias":  # It names a node of Lark's tree, which changes no text.
+        if (
+            self.next_token.kind == "alias"
+        ):  # It names a node of Lark's tree, which changes no text.
             self.take()
         return body
 
-    def atom(self, word: Word) -> Expression:
-        if word.kind == "name":
-            return Reference(word.text, word.line)
-        if word.text == "[":
-            if _CLASS.match(self.ahead.text):
-                raise self.error(word.line, _NO_CLASSES)
-            return repeat(self._group(word), 0, 1)
-        name = word.text
-        if word.kind == "string" and self.skip(".."):
+    def atom(self, token: SyntaxToken) -> Expression:
+        if token.kind == "name":
+            return Reference(token.text, token.line)
+        if token.text == "[":
+            if _CLASS.match(self.next_token.text):
+                raise self.error(token.line, _NO_CLASSES)
+            return repeat(self._group(token), 0, 1)
+        name = token.text
+        if token.kind == "string" and self.skip(".."):
             last = self.take()
-            name, body = f"{name}..{last.text}", self._range(word, last)
-        elif word.kind == "string":
-            text = _unquote(word)
-            is_caseless = word.text.endswith("i")
-            body = self._regex(re.escape(text), "i", word) if is_caseless else literal(text)
-        elif word.kind == "regex":
-            pattern, _, flags = word.text[1:].rpartition("/")
-            body = self._regex(pattern, flags, word)
+            name, body = f"{name}..{last.text}", self._range(token, last)
+        elif token.kind == "string":
+            text = _unquote(token)
+            is_caseless = token.text.endswith("i")
+            body = self._regex(re.escape(text), "i", token) if is_caseless else literal(text)
+        elif token.kind == "regex":
+            pattern, _, flags = token.text[1:].rpartition("/")
+            body = self._regex(pattern, flags, token)
         else:
-            raise self._misplaced(word)
-        return body if self._in_terminal else self._terminal(name, word.line, body)
+            raise self._misplaced(token)
+        return body if self._in_terminal else self._terminal(name, token.line, body)
 
-    def _misplaced(self, word: Word) -> ConstraintError:
-        if word.kind == "options":
-            return self.unexpected(word, "A rule takes no options and no template parameters.")
-        return self.unexpected(word)
+    def _misplaced(self, token: SyntaxToken) -> ConstraintError:
+        if token.kind == "options":
+            return self.unexpected(token, "A rule takes no options and no template parameters.")
+        return self.unexpected(token)
 
     def _terminal(self, name: str, line: int, body: Expression) -> Reference:
+        """Define a terminal for a literal or an `%ignore` if it is new, and return a use of it."""
         if name not in self.rules:
             self.define(name, line, body)
             self.terminals.add(name)
@@ -146,26 +152,26 @@ class LarkReader(Reader):
         self.define(alias, line, read_regex(COMMON[name]))
         self.terminals.add(alias)
 
-    def _range(self, first: Word, last: Word) -> Expression:
+    def _range(self, first: SyntaxToken, last: SyntaxToken) -> Expression:
         low, high = _unquote(first), _unquote(last) if last.kind == "string" else ""
         if len(low) != 1 or len(high) != 1 or high < low:
             raise self.error(first.line, 'A range goes up from one character to one: "a".."z".')
         return characters([(ord(low), ord(high))])
 
-    def _regex(self, pattern: str, flags: str, word: Word) -> Expression:
+    def _regex(self, pattern: str, flags: str, token: SyntaxToken) -> Expression:
         if not set(flags) <= set(_FLAGS):
-            raise self.error(word.line, f"A regex takes the flags i, m, s and x, not {flags}.")
+            raise self.error(token.line, f"A regex takes the flags i, m, s and x, not {flags}.")
         try:
             return read_regex(pattern, sum(_FLAGS[flag] for flag in set(flags)), is_whole=False)
         except ConstraintError as error:
-            raise self.error(word.line, str(error)) from None
+            raise self.error(token.line, str(error)) from None
 
 
-def _unquote(word: Word) -> str:
-    """As in Lark, a backslash that starts no escape stands for itself."""
+def _unquote(token: SyntaxToken) -> str:
+    """Return the text of a string token. As in Lark, an unknown escape keeps its backslash."""
 
     def unescape(found: re.Match[str]) -> str:
         code = found[1][1:]
         return chr(int(code, 16)) if code else _ESCAPES.get(found[1], found[0])
 
-    return _ESCAPE.sub(unescape, word.text[1 : word.text.rindex('"')])
+    return _ESCAPE.sub(unescape, token.text[1 : token.text.rindex('"')])

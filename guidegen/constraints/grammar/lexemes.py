@@ -20,11 +20,11 @@ from guidegen.constraints.grammar.expressions import (
     Rules,
     Series,
     leaves_first,
-    parts_of,
     references,
     series,
+    subexpressions,
     to_regex,
-    with_parts,
+    with_subexpressions,
 )
 from guidegen.constraints.grammar.overruns import OverrunSearch
 
@@ -32,17 +32,24 @@ _MAX_STEPS = 100_000  # About two seconds of search. After that, every lexeme is
 
 
 def to_lark(rules: Rules) -> str:
-    """A grammar with a GAP is meant to be lexed greedily, so its terminals stay as they are."""
-    cut = _Cut(rules)
+    """Write rules in llguidance's Lark syntax.
+
+    A grammar that ignores text (it has a GAP) is meant to be lexed greedily, so its terminals are
+    not split.
+    """
+    lexed = _LexedRules(rules)
     is_exact = GAP not in rules and bool(references(rules[START]))
-    while is_exact and (overrunning := cut.overrunning()):
+    while is_exact and (overrunning := lexed.overrunning()):
         for name in overrunning:
-            cut.split(name)
-    return cut.spell()
+            lexed.split(name)
+    return lexed.write()
 
 
-class _Cut:
-    """Rules whose leaves are all references, some of them to `lexemes`, named by their regex."""
+class _LexedRules:
+    """Rules with their regular parts gathered into lexemes, each of which is named by its regex.
+
+    Every leaf of a rule is then a reference, to a lexeme or to another rule.
+    """
 
     def __init__(self, rules: Rules) -> None:
         self._lexemes: Rules = {}
@@ -52,16 +59,19 @@ class _Cut:
             self._rules[name] = self._gather(body)
 
     def split(self, name: str) -> None:
+        """Replace a lexeme by a rule whose parts are smaller lexemes."""
         lexeme = self._lexemes.pop(name)
-        parts = _words(lexeme) if isinstance(lexeme, Series) else parts_of(lexeme)
-        self._rules[name] = with_parts(lexeme, [self._lexeme(part) for part in parts])
+        parts = _split_into_words(lexeme) if isinstance(lexeme, Series) else subexpressions(lexeme)
+        self._rules[name] = with_subexpressions(lexeme, [self._lexeme(part) for part in parts])
 
-    def spell(self) -> str:
-        """Each group becomes a rule of its own, because llguidance allows little nesting."""
+    def write(self) -> str:
+        """Return the Lark text. Each group becomes a rule, as llguidance allows little nesting."""
         flat: Rules = dict(self._lexemes)
 
         def flatten(expression: Expression) -> Expression:
-            return with_parts(expression, [as_rule(part) for part in parts_of(expression)])
+            return with_subexpressions(
+                expression, [as_rule(part) for part in subexpressions(expression)]
+            )
 
         def as_rule(expression: Expression) -> Expression:
             if isinstance(expression, Reference):
@@ -74,9 +84,10 @@ class _Cut:
             flat[name] = flatten(body)
         used = [name for name in leaves_first(flat) if name not in self._lexemes]
         names = {name: f"r{index}" for index, name in enumerate(used)} | {START: "start"}
-        return "\n".join(f"{names[name]}: {_spell(flat[name], names)}" for name in used)
+        return "\n".join(f"{names[name]}: {_write_body(flat[name], names)}" for name in used)
 
     def overrunning(self) -> list[str]:
+        """Return the lexemes to split: those that may overrun, or all once the search is spent."""
         long = [name for name, body in self._lexemes.items() if not isinstance(body, Characters)]
         self._steps_left -= len(self._lexemes) ** 2 // 50  # The search first compares each pair.
         if not long or self._steps_left < 0:
@@ -93,12 +104,14 @@ class _Cut:
         if not references(expression):
             return self._lexeme(expression)
         parts: list[Expression] = []
-        for uses_rules, run in groupby(parts_of(expression), lambda part: bool(references(part))):
+        for uses_rules, run in groupby(
+            subexpressions(expression), lambda part: bool(references(part))
+        ):
             if uses_rules:
                 parts += map(self._gather, run)
             else:
-                parts.append(self._lexeme(with_parts(expression, run)))
-        return with_parts(expression, parts)
+                parts.append(self._lexeme(with_subexpressions(expression, run)))
+        return with_subexpressions(expression, parts)
 
     def _lexeme(self, expression: Expression) -> Expression:
         if expression is EMPTY:
@@ -109,15 +122,18 @@ class _Cut:
         return Reference(name)
 
 
-def _spell(body: Expression, names: dict[str, str]) -> str:
+def _write_body(body: Expression, names: dict[str, str]) -> str:
     words = [names.get(used.name, used.name) for used in references(body)]
     if isinstance(body, Repeat):
         return f"{words[0]}{{{body.least},{'' if body.most is None else body.most}}}"
     return (" | " if isinstance(body, Either) else " ").join(words) or '""'
 
 
-def _words(lexeme: Series) -> Sequence[Expression]:
-    """Its parts, with letters kept in words if it has more: any name would overrun one letter."""
+def _split_into_words(lexeme: Series) -> Sequence[Expression]:
+    """Return the parts to split a lexeme into, keeping letters together unless it has no more.
+
+    A lexeme of a single letter would be overrun by any lexeme for a name.
+    """
 
     def is_letter(part: Expression) -> bool:
         return isinstance(part, Characters) and all(chr(low).isalpha() for low, _ in part.ranges)

@@ -13,97 +13,107 @@ from guidegen.constraints.grammar.expressions import (
     Rules,
     either,
     leaves_first,
-    parts_of,
     references,
     repeat,
     series,
     split_recursion,
+    subexpressions,
     substitute,
 )
-from guidegen.constraints.grammar.syntax import Reader
+from guidegen.constraints.grammar.syntax import GrammarParser
 from guidegen.errors import suggest
 
 _MAX_INLINED_NODES = 200_000
 _MAX_INLINED_DEPTH = 80
-_SMALL = 200
+_MAX_NODES_BESIDE_RULES = 200
 
 
-def checked_rules(reader: Reader) -> Rules:
-    """The rules that are in use, from START, with the ignored text written into them."""
-    reader.read()
-    _check_names(reader)
-    rules = {name: _loop_for_tail(name, body) for name, body in reader.rules.items()}
-    rules[START] = Reference(reader.ROOT)
-    if reader.ignored:
-        rules = _with_gaps(rules, reader)
+def checked_rules(parser: GrammarParser) -> Rules:
+    """Parse and check a grammar, and return the rules that START leads to.
+
+    The text that the grammar ignores is written into the rules. Raises ConstraintError, with a line
+    number, for an undefined name, a rule that never ends or a terminal that is not regular.
+    """
+    parser.read()
+    _check_names(parser)
+    rules = {name: _without_right_recursion(name, body) for name, body in parser.rules.items()}
+    rules[START] = Reference(parser.ROOT)
+    if parser.ignored:
+        rules = _with_gaps(rules, parser)
     rules = leaves_first(rules)
     shortest = ShortestTexts(rules)
     for name, body in rules.items():
-        if shortest.of(body) is None and name in reader.lines:
-            raise reader.error(
-                reader.lines[name],
+        if shortest.of(body) is None and name in parser.lines:
+            raise parser.error(
+                parser.lines[name],
                 f'No finite text matches "{name}". Give it an alternative that can end, '
                 "one that does not lead back to it.",
             )
-    rules = _inline_regular(rules, reader.terminals if reader.ignored else rules)
+    rules = _inline_regular(rules, parser.terminals if parser.ignored else rules)
     for name in rules:
-        if name in reader.terminals and reader.ignored and references(rules[name]):
-            raise reader.error(
-                reader.lines[name],
+        if name in parser.terminals and parser.ignored and references(rules[name]):
+            raise parser.error(
+                parser.lines[name],
                 f'The terminal "{name}" is recursive or too large. Make it a rule, in lower case.',
             )
     return rules
 
 
-def _check_names(reader: Reader) -> None:
-    if reader.ROOT not in reader.rules:
-        raise reader.error(
-            1, f'The grammar has no rule named "{reader.ROOT}". Add one, as in: {reader.EXAMPLE}'
+def _check_names(parser: GrammarParser) -> None:
+    if parser.ROOT not in parser.rules:
+        raise parser.error(
+            1, f'The grammar has no rule named "{parser.ROOT}". Add one, as in: {parser.EXAMPLE}'
         )
-    for name, body in reader.rules.items():
+    for name, body in parser.rules.items():
         for used in references(body):
-            if used.name not in reader.rules:
-                raise reader.error(used.line, f'"{used.name}" is not defined.{_fix(used, reader)}')
-            if name in reader.terminals and used.name not in reader.terminals:
-                raise reader.error(
+            if used.name not in parser.rules:
+                raise parser.error(
+                    used.line, f'"{used.name}" is not defined.{_hint_for_undefined(used, parser)}'
+                )
+            if name in parser.terminals and used.name not in parser.terminals:
+                raise parser.error(
                     used.line,
                     f'The terminal "{name}" uses the rule "{used.name}". A terminal, in upper '
                     "case, can use only other terminals.",
                 )
 
 
-def _fix(used: Reference, reader: Reader) -> str:
-    if used.name in reader.IMPORTABLE:
+def _hint_for_undefined(used: Reference, parser: GrammarParser) -> str:
+    if used.name in parser.IMPORTABLE:
         return f" Add: %import common.{used.name}"
-    known = [name for name in reader.rules if name[0] not in '"/%']
+    known = [name for name in parser.rules if name[0] not in '"/%']
     alike = [name for name in known if name.lower() == used.name.lower()]
     nearest = suggest(alike[0] if alike else used.name, known)
     return nearest or f' Define it, or quote it if it is text: "{used.name}".'
 
 
-def _loop_for_tail(name: str, body: Expression) -> Expression:
-    """`a: x a | y` as `x* y`. An Earley parser slows down with each level of right recursion."""
+def _without_right_recursion(name: str, body: Expression) -> Expression:
+    """Rewrite `a: x a | y` as `x* y`. Each level of right recursion slows an Earley parser."""
     again, last = split_recursion(name, body, -1)
     return body if again is NOTHING else series([repeat(again, 0, None), last])
 
 
-def _with_gaps(rules: Rules, reader: Reader) -> Rules:
-    """Plain rules, unlike llguidance's own %ignore, also hold at both ends and after a lead."""
+def _with_gaps(rules: Rules, parser: GrammarParser) -> Rules:
+    """Allow ignored text before each terminal, and at the end.
+
+    Unlike llguidance's own %ignore, plain rules also hold at both ends of the text and after a
+    healing prefix.
+    """
     gap = Reference(GAP)
 
     def after_gap(used: Reference) -> Expression:
-        return series([gap, used]) if used.name in reader.terminals else used
+        return series([gap, used]) if used.name in parser.terminals else used
 
     spaced = {
-        name: body if name in reader.terminals else substitute(body, after_gap)
+        name: body if name in parser.terminals else substitute(body, after_gap)
         for name, body in rules.items()
     }
-    ignored = repeat(either(reader.ignored), 0, None)
+    ignored = repeat(either(parser.ignored), 0, None)
     return spaced | {START: series([rules[START], gap]), GAP: ignored}
 
 
 def _inline_regular(rules: Rules, hosts: Container[str]) -> Rules:
-    """Within `hosts`, put each rule that needs no other in place of its uses, up to a size."""
+    """In the rules named in `hosts`, inline each rule that uses no other, up to a size limit."""
     inlined: Rules = {}
     sizes: dict[str, int] = {}
     room = _MAX_INLINED_NODES
@@ -119,7 +129,9 @@ def _inline_regular(rules: Rules, hosts: Container[str]) -> Rules:
         if name in hosts:
             # Where a parser is needed anyway, copies of a large lexeme only burden the lexer.
             is_regular = all(used.name in sizes for used in references(body))
-            body = substitute(body, partial(inline, largest=room if is_regular else _SMALL))
+            body = substitute(
+                body, partial(inline, largest=room if is_regular else _MAX_NODES_BESIDE_RULES)
+            )
         inlined[name] = body
         size, depth = _measure(body)
         if depth <= _MAX_INLINED_DEPTH and not references(body):
@@ -128,6 +140,6 @@ def _inline_regular(rules: Rules, hosts: Container[str]) -> Rules:
 
 
 def _measure(expression: Expression) -> tuple[int, int]:
-    """The count of its nodes, and its depth."""
-    sizes, depths = zip((0, 0), *map(_measure, parts_of(expression)), strict=True)
+    """Return the number of nodes in an expression, and its depth."""
+    sizes, depths = zip((0, 0), *map(_measure, subexpressions(expression)), strict=True)
     return 1 + sum(sizes), 1 + max(depths)

@@ -1,4 +1,4 @@
-"""What Lark and GBNF share: named rules made of alternatives, series, groups and repeats."""
+"""The parser that Lark and GBNF share: named rules of alternatives, series, groups and repeats."""
 
 import re
 from abc import ABC, abstractmethod
@@ -23,23 +23,34 @@ _HINTS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Word:
+class SyntaxToken:
+    """A piece of a grammar's own text, such as a name, a string or a bracket."""
+
     kind: str
     text: str
     line: int
     starts_line: bool
 
 
-class Reader(ABC):
-    """Reads a grammar into `rules`. Each error has its line, in `origin`."""
+class GrammarParser(ABC):
+    """Parses a grammar's text into `rules` by recursive descent.
 
-    WORDS: ClassVar[re.Pattern[str]]
-    """Each named group is a kind of word. `skip`, `head`, `count` and `mark` are known here."""
+    A subclass gives the tokens, statements and atoms of one format. Each error is placed at a line
+    of `origin`, which names the grammar's file.
+    """
+
+    TOKENS: ClassVar[re.Pattern[str]]
+    """The lexer, with a named group for each kind of token. This class itself handles the kinds
+    `skip`, `head`, `count` and `mark`.
+    """
     HINTS: ClassVar[dict[str, str]]
-    """The likely fix for a word that is out of place, by how it starts."""
+    """The likely fix for an unexpected token, by how the token starts."""
     ROOT: ClassVar[str]
+    """The name of the rule that the whole text must match."""
     EXAMPLE: ClassVar[str]
+    """A small valid rule, for error messages."""
     IMPORTABLE: ClassVar[Container[str]] = ()
+    """The terminals that a grammar can import, for error messages."""
 
     def __init__(self, text: str, origin: str) -> None:
         self.rules: Rules = {}
@@ -49,38 +60,42 @@ class Reader(ABC):
         self._origin = origin
         if len(text) > MAX_LENGTH:
             raise self.error(1, f"The grammar is longer than {MAX_LENGTH:,} characters.")
-        self._words = self._scan(text)
-        self.ahead = next(self._words)
+        self._tokens = self._scan(text)
+        self.next_token = next(self._tokens)
         self._depth = 0
 
     def read(self) -> None:
-        while self.ahead.kind != "end":
+        """Parse the whole grammar."""
+        while self.next_token.kind != "end":
             self.statement(self.take())
 
     @abstractmethod
-    def statement(self, word: Word) -> None:
-        """Read the definition or directive that starts with `word`."""
+    def statement(self, token: SyntaxToken) -> None:
+        """Read the definition or directive that starts with `token`."""
 
     @abstractmethod
-    def atom(self, word: Word) -> Expression:
-        """Read the name, literal or class that starts with `word`."""
+    def atom(self, token: SyntaxToken) -> Expression:
+        """Read the name, literal or class that starts with `token`."""
 
     def error(self, line: int, message: str) -> ConstraintError:
         return ConstraintError(message).at(f"{self._origin}:{line}")
 
-    def unexpected(self, word: Word, remedy: str = "") -> ConstraintError:
+    def unexpected(self, token: SyntaxToken, remedy: str = "") -> ConstraintError:
+        """Return the error for a token out of place. `remedy` is used if no hint fits."""
         hints = (_HINTS | self.HINTS).items()
-        hint = next((hint for start, hint in hints if word.text.startswith(start)), remedy)
-        what = f"`{word.text[:40]}`" if word.text else "the end of the grammar"
+        hint = next((hint for start, hint in hints if token.text.startswith(start)), remedy)
+        what = f"`{token.text[:40]}`" if token.text else "the end of the grammar"
         hint = hint or f"A rule starts a line and looks like: {self.EXAMPLE}"
-        return self.error(word.line, f"Did not expect {what}. {hint}")
+        return self.error(token.line, f"Did not expect {what}. {hint}")
 
-    def take(self) -> Word:
-        word, self.ahead = self.ahead, next(self._words, self.ahead)
-        return word
+    def take(self) -> SyntaxToken:
+        """Consume the next token, and return it."""
+        token, self.next_token = self.next_token, next(self._tokens, self.next_token)
+        return token
 
     def skip(self, mark: str) -> bool:
-        return self.ahead.kind == "mark" and self.ahead.text == mark and bool(self.take())
+        """Consume the next token if it is `mark`, and return whether it was."""
+        return self.next_token.kind == "mark" and self.next_token.text == mark and bool(self.take())
 
     def define(self, name: str, line: int, body: Expression) -> None:
         if name in self.rules:
@@ -99,16 +114,18 @@ class Reader(ABC):
     def series(self) -> Expression:
         parts: list[Expression] = []
         while not (
-            self.ahead.kind in ("end", "head", "alias")
-            or self.ahead.text in ("|", ")", "]")
-            or (self.ahead.starts_line and self.ahead.kind == "directive")
-            or (self.ahead.starts_line and parts and not self._depth)
+            self.next_token.kind in ("end", "head", "alias")
+            or self.next_token.text in ("|", ")", "]")
+            or (self.next_token.starts_line and self.next_token.kind == "directive")
+            or (self.next_token.starts_line and parts and not self._depth)
         ):
-            word = self.take()
-            parts.append(self._repeats(self._group(word) if word.text == "(" else self.atom(word)))
+            token = self.take()
+            parts.append(
+                self._repeats(self._group(token) if token.text == "(" else self.atom(token))
+            )
         return series(parts)
 
-    def _group(self, opener: Word) -> Expression:
+    def _group(self, opener: SyntaxToken) -> Expression:
         self._depth += 1
         if self._depth > MAX_NESTING:
             raise self.error(
@@ -123,31 +140,32 @@ class Reader(ABC):
         return body
 
     def _repeats(self, body: Expression) -> Expression:
+        """Apply the quantifiers that follow `body`, of which there can be up to three."""
         for _ in range(3):
-            if self.ahead.kind == "count":
+            if self.next_token.kind == "count":
                 body = repeat(body, *self._counts(self.take()))
-            elif self.ahead.text in _REPEATS:
+            elif self.next_token.text in _REPEATS:
                 body = repeat(body, *_REPEATS[self.take().text])
             else:
                 break
         return body
 
-    def _counts(self, word: Word) -> tuple[int, int | None]:
-        numbers = [text.strip("~{} \t") for text in re.split(r",|\.\.", word.text)]
+    def _counts(self, token: SyntaxToken) -> tuple[int, int | None]:
+        numbers = [text.strip("~{} \t") for text in re.split(r",|\.\.", token.text)]
         if any(float(text or 0) > _MAX_COUNT for text in numbers):
-            raise self.error(word.line, f"A repeat count is over {_MAX_COUNT:,}. Use * or +.")
+            raise self.error(token.line, f"A repeat count is over {_MAX_COUNT:,}. Use * or +.")
         least, most = int(float(numbers[0] or 0)), int(float(numbers[-1])) if numbers[-1] else None
         if most is not None and most < least:
-            raise self.error(word.line, f"In `{word.text}`, put the smaller count first.")
+            raise self.error(token.line, f"In `{token.text}`, put the smaller count first.")
         return least, most
 
-    def _scan(self, text: str) -> Iterator[Word]:
+    def _scan(self, text: str) -> Iterator[SyntaxToken]:
         line, starts_line = 1, True
-        for found in self.WORDS.finditer(text):
+        for found in self.TOKENS.finditer(text):
             if found.lastgroup != "skip":
-                yield Word(found.lastgroup or "other", found[0], line, starts_line)
+                yield SyntaxToken(found.lastgroup or "other", found[0], line, starts_line)
                 starts_line = False
             elif "\n" in found[0]:
                 starts_line = True
             line += found[0].count("\n")
-        yield Word("end", "", line, True)
+        yield SyntaxToken("end", "", line, True)

@@ -1,4 +1,4 @@
-"""A server spaces JSON as it likes. This gives it the call's layout, while it streams."""
+"""Rewrites the white space of streamed JSON, for text from a server that spaces it as it likes."""
 
 from guidegen.constraints.json_schema.cursors.layout import layout_for
 
@@ -6,6 +6,8 @@ _MARKS = '{}[]:,"'
 
 
 class JsonRespacer:
+    """Gives one JSON document the layout that `gen`'s `whitespace` option names, piece by piece."""
+
     def __init__(self, whitespace: str | int | None) -> None:
         self._layout = layout_for(whitespace)
         self._depth = 0
@@ -14,6 +16,7 @@ class JsonRespacer:
         self._is_in_string = self._is_escaped = False
 
     def extend(self, text: str) -> str:
+        """Take the next piece of the document, and return it with the layout's white space."""
         return "".join(map(self._respell, text))
 
     def _respell(self, character: str) -> str:
@@ -30,6 +33,7 @@ class JsonRespacer:
         return gap + character
 
     def _gap_before(self, character: str) -> bytes:
+        """Return the white space that goes before a character outside of strings."""
         layout, last = self._layout, self._last
         if character in "}]":
             return layout.before_end(self._depth, is_empty=last in ("{", "["))

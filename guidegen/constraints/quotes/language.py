@@ -1,4 +1,4 @@
-"""A quote as a whole output."""
+"""The constraint of `quote`, under which the whole output is one quote."""
 
 from guidegen.constraints.matcher import Matcher
 from guidegen.constraints.quotes.occurrences import Occurrences, index_of
@@ -9,7 +9,7 @@ from guidegen.text.vocabulary import Mask, Vocabulary
 
 
 class QuoteLanguage:
-    """Every quote of one text."""
+    """The `Language` of all quotes from one source text."""
 
     def __init__(self, text: str) -> None:
         if not text.strip():
@@ -29,30 +29,32 @@ class QuoteLanguage:
 
 
 class QuoteMatcher:
+    """The `Matcher` of a `QuoteLanguage`. It tracks where the source has the text so far."""
+
     def __init__(self, start: Occurrences) -> None:
-        self._start = self._places = start
+        self._start = self._occurrences = start
         self._text = b""
 
     def allowed(self, healing_prefix: bytes = b"") -> Mask:
-        return self._places.allowed(healing_prefix)
+        return self._occurrences.allowed(healing_prefix)
 
     def forced(self) -> bytes:
-        return self._places.forced()
+        return self._occurrences.forced()
 
     def can_end(self) -> bool:
-        return self._places.can_end()
+        return self._occurrences.can_end()
 
     def consume(self, data: bytes) -> bool:
-        places = self._places.after(data)
-        if places:
-            self._places, self._text = places, self._text + data
-        return places is not None
+        occurrences = self._occurrences.after(data)
+        if occurrences:
+            self._occurrences, self._text = occurrences, self._text + data
+        return occurrences is not None
 
     def rollback(self, count: int) -> None:
-        """It starts again, since a quote can have too many places to keep them for each token."""
+        """Match the kept text anew, since occurrences can be too many to save for each token."""
         kept = self._text[: len(self._text) - count]
-        self._places, self._text = self._start, b""
+        self._occurrences, self._text = self._start, b""
         self.consume(kept)
 
     def closing(self) -> bytes:
-        return self._places.short_rest()
+        return self._occurrences.short_rest()

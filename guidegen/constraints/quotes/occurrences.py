@@ -1,4 +1,4 @@
-"""Following a quote through its source, at every place where it occurs at once."""
+"""Follows an unfinished quote through its source, at all of its occurrences at once."""
 
 import json
 from collections.abc import Iterator
@@ -11,12 +11,16 @@ from guidegen.constraints.quotes.source import Offsets, QuoteSource
 from guidegen.constraints.quotes.token_trie import ROOT, Symbols, TokenTrie, symbols_of
 from guidegen.text.vocabulary import Mask
 
-_FEW = 16  # places, which are quicker to compare one by one
+_FEW_OCCURRENCES = 16  # Up to this many are quicker to compare one by one than with numpy.
 _JSON_WIDTHS = np.array([len(json.dumps(chr(c), ensure_ascii=False)) - 2 for c in range(129)])
 
 
 class SourceIndex:
-    """A source in the bytes that a model writes for it: plain, or as inside a JSON string."""
+    """A source, encoded and indexed for one vocabulary.
+
+    `data` has the bytes that a model writes for it: plain, or with `in_json` escaped as inside a
+    JSON string.
+    """
 
     def __init__(self, source: QuoteSource, trie: TokenTrie, in_json: bool) -> None:
         self.source = source
@@ -30,19 +34,22 @@ class SourceIndex:
         if in_json:
             widths += _JSON_WIDTHS[np.minimum(codes, 128)] - 1
         self.offsets = np.concatenate([[0], np.cumsum(widths)])
-        """The byte at which each character starts, and then the length."""
+        """The byte at which each character starts, and last the length of `data`."""
         self.ends = self.offsets[source.ends]
         self.is_end = np.zeros(len(self.symbols), dtype=bool)
         self.is_end[self.ends] = True
         self.deepest = trie.walk(ROOT, self.symbols, np.arange(len(self.symbols)))
-        """For each byte, how far the text from there leads into the trie."""
+        """For each byte, the deepest node of the trie that the text from there leads to."""
         self._starts = self.offsets[source.starts]
         self.first_tokens = lru_cache(maxsize=4)(
             partial(_first_tokens, trie, self.symbols, self._starts, in_json)
         )
-        """For a lead, the tokens that spell it and start a quote. It is the costliest mask."""
+        """Gives the mask of tokens that spell a healing prefix and start a quote. That is the
+        costliest mask, so it is cached.
+        """
 
     def start(self) -> "Occurrences":
+        """Return the occurrences of the empty quote: every place where a quote may start."""
         return Occurrences(self, self._starts, 0)
 
 
@@ -59,16 +66,17 @@ index_of = lru_cache(maxsize=4)(SourceIndex)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Occurrences:
-    """The bytes at which a quote can have started, now that it has `length` bytes."""
+    """Where the source has an unfinished quote of `length` bytes. `starts` has byte offsets."""
 
     index: SourceIndex
     starts: Offsets
     length: int
 
     def after(self, data: bytes) -> "Occurrences | None":
+        """Return the occurrences that go on with `data`, or None if there are none."""
         index, starts = self.index, self.starts
         done = 0
-        while done < len(data) and len(starts) > _FEW:
+        while done < len(data) and len(starts) > _FEW_OCCURRENCES:
             goes_on = index.symbols[self.length + done :].take(starts) == data[done]
             starts, done = starts if goes_on.all() else starts[goes_on], done + 1
         if done < len(data):
@@ -76,7 +84,7 @@ class Occurrences:
         return Occurrences(index, starts, self.length + len(data)) if len(starts) else None
 
     def from_first(self, data: bytes) -> "Occurrences":
-        """Without the places before the first occurrence of `data`."""
+        """Drop the occurrences that start before the source's first `data`."""
         first = self.starts.searchsorted(self.index.data.find(data))
         return Occurrences(self.index, self.starts[first:], self.length)
 
@@ -84,14 +92,18 @@ class Occurrences:
         return bool(self.length and self.index.is_end[self.length :].take(self.starts).any())
 
     def forced(self) -> bytes:
-        """What all places agree on, up to the first end. Many places seldom agree."""
-        if len(self.starts) > _FEW:
+        """Return the bytes that all occurrences go on with, up to the first place to end.
+
+        Many occurrences seldom agree, so they are compared only when they are few.
+        """
+        if len(self.starts) > _FEW_OCCURRENCES:
             return b""
         rests = self._first_rests()
         first, last = min(rests), max(rests)
         return first[: next((n for n, byte in enumerate(first) if byte != last[n]), None)]
 
     def short_rest(self) -> bytes:
+        """Return a short continuation after which the quote can end."""
         return b"" if self.can_end() else min(self._first_rests(), key=len)
 
     def allowed(self, healing_prefix: bytes = b"") -> Mask:
@@ -106,14 +118,14 @@ class Occurrences:
         return index.trie.tokens(deepest, may_close=self.can_end() if index.in_json else None)
 
     def candidate_spans(self) -> Iterator[tuple[int, Offsets]]:
-        """For each place, in characters: the quote's start, and the ends that it can still have."""
+        """Yield each occurrence's start and the ends that it can still have, in characters."""
         index = self.index
         for start in self.starts:
             first = index.ends.searchsorted(start + max(self.length, 1))
             yield int(index.offsets.searchsorted(start)), index.source.ends[first:]
 
     def _first_rests(self) -> list[bytes]:
-        """For the first few places, the bytes up to the next end."""
-        index, starts = self.index, self.starts[:_FEW]
+        """Return, for the first few occurrences, the bytes up to the next place to end."""
+        index, starts = self.index, self.starts[:_FEW_OCCURRENCES]
         ends = index.ends[index.ends.searchsorted(starts + max(self.length, 1))]
         return [index.data[a + self.length : b] for a, b in zip(starts, ends, strict=True)]

@@ -1,1 +1,1 @@
-"""What each kind of server is sent, and how its answers are read."""
+"""A dialect for each kind of server: what that server is sent, and how its replies are read."""

@@ -1,4 +1,4 @@
-"""What the engine needs of a kind of server."""
+"""The base class of the dialects: what the remote engine needs of a kind of server."""
 
 import asyncio
 import re
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from guidegen.errors import InputError
 from guidegen.records.calls import Call
 from guidegen.remote.connection import Connection, Json
-from guidegen.remote.dialects.replies import Card, Event
+from guidegen.remote.dialects.replies import ModelCard, StreamEvent
 from guidegen.remote.dialects.sampling import SamplingTable, options_set
 from guidegen.remote.prompts import ServerPrompt, looks_like_control
 from guidegen.remote.request import ChoiceRequest, HttpPost
@@ -19,26 +19,36 @@ IN_OTHER_TURNS = "a call in a turn other than the assistant's"
 EMPTY_PROMPT = "an empty prompt"
 MID_TURN = "a call in the middle of a turn"
 
-# About a token each. It errs on the high side, so that a chunk of a long text fits.
+# Each match is about one token. The count errs on the high side, so that chunks of a long text fit.
 _PIECE = re.compile(rb"[A-Za-z]{1,4}|[\x80-\xff]{1,2}|[^ ]| {2,16}| (?=[0-9])")
 _TEMPLATE_TOKENS = 64
 
 
 class Dialect(ABC):
+    """Speaks to one model on one kind of server.
+
+    A subclass declares what the server supports, builds requests in `post`, and names in `event`
+    the type that parses the streamed reply.
+    """
+
     name: ClassVar[str]
     """What error messages call this kind of server."""
     sampling_table: ClassVar[SamplingTable]
     """The sampling options that the server supports, and their names in its requests."""
     unsupported: ClassVar[frozenset[str]]
     """The other things that the server cannot do, as keys of `_features_used`."""
-    event: ClassVar[type[Event]]
+    event: ClassVar[type[StreamEvent]]
+    """The type of each document in the server's streamed reply."""
     is_guidegen: ClassVar[bool] = False
-    """Whether the server heals a prompt, and fits the output to the context, as ours would."""
+    """Whether the server itself does token healing and fits the output to the context."""
     thinking_markers: tuple[str, str] | None = None
-    """If it has them, thinking is plain text, and is led from here as for a local model."""
+    """The texts that open and close the model's thinking, if it comes as plain text. The engine
+    then runs the thinking as a request of its own, as for a local model.
+    """
     concurrency = 32
+    """The default for the most requests in flight."""
 
-    def __init__(self, connection: Connection, card: Card) -> None:
+    def __init__(self, connection: Connection, card: ModelCard) -> None:
         self.connection = connection
         self.api, self.root = connection.address.api, connection.address.root
         self.model = card.id
@@ -46,10 +56,13 @@ class Dialect(ABC):
         self.can_chat = card.can_chat
 
     async def discover(self, context: int | None) -> None:  # noqa: B027
-        """Learn what the list of models did not say. `context` is what the caller asked for."""
+        """Ask the server for what its list of models does not say.
+
+        `context` is the context length that the caller asked for, if any.
+        """
 
     def check(self, call: Call) -> None:
-        """Refuse by name what would otherwise be dropped."""
+        """Raise InputError if the call uses something that the server would silently ignore."""
         refused = [
             *(
                 name
@@ -65,29 +78,34 @@ class Dialect(ABC):
             )
 
     def reads_control_tokens(self, call: Call) -> bool:
-        """Whether the server looks for control tokens in this call's text, whoever wrote it."""
+        """Return whether the server parses control tokens anywhere in this call's text."""
         return True
 
     async def is_control(self, marker: str) -> bool:
-        """Whether the server may read this text as a control token."""
+        """Return whether the server may read `marker` as a control token."""
         return looks_like_control(marker)
 
     async def rendered(self, prompt: ServerPrompt) -> ServerPrompt:
-        """The prompt in the form in which it is sent."""
+        """Return the prompt in the form in which it is sent. A chat may become plain text."""
         return prompt
 
     async def count(self, prompt: ServerPrompt) -> int | None:
-        """How many tokens a rendered prompt has, if the server tells."""
+        """Return the number of tokens in a rendered prompt, or None if the server does not tell."""
         return None
 
     async def plan(self, request: ChoiceRequest) -> HttpPost:
-        """Writing a large grammar out is slow, so it is done aside."""
+        """Return the HTTP request for a choice.
+
+        This runs `post` on a worker thread, since writing out a large grammar is slow.
+        """
         return await asyncio.to_thread(self.post, request)
 
     @abstractmethod
-    def post(self, request: ChoiceRequest) -> HttpPost: ...
+    def post(self, request: ChoiceRequest) -> HttpPost:
+        """Build the HTTP request for a choice, without contacting the server."""
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
+        """Return the server's embedding of each text, in order."""
         reply = await self.connection.fetch(
             _Embeddings, f"{self.api}/embeddings", self.embedding_body(texts)
         )
@@ -98,11 +116,13 @@ class Dialect(ABC):
 
 
 def estimate_tokens(prompt: ServerPrompt) -> int:
+    """Estimate a prompt's length without a tokenizer, erring on the high side."""
     text = prompt.text if prompt.role is None else str([prompt.messages, prompt.arguments])
     return len(_PIECE.findall(text.encode(errors="replace"))) + _TEMPLATE_TOKENS
 
 
 def _features_used(call: Call) -> dict[str, bool]:
+    """Return whether the call uses each feature that a server may lack, by its name in errors."""
     last = call.turns[-1]
     return {
         "probabilities": call.probabilities,

@@ -1,4 +1,4 @@
-"""vLLM, SGLang and `guidegen serve`, which add to OpenAI's API in much the same way."""
+"""The dialects of vLLM, SGLang and `guidegen serve`, which extend OpenAI's API in similar ways."""
 
 import re
 from pathlib import Path
@@ -24,11 +24,13 @@ _FIRST_SAMPLING_OPTIONS = ("temperature", "top_p", "top_k", "min_p", "repetition
 that older servers keep working."""
 
 
-class _Tokenized(BaseModel):
+class _TokenCount(BaseModel):
     count: int
 
 
-class _Extended(OpenAI):
+class _ExtendedOpenAI(OpenAI):
+    """What these servers share: a /tokenize route, more sampling options and mid-turn prompts."""
+
     concurrency = 32
     sampling_table: ClassVar[SamplingTable] = {
         **OpenAI.sampling_table,
@@ -38,38 +40,43 @@ class _Extended(OpenAI):
     }
 
     async def is_control(self, marker: str) -> bool:
-        """Only a token added to the vocabulary spells a whole marker. A space may come first."""
+        """Ask the tokenizer. Only a token that was added to the vocabulary spells a whole marker.
+
+        Two tokens may be a leading space and such a token, so the marker's shape decides then.
+        """
         body = {"model": self.model, "prompt": marker, "add_special_tokens": False}
-        found = await self.connection.optional(_Tokenized, f"{self.root}/tokenize", body)
+        found = await self.connection.optional(_TokenCount, f"{self.root}/tokenize", body)
         if found is None or found.count == 2:
             return looks_like_control(marker)
         return found.count == 1
 
     async def count(self, prompt: ServerPrompt) -> int | None:
         shown = {"prompt": prompt.text} if prompt.role is None else {"messages": prompt.messages}
-        body = {"model": self.model, **shown, **_for_template(prompt, prompt.arguments)}
-        found = await self.connection.optional(_Tokenized, f"{self.root}/tokenize", body)
+        body = {"model": self.model, **shown, **_chat_template_fields(prompt, prompt.arguments)}
+        found = await self.connection.optional(_TokenCount, f"{self.root}/tokenize", body)
         return found.count if found else None
 
-    def basics(self, request: ChoiceRequest) -> Json:
+    def common_body(self, request: ChoiceRequest) -> Json:
         call, arguments = request.call, request.prompt.arguments
         if call.think == 0 and not self.is_guidegen:
             # Templates differ in which of these they read.
             arguments = {"enable_thinking": False, "thinking": False} | arguments
-        return super().basics(request) | {
-            # So that a stream which is left at a stop has told its usage.
+        return super().common_body(request) | {
+            # Usage comes with every event, since we hang up early when a stop matches.
             "stream_options": {"include_usage": True, "continuous_usage_stats": True},
             "min_tokens": min(call.min_tokens, request.max_tokens),
-            **_for_template(request.prompt, arguments),
+            **_chat_template_fields(request.prompt, arguments),
         }
 
 
-class Vllm(_Extended):
+class Vllm(_ExtendedOpenAI):
+    """The dialect of vLLM."""
+
     name = "vLLM"
     unsupported = frozenset(["probabilities"])
 
     def post(self, request: ChoiceRequest) -> HttpPost:
-        body = self.basics(request)
+        body = self.common_body(request)
         if request.call.think:
             # Its limit covers the thinking too.
             body["max_tokens"] = min(request.max_tokens + request.call.think, request.room)
@@ -78,35 +85,40 @@ class Vllm(_Extended):
             body["structured_outputs"] = {"json": request.schema}
         elif request.gbnf:
             body["structured_outputs"] = {"grammar": request.gbnf}
-        return self.to_route(request, body)
+        return self.post_for(request, body)
 
 
-class Sglang(_Extended):
+class Sglang(_ExtendedOpenAI):
+    """The dialect of SGLang."""
+
     name = "SGLang"
     unsupported = frozenset(["probabilities", "think", IN_OTHER_TURNS])
 
     def post(self, request: ChoiceRequest) -> HttpPost:
-        body = self.basics(request)
+        body = self.common_body(request)
         if request.schema is not None:
             body |= response_format(request.schema)
         elif request.gbnf:
             body["ebnf"] = request.gbnf
-        return self.to_route(request, body)
+        return self.post_for(request, body)
 
 
-class Guidegen(_Extended):
-    """It takes `gen`'s own arguments, and treats all text as data unless a plain prompt is raw."""
+class Guidegen(_ExtendedOpenAI):
+    """The dialect of `guidegen serve`, which takes `gen`'s own arguments.
+
+    That server treats all text as data, unless a plain prompt is sent as `raw`.
+    """
 
     name = "guidegen serve"
     unsupported = frozenset()
     is_guidegen = True
     sampling_table: ClassVar[SamplingTable] = {
         **{name: WireOption(name, only_when_set=True) for name in declarations(SamplingOptions)},
-        **{name: _Extended.sampling_table[name] for name in _FIRST_SAMPLING_OPTIONS},
+        **{name: _ExtendedOpenAI.sampling_table[name] for name in _FIRST_SAMPLING_OPTIONS},
     }
 
     def check(self, call: Call) -> None:
-        if call.turns[-1].role and (marker := _own_marker(call, "|")):
+        if call.turns[-1].role and (marker := _marker_in_template(call, "|")):
             raise InputError(
                 f"guidegen serve cannot do a control token, {marker}, inside a role block. "
                 "Write it as a value if it is text, or use a local model."
@@ -116,10 +128,10 @@ class Guidegen(_Extended):
         return True
 
     def reads_control_tokens(self, call: Call) -> bool:
-        return call.turns[-1].role is None and _own_marker(call) is not None
+        return call.turns[-1].role is None and _marker_in_template(call) is not None
 
     def post(self, request: ChoiceRequest) -> HttpPost:
-        call, body = request.call, self.basics(request)
+        call, body = request.call, self.common_body(request)
         body |= {"token_healing": call.token_healing, "draft": call.draft, "think": call.think}
         body |= {"raw": True} if self.reads_control_tokens(call) else {}
         if call.max_tokens is None and (request.language or request.prompt.role):
@@ -139,13 +151,14 @@ class Guidegen(_Extended):
                 body |= {"schema": request.schema, "whitespace": whitespace, "source": quoted}
                 # The confidence of each field, and whether it was filled in, come from its tokens.
                 body.setdefault("logprobs", 0 if request.prompt.role is None else True)
-        return self.to_route(request, body, "guidegen")
+        return self.post_for(request, body, "guidegen")
 
     def embedding_body(self, texts: list[str]) -> Json:
         return super().embedding_body(texts) | {"normalize": False}
 
 
-def _for_template(prompt: ServerPrompt, arguments: Json) -> Json:
+def _chat_template_fields(prompt: ServerPrompt, arguments: Json) -> Json:
+    """Return the request fields that pass template variables, and continue an open turn."""
     if prompt.role is None:
         return {}
     opening = {"continue_final_message": True, "add_generation_prompt": False}
@@ -153,14 +166,15 @@ def _for_template(prompt: ServerPrompt, arguments: Json) -> Json:
     return further | opening if prompt.is_mid_turn else further
 
 
-def _own_marker(call: Call, holding: str = "") -> str | None:
-    """What may be a control token in the template's own text."""
+def _marker_in_template(call: Call, containing: str = "") -> str | None:
+    """Return the first likely control token that the template itself, and not data, has written."""
     texts = (s.text for turn in call.turns for s in turn.segments if s.origin == "template")
     markers = (marker for text in texts for marker in MARKER.findall(text))
-    return next((m for m in markers if holding in m and looks_like_control(m)), None)
+    return next((m for m in markers if containing in m and looks_like_control(m)), None)
 
 
 def _with_flags(regex: str | re.Pattern[str]) -> str:
+    """Return a regex's text, with the flags of a compiled one written inline."""
     if isinstance(regex, str):
         return regex
     letters = "".join(letter for flag, letter in _FLAGS.items() if regex.flags & flag)

@@ -1,4 +1,4 @@
-"""llama.cpp's server. It renders a chat for us, and completes that as plain text."""
+"""The dialect of llama.cpp's server."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -14,40 +14,40 @@ from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import EMPTY_PROMPT, Dialect
 from guidegen.remote.dialects.replies import (
     Count,
-    Event,
     Items,
     Logprob,
+    StreamEvent,
     Text,
-    finish_of,
-    tokens_of,
+    finish_reason_of,
+    token_records,
 )
 from guidegen.remote.dialects.sampling import SamplingTable, WireOption, wire_fields
 from guidegen.remote.prompts import MARKER, ServerPrompt
 from guidegen.remote.request import ChoiceRequest, HttpPost, StreamDelta
 from guidegen.text.chat import ChatTemplate, Message
 
-_APART = -1  # Among texts to tokenise, a number is passed on as it is.
+_SEPARATOR = -1  # Goes between texts to tokenise. The server passes a number through as it is.
 
 
-class _Slot(BaseModel):
+class _GenerationSettings(BaseModel):
     n_ctx: Count = 0
 
 
-class _Properties(BaseModel):
-    default_generation_settings: _Slot = _Slot()
+class _ServerProperties(BaseModel):
+    default_generation_settings: _GenerationSettings = _GenerationSettings()
     total_slots: Count = 0
     chat_template: Text = ""
 
 
-class _Rendered(BaseModel):
+class _AppliedTemplate(BaseModel):
     prompt: str
 
 
-class _Tokenized(BaseModel):
+class _TokenIds(BaseModel):
     tokens: list[int]
 
 
-class _Progress(BaseModel):
+class _PromptProgress(BaseModel):
     processed: int
     total: int
 
@@ -56,7 +56,7 @@ class _Timings(BaseModel):
     cache_n: Count = 0
 
 
-class _Completion(Event):
+class _LlamaEvent(StreamEvent):
     content: str
     stop: bool
     stop_type: Text = ""
@@ -64,21 +64,23 @@ class _Completion(Event):
     tokens_evaluated: Count = 0
     tokens_predicted: Count = 0
     timings: _Timings = _Timings()
-    prompt_progress: _Progress | None = None
+    prompt_progress: _PromptProgress | None = None
 
     def delta(self) -> StreamDelta:
         progress = self.prompt_progress
         return StreamDelta(
-            tokens_of(self.content, self.completion_probabilities),
-            finish_reason=finish_of(self.stop_type or "eos") if self.stop else None,
+            token_records(self.content, self.completion_probabilities),
+            finish_reason=finish_reason_of(self.stop_type or "eos") if self.stop else None,
             usage=Usage(self.tokens_evaluated, self.timings.cache_n, self.tokens_predicted),
             progress=(progress.processed, progress.total) if progress else None,
         )
 
 
-class Llama(Dialect):
+class LlamaServer(Dialect):
+    """Has llama-server apply its chat template, and then complete the result as plain text."""
+
     name = "llama-server"
-    event = _Completion
+    event = _LlamaEvent
     unsupported = frozenset(["probabilities", "min_tokens", EMPTY_PROMPT])
     # These are always sent, since llama.cpp's own defaults filter and penalise.
     sampling_table: ClassVar[SamplingTable] = {
@@ -90,15 +92,16 @@ class Llama(Dialect):
     }
 
     async def discover(self, context: int | None) -> None:
+        """Read the server's settings, and find out how its tokenizer treats spaces."""
         url = f"{self.root}/props?{urlencode({'model': self.model})}"
-        found = await self.connection.fetch(_Properties, url)
+        found = await self.connection.fetch(_ServerProperties, url)
         self.context = found.default_generation_settings.n_ctx or None
         self.concurrency = found.total_slots or 4
         self.can_chat = bool(found.chat_template)
         self.thinking_markers = ChatTemplate(found.chat_template).thinking_markers
         first, *between, _ = await self._tokens("a 1")
         self._adds_space = first == (await self._tokens("b a"))[-1]
-        self._bare_space = between[-1:]  # where digits have no token with a space
+        self._bare_space = between[-1:]  # The token of a lone space, if " 1" needs one.
 
     async def is_control(self, marker: str) -> bool:
         return len(await self._tokens(marker)) == 1
@@ -108,7 +111,7 @@ class Llama(Dialect):
             body = {"messages": messages, "chat_template_kwargs": prompt.arguments}
             url = f"{self.root}/apply-template"
             return (
-                await self.connection.fetch(_Rendered, url, {"model": self.model} | body)
+                await self.connection.fetch(_AppliedTemplate, url, {"model": self.model} | body)
             ).prompt
 
         return await prompt.as_text(render)
@@ -117,18 +120,19 @@ class Llama(Dialect):
         return len(await self._tokens(prompt.text, add_special=True))
 
     async def plan(self, request: ChoiceRequest) -> HttpPost:
-        """Options go as their tokens. As text, a model that wants " a" gets " average".
+        """Send the options of a `select` as a grammar of token ids, where that is possible.
 
-        An older server drops such a grammar, and is then asked again with the text.
+        Under a grammar of text, a model that wants the token " a" is led on into " average". An
+        older server drops a grammar of token ids, and is then asked again with the text.
         """
         post = await super().plan(request)
         texts = [request.healing_prefix + option for option in request.call.options or ()]
         if not texts or (self._adds_space and not all(text[:1] == " " for text in texts)):
             return post
-        content = [part for text in texts for part in (text[self._adds_space :], _APART)]
-        runs = groupby(await self._tokens(content, parse_special=False), _APART.__eq__)
-        paths = [list(run) for is_apart, run in runs if not is_apart]
-        if len(paths) != len(texts):  # One is empty.
+        content = [part for text in texts for part in (text[self._adds_space :], _SEPARATOR)]
+        runs = groupby(await self._tokens(content, parse_special=False), _SEPARATOR.__eq__)
+        paths = [list(run) for is_separator, run in runs if not is_separator]
+        if len(paths) != len(texts):  # An option is empty.
             return post
         grammar = tokens_to_gbnf(paths, request.followed_by)
         return HttpPost(post.url, post.body | {"grammar": grammar}, fallback=post)
@@ -150,7 +154,7 @@ class Llama(Dialect):
         if request.schema is not None:
             body["json_schema"] = request.schema
         elif request.gbnf:
-            if is_left_recursive(request.language):  # It would drop the grammar without a word.
+            if is_left_recursive(request.language):  # The server would silently drop the grammar.
                 raise ConstraintError(
                     "llama-server cannot follow rules that start with one another in a cycle. "
                     "Write that part of the grammar with a repeat."
@@ -165,4 +169,4 @@ class Llama(Dialect):
 
     async def _tokens(self, content: str | Sequence[object], **options: bool) -> list[int]:
         body = {"model": self.model, "content": content, **options}
-        return (await self.connection.fetch(_Tokenized, f"{self.root}/tokenize", body)).tokens
+        return (await self.connection.fetch(_TokenIds, f"{self.root}/tokenize", body)).tokens

@@ -1,4 +1,4 @@
-"""Ollama's own API. Its OpenAI routes cut a long prompt without a word, and take no raw one."""
+"""The dialect of Ollama."""
 
 from typing import Any, ClassVar
 
@@ -10,12 +10,12 @@ from guidegen.remote.connection import Json
 from guidegen.remote.dialects.dialect import EMPTY_PROMPT, MID_TURN, Dialect
 from guidegen.remote.dialects.replies import (
     Count,
-    Event,
     Items,
     Logprob,
+    StreamEvent,
     Text,
-    finish_of,
-    tokens_of,
+    finish_reason_of,
+    token_records,
 )
 from guidegen.remote.dialects.sampling import SamplingTable, WireOption, wire_fields
 from guidegen.remote.prompts import ServerPrompt, looks_like_control
@@ -25,42 +25,42 @@ from guidegen.text.chat import Message
 _CONTROL = (2, 3, 4)  # GGUF's token types "unknown", "control" and "user-defined"
 
 
-class _Vocabulary(BaseModel):
+class _ModelInfo(BaseModel):
     tokens: Items[str] = Field(default=[], validation_alias="tokenizer.ggml.tokens")
     types: Items[int] = Field(default=[], validation_alias="tokenizer.ggml.token_type")
 
 
-class _Shown(BaseModel):
-    model_info: _Vocabulary | None = None
+class _ShowReply(BaseModel):
+    model_info: _ModelInfo | None = None
 
 
-class _Running(BaseModel):
+class _LoadedModel(BaseModel):
     name: str
     context_length: Count = 0
 
 
-class _Processes(BaseModel):
-    models: Items[_Running] = []
+class _LoadedModels(BaseModel):
+    models: Items[_LoadedModel] = []
 
 
-class _Debug(BaseModel):
+class _DebugInfo(BaseModel):
     rendered_template: str
 
 
-class _Rendered(BaseModel):
-    debug: _Debug | None = Field(default=None, validation_alias="_debug_info")
+class _DebugReply(BaseModel):
+    debug: _DebugInfo | None = Field(default=None, validation_alias="_debug_info")
 
 
-class _Message(BaseModel):
+class _OllamaMessage(BaseModel):
     content: Text = ""
     thinking: Text = ""
 
 
-class _Completion(Event):
+class _OllamaEvent(StreamEvent):
     done: bool
     done_reason: Text = ""
     response: Text = ""
-    message: _Message = _Message()
+    message: _OllamaMessage = _OllamaMessage()
     logprobs: Items[Logprob] = Field(default=[])
     prompt_eval_count: Count = 0
     eval_count: Count = 0
@@ -68,20 +68,22 @@ class _Completion(Event):
     def delta(self) -> StreamDelta:
         text = self.response or self.message.content
         return StreamDelta(
-            tokens_of(text, self.logprobs) if text else [],
+            token_records(text, self.logprobs) if text else [],
             self.message.thinking,
-            finish_of(self.done_reason or "stop") if self.done else None,
+            finish_reason_of(self.done_reason or "stop") if self.done else None,
             Usage(self.prompt_eval_count, 0, self.eval_count) if self.done else None,
         )
 
 
-class _Embeddings(BaseModel):
+class _OllamaEmbeddings(BaseModel):
     embeddings: list[list[float]]
 
 
 class Ollama(Dialect):
+    """Uses Ollama's own API. Its OpenAI routes silently cut a long prompt, and take no raw one."""
+
     name = "Ollama"
-    event = _Completion
+    event = _OllamaEvent
     unsupported = frozenset(
         ["probabilities", "min_tokens", "think", "chat_arguments", EMPTY_PROMPT]
     )
@@ -96,16 +98,19 @@ class Ollama(Dialect):
     }
 
     async def discover(self, context: int | None) -> None:
-        """Only a loaded model tells its context, which is mostly far less than it could hold."""
+        """Read the model's control tokens, and load it to learn its context length.
+
+        Only a loaded model tells its context, which is mostly far less than it could hold.
+        """
         self._options = {"num_ctx": context} if context else {}
         fetch, own = self.connection.fetch, f"{self.root}/api"
-        shown = await fetch(_Shown, f"{own}/show", {"model": self.model, "verbose": True})
-        vocabulary = shown.model_info or _Vocabulary()
+        shown = await fetch(_ShowReply, f"{own}/show", {"model": self.model, "verbose": True})
+        vocabulary = shown.model_info or _ModelInfo()
         typed = zip(vocabulary.tokens, vocabulary.types, strict=False)
         self._control = {token for token, kind in typed if kind in _CONTROL}
-        # This loads it. A model that only embeds refuses.
-        await self.connection.optional(_Rendered, f"{own}/generate", self._body(stream=False))
-        running = (await fetch(_Processes, f"{own}/ps")).models
+        # A request without a prompt loads the model. One that only embeds refuses it.
+        await self.connection.optional(_DebugReply, f"{own}/generate", self._body(stream=False))
+        running = (await fetch(_LoadedModels, f"{own}/ps")).models
         self.context = next(
             (m.context_length or None for m in running if m.name == self.model), None
         )
@@ -114,13 +119,16 @@ class Ollama(Dialect):
         return marker in self._control if self._control else looks_like_control(marker)
 
     async def rendered(self, prompt: ServerPrompt) -> ServerPrompt:
-        """Many of its templates close a last assistant turn, and open another without a word."""
+        """Turn a chat that ends mid-turn into plain text, by Ollama's own template.
+
+        Many of its templates would silently close a last assistant turn, and open another.
+        """
 
         async def render(messages: list[Message]) -> str:
             options = {"num_predict": 1}  # In case this version generates all the same.
             body = self._body(options, messages=messages, stream=False, think=False)
             body["_debug_render_only"] = True
-            reply = await self.connection.fetch(_Rendered, f"{self.root}/api/chat", body)
+            reply = await self.connection.fetch(_DebugReply, f"{self.root}/api/chat", body)
             if reply.debug is None:
                 raise InputError(
                     f"This Ollama cannot do {MID_TURN}. Upgrade it, or start the assistant's "
@@ -144,8 +152,9 @@ class Ollama(Dialect):
         if request.schema is not None:
             return HttpPost(url, body | {"format": request.schema})
         if request.string_schema:
-            # Within a sentence, a quotation mark misleads a model, so it first writes freely.
-            options = body["options"] | {"num_predict": request.max_tokens + 1}  # for the mark
+            # An opening quotation mark in mid-sentence misleads a model. So plain text is first
+            # continued freely, and the JSON string is the fallback.
+            options = body["options"] | {"num_predict": request.max_tokens + 1}  # for that mark
             string = {"format": request.string_schema, "options": options}
             quoted = HttpPost(url, body | string, "string")
             return quoted if prompt.role else HttpPost(url, body, "nobody", quoted)
@@ -154,8 +163,9 @@ class Ollama(Dialect):
 
     async def embed(self, texts: list[str]) -> list[list[float]]:
         url, body = f"{self.root}/api/embed", self._body(input=texts)
-        return (await self.connection.fetch(_Embeddings, url, body)).embeddings
+        return (await self.connection.fetch(_OllamaEmbeddings, url, body)).embeddings
 
     def _body(self, options: Json | None = None, **fields: Any) -> Json:
+        """Return a request's body, with truncation and context shifting turned off."""
         whole = {"model": self.model, "truncate": False, "shift": False}
         return whole | {"options": self._options | (options or {}), **fields}

@@ -1,4 +1,4 @@
-"""OpenAI's API, which any server that is not known better is taken to speak."""
+"""The dialect of OpenAI's API, which is assumed for any server of an unknown kind."""
 
 from itertools import zip_longest
 from typing import ClassVar
@@ -13,12 +13,12 @@ from guidegen.remote.dialects.dialect import IN_OTHER_TURNS, MID_TURN, Dialect
 from guidegen.remote.dialects.replies import (
     Candidate,
     Count,
-    Event,
     Items,
     Logprob,
+    StreamEvent,
     Text,
-    finish_of,
-    tokens_of,
+    finish_reason_of,
+    token_records,
 )
 from guidegen.remote.dialects.sampling import SamplingTable, WireOption, wire_fields
 from guidegen.remote.request import ChoiceRequest, Enforcer, HttpPost, StreamDelta
@@ -27,7 +27,7 @@ _WRAPPER_TOKENS = 4  # for `{"value": "`
 
 
 class _Logprobs(BaseModel):
-    """A chat has `content`, and a plain completion the three lists."""
+    """A choice's logprobs. A chat fills `content`, and a plain completion the three other lists."""
 
     content: Items[Logprob] = []
     tokens: Items[str] = []
@@ -42,17 +42,17 @@ class _Logprobs(BaseModel):
         ]
 
 
-class _Message(BaseModel):
+class _OpenAIMessage(BaseModel):
     content: Text = ""
     reasoning: Text = ""
     reasoning_content: Text = ""
     refusal: Text = ""
 
 
-class _Choice(BaseModel):
+class _OpenAIChoice(BaseModel):
     text: Text = ""
     reasoning_content: Text = ""
-    message: _Message | None = Field(
+    message: _OpenAIMessage | None = Field(
         default=None, validation_alias=AliasChoices("delta", "message")
     )
     logprobs: _Logprobs | None = None
@@ -61,36 +61,36 @@ class _Choice(BaseModel):
     probabilities: dict[str, float] | None = None
 
 
-class _Cached(BaseModel):
+class _PromptTokensDetails(BaseModel):
     cached_tokens: Count = 0
 
 
-class _Usage(BaseModel):
+class _OpenAIUsage(BaseModel):
     prompt_tokens: Count = 0
     completion_tokens: Count = 0
-    prompt_tokens_details: _Cached | None = None
+    prompt_tokens_details: _PromptTokensDetails | None = None
     forward_passes: Count = 0
 
     def record(self) -> Usage:
-        cached = (self.prompt_tokens_details or _Cached()).cached_tokens
+        cached = (self.prompt_tokens_details or _PromptTokensDetails()).cached_tokens
         return Usage(self.prompt_tokens, cached, self.completion_tokens, self.forward_passes)
 
 
-class Completion(Event):
-    choices: Items[_Choice] = Field(default=[])
-    usage: _Usage | None = None
+class _OpenAIEvent(StreamEvent):
+    choices: Items[_OpenAIChoice] = Field(default=[])
+    usage: _OpenAIUsage | None = None
 
     def delta(self) -> StreamDelta:
-        choice = self.choices[0] if self.choices else _Choice()
-        message = choice.message or _Message()
+        choice = self.choices[0] if self.choices else _OpenAIChoice()
+        message = choice.message or _OpenAIMessage()
         if message.refusal:
             raise ServerError("The server's model declined to answer.")
         entries = choice.logprobs.entries() if choice.logprobs else []
         thinking = message.reasoning_content or message.reasoning or choice.reasoning_content
         text = choice.text or message.content
-        reason: FinishReason | None = finish_of(choice.finish_reason)
+        reason: FinishReason | None = finish_reason_of(choice.finish_reason)
         return StreamDelta(
-            [] if thinking and not text else tokens_of(text, entries),
+            [] if thinking and not text else token_records(text, entries),
             thinking,
             "complete" if choice.native_finish_reason == "complete" else reason,
             self.usage.record() if self.usage else None,
@@ -99,8 +99,10 @@ class Completion(Event):
 
 
 class OpenAI(Dialect):
+    """Uses only what OpenAI documents, so the one constraint that it can send is a JSON Schema."""
+
     name = "A plain OpenAI-compatible server"
-    event = Completion
+    event = _OpenAIEvent
     concurrency = 8
     unsupported = frozenset(
         ["probabilities", "min_tokens", "think", "chat_arguments", IN_OTHER_TURNS, MID_TURN]
@@ -111,23 +113,28 @@ class OpenAI(Dialect):
     }
 
     def post(self, request: ChoiceRequest) -> HttpPost:
-        body, is_chat = self.basics(request), request.prompt.role is not None
+        body, is_chat = self.common_body(request), request.prompt.role is not None
         if is_chat:
-            limit = body.pop("max_tokens")  # The context is only a guess, so none is made up.
+            # The context length may be a guess, so a limit is sent only if the caller gave one.
+            limit = body.pop("max_tokens")
             limit += _WRAPPER_TOKENS if request.string_schema else 0
             name = "max_completion_tokens" if self.api == OPENAI else "max_tokens"
             body |= {name: limit} if request.call.max_tokens else {}
             body |= {"reasoning_effort": "none"} if request.call.think == 0 else {}
         if request.schema is not None:
-            return self.to_route(request, body | response_format(request.schema))
+            return self.post_for(request, body | response_format(request.schema))
         if is_chat and request.string_schema:  # OpenAI takes only objects.
             wrapper: Json = {"type": "object", "properties": {"value": request.string_schema}}
             wrapper |= {"required": ["value"], "additionalProperties": False}
-            return self.to_route(request, body | response_format(wrapper), "string")
-        return self.to_route(request, body, "nobody")
+            return self.post_for(request, body | response_format(wrapper), "string")
+        return self.post_for(request, body, "nobody")
 
-    def basics(self, request: ChoiceRequest) -> Json:
-        """Sampling is always stated, since servers' defaults differ from ours."""
+    def common_body(self, request: ChoiceRequest) -> Json:
+        """Return the fields that every request has, whatever its constraint.
+
+        The sampling options are stated even at their defaults, since servers' defaults differ from
+        ours.
+        """
         call, prompt = request.call, request.prompt
         body: Json = {
             "model": self.model,
@@ -143,9 +150,10 @@ class OpenAI(Dialect):
         scores = {} if call.logprobs is None else {"logprobs": True, "top_logprobs": call.logprobs}
         return body | {"messages": prompt.messages} | scores
 
-    def to_route(
+    def post_for(
         self, request: ChoiceRequest, body: Json, enforced_by: Enforcer = "server"
     ) -> HttpPost:
+        """Return a request for the chat route, or with a plain prompt for the completions route."""
         if request.prompt.role is None:
             advice = "If it only chats, put the prompt in role blocks or messages."
             return HttpPost(
@@ -158,13 +166,14 @@ class OpenAI(Dialect):
 
 
 class Completions(OpenAI):
-    """For a server that cannot chat, which nothing in its list of models shows."""
+    """The dialect of a server that cannot chat. Its list of models does not show that."""
 
     async def discover(self, context: int | None) -> None:
         self.can_chat = False
 
 
 def response_format(schema: Json) -> Json:
+    """Return the request field that asks for JSON under `schema`."""
     named = {"name": "value", "schema": schema}
     return {"response_format": {"type": "json_schema", "json_schema": named}}
 

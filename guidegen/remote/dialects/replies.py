@@ -1,4 +1,4 @@
-"""The parts of replies that several kinds of server share. Unknown fields are passed over."""
+"""The parts of replies that several kinds of server share. Unknown fields are ignored."""
 
 import re
 from abc import abstractmethod
@@ -17,12 +17,12 @@ T = TypeVar("T")
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
 Count = Annotated[int, BeforeValidator(lambda value: 0 if value is None else value)]
 Items = Annotated[list[T], BeforeValidator(lambda value: [] if value is None else value)]
-"""These three take null for empty."""
+"""`Text`, `Count` and `Items` read null as "", 0 and []."""
 
 _ENDINGS = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "word"}
 
 
-class Card(BaseModel):
+class ModelCard(BaseModel):
     """A model, as `/v1/models` lists it."""
 
     id: str
@@ -34,14 +34,17 @@ class Card(BaseModel):
     can_chat: bool = True
 
 
-class Event(BaseModel):
-    """One document of a streamed reply."""
+class StreamEvent(BaseModel):
+    """One document of a streamed reply. Each dialect has a subclass with its server's fields."""
 
     @abstractmethod
-    def delta(self) -> StreamDelta: ...
+    def delta(self) -> StreamDelta:
+        """Return what this event adds to the choice."""
 
 
 class Candidate(BaseModel):
+    """A token with its log probability, as a server reports it."""
+
     id: int = NO_ID
     token: Text = ""
     data: Items[Annotated[int, Field(ge=0, le=255)]] = Field(default=[], validation_alias="bytes")
@@ -53,6 +56,8 @@ class Candidate(BaseModel):
 
 
 class Logprob(Candidate):
+    """A generated token, with its likeliest alternatives. `guidegen serve` adds two fields."""
+
     top_logprobs: Items[Candidate] = []
     constrained_logprob: float | None = None
     origin: Origin = "sampled"
@@ -67,8 +72,11 @@ class Logprob(Candidate):
         return Token(self.id, self.token, self.spelling, *scores, top, self.origin)
 
 
-def tokens_of(text: str, entries: Sequence[Logprob]) -> list[Token]:
-    """Records whose texts join to `text`, which is all that a server gives without logprobs."""
+def token_records(text: str, entries: Sequence[Logprob]) -> list[Token]:
+    """Return the tokens of one event, such that their texts join to `text`.
+
+    Without logprobs a server gives only the text, which then becomes a single record.
+    """
     tokens = [entry.record() for entry in entries]
     if not tokens:
         return [Token(NO_ID, text, text.encode())] if text else []
@@ -79,10 +87,16 @@ def tokens_of(text: str, entries: Sequence[Logprob]) -> list[Token]:
     return [*(replace(token, text="") for token in tokens[:-1]), replace(tokens[-1], text=text)]
 
 
-def finish_of(reason: str) -> FinishReason | None:
+def finish_reason_of(reason: str) -> FinishReason | None:
+    """Return our finish reason for a server's, or None if it gave none.
+
+    Raises ServerError for a reason that is no normal end, such as a content filter.
+    """
     if reason in ("length", "limit"):
         return "length"
     if reason and reason not in _ENDINGS:
-        shown = reason if re.fullmatch("[a-z_]{1,20}", reason) else "unknown"  # It may be a key.
+        shown = (
+            reason if re.fullmatch("[a-z_]{1,20}", reason) else "unknown"
+        )  # It may hold the key.
         raise ServerError(f"The server ended the answer early. The reason: {shown}.")
     return "endoftext" if reason else None

@@ -1,7 +1,7 @@
 import pytest
 
 from guidegen.constraints.grammar.closing import find_closing
-from guidegen.constraints.grammar.masks import GrammarMatcher
+from guidegen.constraints.grammar.masks import LlguidanceMatcher
 from guidegen.files import bundled
 from tests.constraints.probes import BYTES, after, grammar, regex, sample
 
@@ -67,7 +67,7 @@ def test_terminals_that_would_run_together_are_closed_another_way():
 
 
 def test_the_search_leaves_its_matcher_in_place():
-    matcher = GrammarMatcher('start: "(" (start | /[a-z]+/) ")"')
+    matcher = LlguidanceMatcher('start: "(" (start | /[a-z]+/) ")"')
     assert matcher.consume(b"((x")
     assert find_closing(matcher) == b"))"
     assert matcher.consume(b"y))") and matcher.can_end()

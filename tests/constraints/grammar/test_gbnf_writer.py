@@ -9,7 +9,7 @@ import guidegen as gg
 from guidegen.constraints.grammar.expressions import START
 from guidegen.constraints.grammar.gbnf_writer import is_left_recursive, to_gbnf, to_pattern
 from guidegen.constraints.grammar.language import compile_grammar, compile_regex
-from guidegen.constraints.grammar.masks import GrammarMatcher
+from guidegen.constraints.grammar.masks import LlguidanceMatcher
 from tests.remote.grammars import accepts
 
 TEXTS = ["".join(letters) for size in range(5) for letters in itertools.product("a-é", repeat=size)]
@@ -78,7 +78,7 @@ def test_every_awkward_character_is_spelled_so_that_another_reader_agrees():
     ]:
         letter = re.escape(chr(code))
         gbnf = to_gbnf(compile_regex(f"{letter}a[{letter}b][^{letter}c]").rules)
-        matcher = GrammarMatcher(grammar_from("gbnf", gbnf))
+        matcher = LlguidanceMatcher(grammar_from("gbnf", gbnf))
         assert (
             matcher.accepts(f"{chr(code)}a{chr(code)}c".encode()) == 2 * len(chr(code).encode()) + 1
         )

@@ -4,7 +4,7 @@ from llguidance import LLMatcher
 from transformers import AutoTokenizer
 
 from guidegen.backends.hf.tokenizer import read_vocabulary
-from guidegen.constraints.grammar.masks import GrammarMatcher
+from guidegen.constraints.grammar.masks import LlguidanceMatcher
 from guidegen.errors import ConstraintError
 from guidegen.files import bundled
 from tests.constraints.probes import grammar, regex
@@ -18,7 +18,7 @@ def vocabulary():
 
 
 def assert_mask_is_exact(matcher, vocabulary, healing_prefix):
-    """Tries every token. Only those that end within the lead and the forced text may be missing."""
+    """Try every token. Only those that end within the healing prefix and the forced text may be missing."""
     mask, settled = matcher.allowed(healing_prefix), healing_prefix + matcher.forced()
     assert mask.any() or not settled
     for token, data in enumerate(vocabulary.tokens):
@@ -47,7 +47,9 @@ def assert_mask_is_exact(matcher, vocabulary, healing_prefix):
     ],
     ids=range(6),
 )
-def test_the_mask_after_a_lead_equals_brute_force(vocabulary, kind, source, healing_prefix):
+def test_the_mask_after_a_healing_prefix_equals_brute_force(
+    vocabulary, kind, source, healing_prefix
+):
     assert_mask_is_exact(kind(source).matcher(vocabulary), vocabulary, healing_prefix)
 
 
@@ -76,11 +78,11 @@ def test_a_control_token_is_reached_only_as_text(vocabulary):
 
 def test_an_llguidance_error_raises_instead_of_looking_like_the_end():
     with pytest.raises(ConstraintError, match="missing"):
-        GrammarMatcher("start: missing")
+        LlguidanceMatcher("start: missing")
 
 
-def test_a_veto_or_the_end_of_the_grammar_leaves_the_matcher_usable():
-    matcher = GrammarMatcher("start: /ab?/")
+def test_a_rejection_or_the_end_of_the_grammar_leaves_the_matcher_usable():
+    matcher = LlguidanceMatcher("start: /ab?/")
     assert not matcher.consume(b"ac")
     assert matcher.consume(b"ab")
     assert not matcher.allowed().any() and not matcher.consume(b"b") and matcher.consume(b"")
@@ -89,7 +91,7 @@ def test_a_veto_or_the_end_of_the_grammar_leaves_the_matcher_usable():
 
 
 def test_asking_for_forced_text_does_not_move_the_matcher():
-    matcher = GrammarMatcher('start: "a" ("bcd" /[xy]/ | "z")')
+    matcher = LlguidanceMatcher('start: "a" ("bcd" /[xy]/ | "z")')
     assert matcher.consume(b"ab") and matcher.forced() == b"cd" and not matcher.can_end()
     assert matcher.consume(b"c") and matcher.forced() == b"d"
     matcher.rollback(2)
@@ -98,7 +100,7 @@ def test_asking_for_forced_text_does_not_move_the_matcher():
 
 @pytest.mark.parametrize("stops_on_the_way", [[], [b"a1]"]])
 def test_a_mask_does_not_depend_on_the_ways_that_were_tried_before(stops_on_the_way):
-    matcher = GrammarMatcher('start: "a" NUMBER "]" "]" | "b" NUMBER ")"\nNUMBER: /[12]+/')
+    matcher = LlguidanceMatcher('start: "a" NUMBER "]" "]" | "b" NUMBER ")"\nNUMBER: /[12]+/')
     for text in (b"a1", *stops_on_the_way, b"b1"):
         matcher.rollback(len(matcher.text))
         assert matcher.consume(text)
@@ -108,13 +110,13 @@ def test_a_mask_does_not_depend_on_the_ways_that_were_tried_before(stops_on_the_
 
 def test_llguidance_lexes_greedily_and_by_bytes():
     """If this fails after an upgrade, lexemes.py may no longer be needed."""
-    matcher = GrammarMatcher('start: /[0-9]+/ "1"')
+    matcher = LlguidanceMatcher('start: /[0-9]+/ "1"')
     assert matcher.consume(b"11") and not matcher.can_end()
-    assert not GrammarMatcher('start: /aé?/ "è"').consume("aè".encode())
+    assert not LlguidanceMatcher('start: /aé?/ "è"').consume("aè".encode())
 
 
 def test_llguidance_has_its_own_regex_dialect():
     """If this fails after an upgrade, regex.py may be able to do less."""
-    assert GrammarMatcher(r"start: /\d/").consume("٣".encode())
-    assert not GrammarMatcher("start: /[ac&&bc]/").consume(b"&")
+    assert LlguidanceMatcher(r"start: /\d/").consume("٣".encode())
+    assert not LlguidanceMatcher("start: /[ac&&bc]/").consume(b"&")
     assert LLMatcher.validate_grammar("start: /a{,2}/")

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from guidegen.constraints.grammar.language import compile_regex
 from guidegen.errors import ConstraintError
 from tests.constraints.probes import accepts, regex, sample
 
@@ -118,3 +119,9 @@ def test_large_regexes_work():
     assert accepts(nested, "bbba") and not accepts(nested, "ab")
     line = regex(".{0,30000}")
     assert accepts(line, "a" * 30_000) and not accepts(line, "a" * 30_001)
+
+
+def test_a_python_without_the_private_regex_parser_gives_a_typed_error(monkeypatch):
+    monkeypatch.setattr("guidegen.constraints.grammar.regex._parser", None)
+    with pytest.raises(ConstraintError, match="on this Python"):
+        compile_regex("a+")

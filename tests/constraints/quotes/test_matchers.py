@@ -63,7 +63,7 @@ def test_a_plain_quote_allows_just_the_sources_quotes(text, seed):
 
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(texts, st.sampled_from([b" ", b"a", b'"', b"zz"]))
-def test_a_healed_quote_starts_with_tokens_that_span_the_lead(text, healing_prefix):
+def test_a_healed_quote_starts_with_tokens_that_span_the_healing_prefix(text, healing_prefix):
     mask = prepare(Constraint("quote", text)).matcher(VOCABULARY).allowed(healing_prefix)
     spelled = [healing_prefix + quote.encode() for quote in quotes_of(text)]
     for token in TEXT_TOKENS:

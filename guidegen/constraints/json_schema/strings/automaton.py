@@ -1,4 +1,9 @@
-"""A deterministic automaton for a formula of patterns, built as far as texts lead into it."""
+"""A DFA for a Boolean formula of patterns, whose states are built as texts reach them.
+
+It exists beside the executors in `constraints.grammar` because a schema can intersect and negate
+patterns (`allOf`, `not`), and can ask for the shortest text of a given length. Each pattern's own
+progress is followed by `nfa`.
+"""
 
 import heapq
 import string
@@ -18,21 +23,25 @@ from guidegen.constraints.json_schema.formula import (
     rewrite,
 )
 from guidegen.constraints.json_schema.strings import nfa
-from guidegen.constraints.json_schema.strings.patterns import Matches, Running
+from guidegen.constraints.json_schema.strings.patterns import Matches, PartialMatch
 
-# Text that guidegen has to make up takes the first of these characters that will do.
+# Text that guidegen has to make up takes the first of these characters that is allowed.
 _PREFERRED = string.ascii_lowercase + string.digits + string.ascii_uppercase + "-._:/@ "
 _PREFERRED += "".join(c for c in string.punctuation if c not in _PREFERRED + '"\\') + '"\\'
 _RANK = {ord(character): rank for rank, character in enumerate(_PREFERRED)}
 _SURROGATES = 0xD800
-_MOST_STATES = 5_000
-_MOST_SEARCHED = 3_000
+_MAX_STATES = 5_000
+_MAX_SEARCHED = 3_000
 _LONGEST_SEARCHED = 10_000
 _SEARCH_SECONDS = 0.5
 
 
 class Alphabet:
-    """Characters in classes that no pattern tells apart, in order of preference."""
+    """A partition of all characters into classes that no pattern tells apart.
+
+    The classes are numbered in order of preference, and `samples` has the preferred character of
+    each.
+    """
 
     def __init__(self, sets: frozenset[Ranges]) -> None:
         edges = {edge for ranges in sets for low, high in ranges for edge in (low, high + 1)}
@@ -56,11 +65,12 @@ class Alphabet:
         self.class_of_run = [numbers.get(mark, 0) for mark in marks]
 
     def class_of(self, character: int) -> int:
+        """Return the number of the class that a code point is in."""
         return self.class_of_run[bisect_right(self.cuts, character) - 1]
 
 
 def characters_by_preference(ranges: Ranges) -> Iterator[int]:
-    """The characters in `ranges`, the most ordinary first."""
+    """Yield the code points in `ranges`, the most ordinary first."""
     yield from (code for code in _RANK if contains(ranges, code))
     for least, most in ((0xC0, LAST_CHARACTER), (0, 0xBF)):
         runs = (range(max(low, least), min(high, most) + 1) for low, high in ranges)
@@ -68,7 +78,11 @@ def characters_by_preference(ranges: Ranges) -> Iterator[int]:
 
 
 class DfaState:
-    """What the patterns still ask after some text."""
+    """A state of the DFA. Its `formula` is what the patterns require of the rest of the text.
+
+    `accepts` says whether the text may end here, and `distance` is a lower bound on the characters
+    that it still needs.
+    """
 
     def __init__(
         self, formula: Formula, alphabet: Alphabet, states: dict[Formula, "DfaState"]
@@ -82,7 +96,7 @@ class DfaState:
         self._shortest: dict[int, str | None] = {0: ""} if self.accepts else {}
 
     def move(self, number: int) -> "DfaState | None":
-        """The state after a character of one class, or None if it breaks a pattern."""
+        """Return the state after a character of class `number`, or None if a pattern fails."""
         try:
             return self._moves[number]
         except KeyError:
@@ -92,6 +106,7 @@ class DfaState:
             return after
 
     def read(self, text: str) -> "DfaState | None":
+        """Return the state after `text`, or None if a pattern fails."""
         state: DfaState | None = self
         for character in text:
             if state is None:
@@ -100,7 +115,7 @@ class DfaState:
         return state
 
     def moves(self) -> "list[tuple[int, DfaState]]":
-        """Each class that may come next, with the state that it leads to."""
+        """Return each class that may come next, with the state that it leads to."""
         return [(n, after) for n in range(len(self.alphabet.classes)) if (after := self.move(n))]
 
     @cached_property
@@ -108,24 +123,31 @@ class DfaState:
         return union(run for number, _ in self.moves() for run in self.alphabet.classes[number])
 
     def shortest(self, least: int = 0) -> str | None:
-        """The shortest accepted text of `least` characters or more: of those, the preferred one."""
+        """Return the shortest accepted continuation with `least` characters or more, or None.
+
+        Of several, it is the one with the most ordinary characters. The search is bounded, so None
+        does not prove that there is no such text.
+        """
         if least not in self._shortest:
             self._shortest[least] = self._search(least)
         path = self._shortest[least]
         return path and path.translate(self.alphabet.samples)
 
     def variety(self, count: int) -> Iterator[str]:
-        """Up to `count` characters of each class that may come next."""
+        """Yield up to `count` characters of each class that may come next."""
         for number, _ in self.moves():
             yield from map(
                 chr, islice(characters_by_preference(self.alphabet.classes[number]), count)
             )
 
     def _search(self, least: int) -> str | None:
-        """A*. A path has a character for each class taken, so that paths sort by preference."""
+        """Search with A* for the shortest path to an accepting state.
+
+        A path is a string with `chr(number)` for each class taken, so paths sort by preference.
+        """
         waiting: list[tuple[int, str, DfaState | None]] = [(0, "", self)]
         seen: set[tuple[DfaState, int]] = set()
-        most = _MOST_SEARCHED + min(max(least, self.distance), _LONGEST_SEARCHED)
+        most = _MAX_SEARCHED + min(max(least, self.distance), _LONGEST_SEARCHED)
         deadline = time.thread_time() + _SEARCH_SECONDS
         while waiting and len(seen) < most and (len(seen) % 16 or time.thread_time() < deadline):
             _, path, state = heapq.heappop(waiting)
@@ -148,7 +170,8 @@ class DfaState:
         return None
 
     def _state(self, formula: Formula) -> "DfaState":
-        if len(self._states) > _MOST_STATES:
+        """Return the one state for `formula`. If too many states are cached, drop them first."""
+        if len(self._states) > _MAX_STATES:
             for state in list(self._states.values()):
                 state._moves = {}
             self._states.clear()
@@ -163,14 +186,14 @@ def _distance(formula: Formula) -> int:
         return max(map(_distance, formula.parts), default=0)
     if isinstance(formula, AnyOf):
         return min(map(_distance, formula.parts), default=0)
-    assert isinstance(formula, Running)
+    assert isinstance(formula, PartialMatch)
     return nfa.distance(formula.paths) if formula.positive else 0
 
 
 @lru_cache(maxsize=128)
 def start_state(patterns: Formula) -> DfaState:
-    """The automaton for a formula whose atoms are all `Matches`."""
+    """Return the first state of the DFA for a formula whose atoms are all `Matches`."""
     sets = (ranges for atom in atoms(patterns, Matches) for ranges in atom.pattern.character_sets)
-    formula = rewrite(patterns, Matches.running)
+    formula = rewrite(patterns, Matches.at_start)
     states: dict[Formula, DfaState] = {}
     return states.setdefault(formula, DfaState(formula, Alphabet(frozenset(sets)), states))

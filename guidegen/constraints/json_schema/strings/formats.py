@@ -1,4 +1,4 @@
-"""The formats that are enforced, each as a pattern.
+"""The values of JSON Schema's `format` keyword that are enforced, each as a pattern.
 
 A pattern here may leave out rare forms that some validators refuse, such as a leap second.
 """
@@ -18,7 +18,7 @@ ZONE = f"(?:[Zz]|[+-]{_MINUTE})"
 _TIME = _MINUTE + _SECOND + ZONE
 LOCAL_TIME = f"{_MINUTE}(?:{_SECOND})?"
 LOCAL_DATE_TIME = f"{_DATE}[Tt ]{LOCAL_TIME}"
-"""As Python reads them: unlike the formats, they need no zone and no seconds."""
+"""These two are times as Python reads them. Unlike the formats, they need no zone or seconds."""
 _COUNT = r"\d{1,9}"
 _CLOCK_SPAN = f"T(?:{_COUNT}H(?:{_COUNT}M(?:{_COUNT}S)?)?|{_COUNT}M(?:{_COUNT}S)?|{_COUNT}S)"
 _DAY_SPAN = f"(?:{_COUNT}Y(?:{_COUNT}M(?:{_COUNT}D)?)?|{_COUNT}M(?:{_COUNT}D)?|{_COUNT}D)"
@@ -45,7 +45,10 @@ def _ipv6() -> str:
 
 
 def _host(letters: str = "A-Z") -> str:
-    """Two hyphens in a label's third and fourth places would mark it as Punycode."""
+    """Return the pattern of a host name.
+
+    A label cannot have hyphens in its third and fourth places, which would mark it as Punycode.
+    """
     edge, inner = f"[a-z0-9{letters}]", f"[a-z0-9{letters}-]"
     label = f"(?![^.]{{2}}--){edge}(?:{inner}{{0,61}}{edge})?"
     return rf"{label}(?:\.{label})*"
@@ -70,7 +73,7 @@ def _uri(*, relative: bool, letters: str = "") -> str:
 
 
 def _regex(depth: int) -> str:
-    """Patterns with groups up to `depth` deep, in the syntax that every dialect shares."""
+    """Return a pattern for regexes with groups up to `depth` deep, in syntax that all share."""
     escape = r"\\[dDwWsSnrt!-/:?@\[-^{-~]"
     member = rf"a-z|A-Z|a-f|A-F|[01]-9|{escape}|[^\\\[\]\x00-\x1f-]"
     atom = rf"[^\\()\[\]{{}}*+?|^$\x00-\x1f]|{escape}|\[(?!\^\])-?(?:{member})+-?\]"

@@ -1,4 +1,10 @@
-"""Following a pattern through a text, one character at a time, along all of its paths at once."""
+"""An NFA that follows one pattern through a text, a character at a time, along all paths at once.
+
+It exists beside the executors in `constraints.grammar` because a schema's patterns are ECMA-262
+ones: they are searched for anywhere in the text, and may have look-arounds, anchors and word
+boundaries, which llguidance and our recognizer refuse. The `regex` package has all those, but has
+no state to keep or compare between characters.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,135 +13,155 @@ from guidegen.constraints.code_points import contains
 from guidegen.constraints.json_schema.strings.syntax import (
     ANY,
     START,
-    Ahead,
-    Behind,
-    Chars,
-    Choice,
+    Alternation,
+    CharacterClass,
+    Concatenation,
     Item,
-    Repeat,
-    Sequence,
-    sequence,
+    LookAhead,
+    LookBehind,
+    Quantified,
+    concatenation,
 )
 from guidegen.errors import ConstraintError
 
 Past = frozenset[Item]
-"""Of the items that a pattern looks behind for, those that the text so far ends with."""
+"""Of the items that a pattern's look-behinds test for, those that the text so far ends with."""
 
-_MOST_PATHS = 20_000
+_MAX_PATHS = 20_000
 
 
-class Node:
-    """An item of the pattern, and what follows it. Nodes are made as the text reaches them."""
+class NfaNode:
+    """A state of the NFA: an item of the pattern, and the node that follows it.
 
-    def __init__(self, item: Item, then: "Node | None") -> None:
+    Nodes are made as the text reaches them. `distance` is the fewest characters from here to a
+    match.
+    """
+
+    def __init__(self, item: Item, then: "NfaNode | None") -> None:
         self.item = item
         self.then = then or self
-        self.distance: int = item.width + (then.distance if then else 0)
-        self._threads: dict[Past, Threads] = {}
+        self.distance: int = item.min_length + (then.distance if then else 0)
+        self._paths: dict[Past, Paths] = {}
 
-    def threads(self, past: Past) -> "Threads":
-        """Where this node leads without reading, given what lies behind."""
-        if past not in self._threads:
-            self._threads[past] = _reach(self, past, frozenset())
-        return self._threads[past]
+    def paths(self, past: Past) -> "Paths":
+        """Return the paths that this node leads to without reading, given the text's `past`."""
+        if past not in self._paths:
+            self._paths[past] = _reach(self, past, frozenset())
+        return self._paths[past]
 
     @cached_property
-    def branches(self) -> "list[Node]":
-        """The nodes that this one stands for. For a look-ahead, the start of what it looks for."""
+    def branches(self) -> "list[NfaNode]":
+        """The nodes that this one expands to. For a look-ahead, the start of what it looks for."""
         item, then = self.item, self.then
-        if isinstance(item, Choice):
-            return [Node(part, then) for part in item.items]
-        if isinstance(item, Sequence):
+        if isinstance(item, Alternation):
+            return [NfaNode(part, then) for part in item.items]
+        if isinstance(item, Concatenation):
             for part in reversed(item.items):
-                then = Node(part, then)
+                then = NfaNode(part, then)
             return [then]
-        if isinstance(item, Ahead):
-            return [Node(item.item, MATCHED)]
-        assert isinstance(item, Repeat)
+        if isinstance(item, LookAhead):
+            return [NfaNode(item.item, MATCHED)]
+        assert isinstance(item, Quantified)
         if item.most == 0:
             return [then]
         if item.least == 0 and item.most is None:
-            return [then, Node(item.item, self)]
-        fewer = Repeat(item.item, max(item.least - 1, 0), item.most and item.most - 1)
-        return [Node(item.item, Node(fewer, then)), *([] if item.least else [then])]
+            return [then, NfaNode(item.item, self)]
+        fewer = Quantified(item.item, max(item.least - 1, 0), item.most and item.most - 1)
+        return [NfaNode(item.item, NfaNode(fewer, then)), *([] if item.least else [then])]
 
 
 @dataclass(frozen=True, slots=True)
-class Pending:
-    """Threads that count only if a look-ahead, which is still running, comes out `positive`."""
+class PendingLookAhead:
+    """The paths `rest`, which count only if the undecided look-ahead `look` ends as `positive`."""
 
-    look: "Threads"
+    look: "Paths"
     positive: bool
-    rest: "Threads"
+    rest: "Paths"
 
     @property
     def distance(self) -> int:
         return max(distance(self.rest), distance(self.look) if self.positive else 0)
 
 
-Threads = frozenset[Node | Pending]
+Paths = frozenset[NfaNode | PendingLookAhead]
+"""The NFA's state after some text: every path that is still alive. Empty once none is."""
 
-MATCHED = Node(Chars(ANY.ranges, width=0), None)
-"""The end of a pattern. It takes every further character, since a pattern is searched for."""
+MATCHED = NfaNode(CharacterClass(ANY.ranges, min_length=0), None)
+"""The end of a pattern. It reads every further character, since a pattern is searched for."""
 
-ARRIVED = Node(Chars((), width=0), None)
-DONE: Threads = frozenset([MATCHED])
-
-
-def start(root: Item, past: Past) -> Threads:
-    searching = root if _is_anchored(root) else sequence(Repeat(ANY, 0, None), root)
-    return Node(searching, MATCHED).threads(past)
+LOOK_BEHIND_FOUND = NfaNode(CharacterClass((), min_length=0), None)
+"""The end of a watcher: see `start_watcher`."""
+DONE: Paths = frozenset([MATCHED])
 
 
-def lookout(item: Item) -> Threads:
-    """Threads that hold ARRIVED whenever the text ends with `item`."""
-    return Node(sequence(Repeat(ANY, 0, None), item), ARRIVED).threads(frozenset())
+def start(root: Item, past: Past) -> Paths:
+    """Return the paths at the start of a text in which the pattern `root` is searched for."""
+    searching = root if _is_anchored(root) else concatenation(Quantified(ANY, 0, None), root)
+    return NfaNode(searching, MATCHED).paths(past)
 
 
-def advance(threads: Threads, character: int, past: Past) -> Threads:
-    """Read `character`, which `past` has taken in already."""
-    after: set[Node | Pending] = set()
-    for thread in threads:
-        if isinstance(thread, Pending):
-            rest = advance(thread.rest, character, past)
-            if rest:
-                after |= _pending(advance(thread.look, character, past), thread.positive, rest)
-        elif contains(thread.item.ranges, character):  # type: ignore[union-attr]
-            after |= thread.then.threads(past)
-    return DONE if MATCHED in after else frozenset(after)
+def start_watcher(item: Item) -> Paths:
+    """Return the first paths of a watcher, which runs beside a pattern for one look-behind.
 
-
-def accepts(threads: Threads) -> bool:
-    """Whether the pattern has matched, if the text ends here."""
-    return MATCHED in threads or any(
-        accepts(thread.rest) and accepts(thread.look) == thread.positive
-        for thread in threads
-        if isinstance(thread, Pending)
+    Its paths hold LOOK_BEHIND_FOUND whenever the text ends with `item`.
+    """
+    return NfaNode(concatenation(Quantified(ANY, 0, None), item), LOOK_BEHIND_FOUND).paths(
+        frozenset()
     )
 
 
-def distance(threads: Threads) -> int:
-    """No fewer characters than this are still needed."""
-    return min([thread.distance for thread in threads])
+def advance(paths: Paths, character: int, past: Past) -> Paths:
+    """Return the paths after `character`. `past` is that of the text with this character."""
+    after: set[NfaNode | PendingLookAhead] = set()
+    for path in paths:
+        if isinstance(path, PendingLookAhead):
+            rest = advance(path.rest, character, past)
+            if rest:
+                after |= _pending(advance(path.look, character, past), path.positive, rest)
+        elif contains(path.item.ranges, character):  # type: ignore[union-attr]
+            after |= path.then.paths(past)
+    return DONE if MATCHED in after else frozenset(after)
+
+
+def accepts(paths: Paths) -> bool:
+    """Return whether the pattern has matched, if the text ends here."""
+    return MATCHED in paths or any(
+        accepts(path.rest) and accepts(path.look) == path.positive
+        for path in paths
+        if isinstance(path, PendingLookAhead)
+    )
+
+
+def distance(paths: Paths) -> int:
+    """Return a lower bound on the characters that a match still needs."""
+    return min([path.distance for path in paths])
 
 
 def _is_anchored(item: Item) -> bool:
-    if isinstance(item, Choice):
+    if isinstance(item, Alternation):
         return all(map(_is_anchored, item.items))
-    if isinstance(item, Sequence):
+    if isinstance(item, Concatenation):
         return any(map(_is_anchored, item.items))
-    return _is_anchored(item.item) and item.least > 0 if isinstance(item, Repeat) else item is START
+    return (
+        _is_anchored(item.item) and item.least > 0
+        if isinstance(item, Quantified)
+        else item is START
+    )
 
 
-def _pending(look: Threads, positive: bool, rest: Threads) -> Threads:
+def _pending(look: Paths, positive: bool, rest: Paths) -> Paths:
+    """Make the paths `rest` depend on a look-ahead, or settle them if it is decided."""
     if not rest or not look or MATCHED in look:
         return rest if bool(look) == positive else frozenset()
-    return frozenset([Pending(look, positive, rest)])
+    return frozenset([PendingLookAhead(look, positive, rest)])
 
 
-def _reach(first: Node, past: Past, inside: frozenset[Node]) -> Threads:
-    """`inside` has the look-aheads on the way here, which a loop may lead back to."""
-    found: set[Node | Pending] = set()
+def _reach(first: NfaNode, past: Past, inside: frozenset[NfaNode]) -> Paths:
+    """Return the paths that `first` leads to without reading a character.
+
+    `inside` has the look-aheads on the way here, which a loop may lead back to.
+    """
+    found: set[NfaNode | PendingLookAhead] = set()
     waiting, seen = [first], set(inside)
     while waiting:
         node = waiting.pop()
@@ -143,15 +169,15 @@ def _reach(first: Node, past: Past, inside: frozenset[Node]) -> Threads:
             continue
         seen.add(node)
         item = node.item
-        if len(seen) > _MOST_PATHS:
+        if len(seen) > _MAX_PATHS:
             raise ConstraintError("A pattern repeats an optional part too often. Lower its count.")
-        if isinstance(item, Chars):
+        if isinstance(item, CharacterClass):
             found.add(node)
-        elif isinstance(item, Behind):
+        elif isinstance(item, LookBehind):
             waiting += [node.then] * ((item.item in past) == item.positive)
-        elif isinstance(item, Ahead):
+        elif isinstance(item, LookAhead):
             rest = _reach(node.then, past, inside | {node})
-            found |= _pending(node.branches[0].threads(past), item.positive, rest)
+            found |= _pending(node.branches[0].paths(past), item.positive, rest)
         else:
             waiting += node.branches
     return DONE if MATCHED in found else frozenset(found)

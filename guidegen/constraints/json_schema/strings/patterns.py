@@ -1,4 +1,9 @@
-"""The `pattern` and `format` keywords as atoms."""
+"""The `pattern` and `format` keywords as atoms of a formula.
+
+Three executors meet here. Our NFA steers generation. The JSON Schema validator decides whether a
+finished string matches. The `regex` package prunes by the syntax that the NFA only approximates,
+such as back-references, and shows where a Python validator would disagree.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,63 +19,74 @@ from guidegen.constraints.json_schema.strings import nfa
 from guidegen.constraints.json_schema.strings.syntax import (
     ANY,
     START,
-    Behind,
-    Chars,
+    CharacterClass,
     Item,
-    Tree,
+    LookBehind,
+    ParsedPattern,
     walk,
 )
 
 _SEARCH_SECONDS = 0.05
-_MOST_REPEATS = 100_000
+_MAX_REPEATS = 100_000
 _BEGUN: nfa.Past = frozenset([ANY])
 
 
 class Pattern:
-    """A set of strings: `source` steers generation, and `test` says what belongs to it."""
+    """A `pattern` or a `format`.
+
+    The regex `source` steers generation, and the validator of `schema` decides which strings match.
+    """
 
     def __init__(self, source: str, schema: dict[str, str]) -> None:
         self._source = source
         self._schema = schema
-        self._has_second_opinion = "format" not in schema
+        self._compares_with_python = "format" not in schema
 
     @cached_property
     def test(self) -> Any:
+        """The validator's function that says whether a whole string matches."""
         return jsonschema_rs.validator_for(self._schema, validate_formats=True).is_valid
 
     @cached_property
-    def tree(self) -> Tree:
-        return Tree(self._source)
+    def tree(self) -> ParsedPattern:
+        return ParsedPattern(self._source)
 
     @cached_property
     def character_sets(self) -> frozenset[Ranges]:
-        return frozenset(item.ranges for item in walk(self.tree.root) if isinstance(item, Chars))
+        return frozenset(
+            item.ranges for item in walk(self.tree.root) if isinstance(item, CharacterClass)
+        )
 
     @cached_property
-    def sought_behind(self) -> list[Item]:
-        tests = (item for item in walk(self.tree.root) if isinstance(item, Behind))
+    def look_behind_items(self) -> list[Item]:
+        """The items that the pattern's look-behinds test for. Each needs a watcher."""
+        tests = (item for item in walk(self.tree.root) if isinstance(item, LookBehind))
         return list(dict.fromkeys(test.item for test in tests if test is not START))
 
-    def past(self, lookouts: tuple[nfa.Threads, ...]) -> nfa.Past:
-        pairs = zip(self.sought_behind, lookouts, strict=True)
-        return frozenset(item for item, lookout in pairs if nfa.ARRIVED in lookout)
+    def past(self, watchers: tuple[nfa.Paths, ...]) -> nfa.Past:
+        """Return the look-behind items that the text ends with, given their watchers' paths."""
+        pairs = zip(self.look_behind_items, watchers, strict=True)
+        return frozenset(item for item, watcher in pairs if nfa.LOOK_BEHIND_FOUND in watcher)
 
     def is_disputed(self, text: str, verdict: bool) -> bool:
-        """Whether Python's `\\w`, `\\s`, `.` or `$` would give another verdict than ECMA-262's."""
-        if (text.isascii() and text.isprintable()) or not self._has_second_opinion:
+        """Return whether Python would give `text` another verdict than ECMA-262's `verdict`.
+
+        The two differ in `\\w`, `\\s`, `.` and `$`.
+        """
+        if (text.isascii() and text.isprintable()) or not self._compares_with_python:
             return False
         found = _search(self._source, 0, text, partial=False)
         if found is None:  # It backtracks too long, and asking again would stall every run.
-            self._has_second_opinion = False
+            self._compares_with_python = False
         return found is (not verdict)
 
     def could_match(self, text: str) -> bool:
-        """Whether a match can still come of `text`. For what the tree cannot say."""
+        """Return whether `text` can still grow into a match. For where `tree` is not exact."""
         return _search(self._source, regex.ASCII, text, partial=True) is not False
 
 
 def _search(source: str, flags: int, text: str, *, partial: bool) -> bool | None:
-    """What the `regex` package finds, or None if it cannot tell."""
+    """Return whether the `regex` package finds a match, or None if it cannot tell."""
     compiled = _compiled(source, flags)
     try:
         return compiled and bool(compiled.search(text, partial=partial, timeout=_SEARCH_SECONDS))
@@ -81,7 +97,7 @@ def _search(source: str, flags: int, text: str, *, partial: bool) -> bool | None
 @lru_cache(maxsize=256)
 def _compiled(source: str, flags: int) -> "regex.Pattern[str] | None":
     counts = [int(count) for count in regex.findall(r"\{(\d{1,9})", source)]
-    if math.prod(filter(None, counts)) > _MOST_REPEATS:  # That package spells repeats out.
+    if math.prod(filter(None, counts)) > _MAX_REPEATS:  # `regex` unrolls counted repeats.
         return None
     try:
         return regex.compile(regex.sub(r"\\k<(\w+)>", r"\\g<\1>", source), flags)
@@ -91,7 +107,10 @@ def _compiled(source: str, flags: int) -> "regex.Pattern[str] | None":
 
 @dataclass(frozen=True, slots=True)
 class Matches(Formula):
-    """A text on which validators disagree neither matches nor fails to, so it is never written."""
+    """The atom "the string matches `pattern`", or unless `positive`, "it does not".
+
+    A string on which validators disagree meets neither, so it is never generated.
+    """
 
     pattern: Pattern
     positive: bool = True
@@ -103,23 +122,26 @@ class Matches(Formula):
     def negated(self) -> Formula:
         return Matches(self.pattern, not self.positive)
 
-    def running(self) -> Formula:
-        """This test at the start of a text. It is too lenient where the pattern is not exact."""
+    def at_start(self) -> Formula:
+        """Return this test as a `PartialMatch` at the start of a text.
+
+        The result allows too much where the parsed pattern is not exact.
+        """
         pattern = self.pattern
         if not self.positive and not pattern.tree.is_exact:
             return TRUE
-        lookouts = tuple(map(nfa.lookout, pattern.sought_behind))
-        start = nfa.start(pattern.tree.root, pattern.past(lookouts))
-        return Running(pattern, start, lookouts, self.positive).simplified()
+        watchers = tuple(map(nfa.start_watcher, pattern.look_behind_items))
+        start = nfa.start(pattern.tree.root, pattern.past(watchers))
+        return PartialMatch(pattern, start, watchers, self.positive).simplified()
 
 
 @dataclass(frozen=True, slots=True)
-class Running(Formula):
-    """A test of the rest of a text, part of the way through a pattern."""
+class PartialMatch(Formula):
+    """A `Matches` atom part of the way through a string. It tests the rest of that string."""
 
     pattern: Pattern
-    paths: nfa.Threads
-    lookouts: tuple[nfa.Threads, ...]
+    paths: nfa.Paths
+    watchers: tuple[nfa.Paths, ...]
     positive: bool
 
     def holds(self, value: Any) -> bool:
@@ -128,15 +150,17 @@ class Running(Formula):
         return nfa.accepts(self.paths) == self.positive
 
     def negated(self) -> Formula:
-        return Running(self.pattern, self.paths, self.lookouts, not self.positive)
+        return PartialMatch(self.pattern, self.paths, self.watchers, not self.positive)
 
     def after(self, character: int) -> Formula:
-        lookouts = tuple(nfa.advance(one, character, _BEGUN) for one in self.lookouts)
-        past = _BEGUN | self.pattern.past(lookouts) if lookouts else _BEGUN
+        """Return the test of what follows one more character."""
+        watchers = tuple(nfa.advance(one, character, _BEGUN) for one in self.watchers)
+        past = _BEGUN | self.pattern.past(watchers) if watchers else _BEGUN
         paths = nfa.advance(self.paths, character, past)
-        return Running(self.pattern, paths, lookouts, self.positive).simplified()
+        return PartialMatch(self.pattern, paths, watchers, self.positive).simplified()
 
     def simplified(self) -> Formula:
+        """Return TRUE or FALSE if no further text can change the outcome, and otherwise `self`."""
         if not self.paths or nfa.MATCHED in self.paths:
             return truth(bool(self.paths) == self.positive)
         return self
@@ -144,4 +168,5 @@ class Running(Formula):
 
 @lru_cache(maxsize=256)
 def matches(source: str) -> Formula:
+    """Return the atom for the keyword `"pattern": source`."""
     return Matches(Pattern(source, {"pattern": source}))

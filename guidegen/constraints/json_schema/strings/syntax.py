@@ -1,4 +1,4 @@
-"""Reading an ECMA-262 pattern into a tree. The validator has checked its syntax already."""
+"""Parses an ECMA-262 pattern into a tree of items. The validator has checked its syntax already."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,56 +19,69 @@ from guidegen.constraints.code_points import (
 
 
 @dataclass(frozen=True, slots=True)
-class Chars:
+class CharacterClass:
+    """Any one character of a set."""
+
     ranges: Ranges
-    width: int = 1
-    """Every item has a width: the fewest characters that it can match."""
+    min_length: int = 1
+    """The fewest characters that the item can match. Every kind of item has this."""
 
 
 @dataclass(frozen=True, slots=True)
-class Sequence:
+class Concatenation:
+    """Each of `items`, one after another."""
+
     items: tuple["Item", ...]
-    width: int
+    min_length: int
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class Alternation:
+    """Any one of `items`."""
+
     items: tuple["Item", ...]
-    width: int
+    min_length: int
 
 
 @dataclass(frozen=True, slots=True)
-class Repeat:
+class Quantified:
+    """`item`, from `least` to `most` times. A `most` of None means no limit."""
+
     item: "Item"
     least: int
     most: int | None
 
     @property
-    def width(self) -> int:
-        return self.item.width * self.least
+    def min_length(self) -> int:
+        return self.item.min_length * self.least
 
 
 @dataclass(frozen=True, slots=True)
-class Ahead:
+class LookAhead:
+    """`(?=item)`, or unless `positive`, `(?!item)`."""
+
     item: "Item"
     positive: bool
-    width: int = 0
+    min_length: int = 0
 
 
 @dataclass(frozen=True, slots=True)
-class Behind:
+class LookBehind:
+    """`(?<=item)`, or unless `positive`, `(?<!item)`."""
+
     item: "Item"
     positive: bool
-    width: int = 0
+    min_length: int = 0
 
 
-Item = Chars | Sequence | Choice | Repeat | Ahead | Behind
+Item = CharacterClass | Concatenation | Alternation | Quantified | LookAhead | LookBehind
 
 
 def walk(item: Item) -> Iterator[Item]:
+    """Yield an item and all the items within it."""
     yield item
-    if not isinstance(item, Chars):
-        for part in item.items if isinstance(item, Sequence | Choice) else [item.item]:
+    if not isinstance(item, CharacterClass):
+        for part in item.items if isinstance(item, Concatenation | Alternation) else [item.item]:
             yield from walk(part)
 
 
@@ -76,17 +89,23 @@ def _listed(characters: str) -> Ranges:
     return union((ord(character), ord(character)) for character in characters)
 
 
-def sequence(*items: Item) -> Item:
-    return items[0] if len(items) == 1 else Sequence(items, sum(item.width for item in items))
+def concatenation(*items: Item) -> Item:
+    return (
+        items[0]
+        if len(items) == 1
+        else Concatenation(items, sum(item.min_length for item in items))
+    )
 
 
-def _choice(*items: Item) -> Item:
-    return items[0] if len(items) == 1 else Choice(items, min(item.width for item in items))
+def _alternation(*items: Item) -> Item:
+    return (
+        items[0] if len(items) == 1 else Alternation(items, min(item.min_length for item in items))
+    )
 
 
-ANY = Chars(((0, LAST_CHARACTER),))
-START = Behind(ANY, positive=False)
-_END = Ahead(ANY, positive=False)
+ANY = CharacterClass(((0, LAST_CHARACTER),))
+START = LookBehind(ANY, positive=False)
+_END = LookAhead(ANY, positive=False)
 _SPACE = union(
     [*_listed("\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"), (0x2000, 0x200A)]
 )
@@ -95,14 +114,22 @@ _CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "0": 0, "b": 8}
 
 
 def _boundary(wanted: bool) -> Item:
-    after_word = sequence(Behind(Chars(ASCII_WORD), True), Ahead(Chars(ASCII_WORD), not wanted))
-    return _choice(
-        after_word, sequence(Behind(Chars(ASCII_WORD), False), Ahead(Chars(ASCII_WORD), wanted))
+    """Return `\\b`, or unless `wanted`, `\\B`, written with look-arounds."""
+    after_word = concatenation(
+        LookBehind(CharacterClass(ASCII_WORD), True),
+        LookAhead(CharacterClass(ASCII_WORD), not wanted),
+    )
+    return _alternation(
+        after_word,
+        concatenation(
+            LookBehind(CharacterClass(ASCII_WORD), False),
+            LookAhead(CharacterClass(ASCII_WORD), wanted),
+        ),
     )
 
 
 _FIXED: dict[str, Item] = {
-    ".": Chars(complement(_listed("\n\r\u2028\u2029"))),
+    ".": CharacterClass(complement(_listed("\n\r\u2028\u2029"))),
     "^": START,
     "$": _END,
     r"\A": START,
@@ -123,12 +150,17 @@ _CHARACTER = regex.compile(
 
 @lru_cache(maxsize=64)
 def _with_property(name: str) -> Ranges:
+    """Return the characters that have a Unicode property, such as `{L}`."""
     everything = "".join(map(chr, range(LAST_CHARACTER + 1)))
     return tuple((run.start(), run.end() - 1) for run in regex.finditer(rf"\p{name}+", everything))
 
 
-class Tree:
-    """A parsed pattern. Unless `is_exact`, `root` matches more than the pattern does."""
+class ParsedPattern:
+    """A pattern, parsed into the tree `root`.
+
+    What the tree cannot express, such as a back-reference, is replaced by something that matches
+    more. `is_exact` is then False.
+    """
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
@@ -136,15 +168,16 @@ class Tree:
         self._at = 4 * self._ignores_case
         self._groups: dict[str, int] = {}
         self._group_count = 0
-        self._guesses = 0
+        self._approximations = 0
         try:
             self.root = self._alternatives()
         except (ValueError, regex.error):  # Syntax beyond ECMA-262 that the validator takes.
-            self.root = self._guess(sequence())
-        self.is_exact = not self._guesses
+            self.root = self._approximate(concatenation())
+        self.is_exact = not self._approximations
 
-    def _guess(self, item: Item) -> Item:
-        self._guesses += 1
+    def _approximate(self, item: Item) -> Item:
+        """Record that `item` stands in for syntax that matches less than it does, and return it."""
+        self._approximations += 1
         return item
 
     def _take(self, text: str) -> bool:
@@ -164,16 +197,16 @@ class Tree:
                 branches.append([])
             else:
                 branches[-1].append(self._quantified(self._atom()))
-        return _choice(*(sequence(*branch) for branch in branches))
+        return _alternation(*(concatenation(*branch) for branch in branches))
 
     def _quantified(self, item: Item) -> Item:
         found = self._match(_QUANTIFIER)
         if not found:
             return item
         if found["sign"]:
-            return Repeat(item, int(found["sign"] == "+"), 1 if found["sign"] == "?" else None)
+            return Quantified(item, int(found["sign"] == "+"), 1 if found["sign"] == "?" else None)
         most = found["most"] if found["comma"] else found["least"]
-        return Repeat(item, int(found["least"]), int(most) if most else None)
+        return Quantified(item, int(found["least"]), int(most) if most else None)
 
     def _atom(self) -> Item:
         if self._pattern[self._at] in "*+?" or self._pattern.startswith("(?#", self._at):
@@ -183,29 +216,31 @@ class Tree:
         if self._pattern[self._at] == "(":
             return self._group()
         if found := self._match(_REFERENCE):
-            return self._guess(Repeat(ANY, self._groups.get(found[1], 0), None))
-        return Chars(self._class() if self._take("[") else self._either_case(self._character()))
+            return self._approximate(Quantified(ANY, self._groups.get(found[1], 0), None))
+        return CharacterClass(
+            self._class() if self._take("[") else self._either_case(self._character())
+        )
 
     def _group(self) -> Item:
         found = self._match(_GROUP)
         if not found:
             raise ValueError
-        kind, guesses = found["kind"], self._guesses
+        kind, approximations = found["kind"], self._approximations
         self._group_count += kind is None
         number = str(self._group_count)
         item = self._alternatives()
         self._take(")")
         if kind is None:
-            self._groups[number] = self._groups[found["name"] or number] = item.width
+            self._groups[number] = self._groups[found["name"] or number] = item.min_length
         if kind in (None, ":"):
             return item
-        # Refusing what a guess matches would refuse too much.
-        if kind.endswith("!") and self._guesses > guesses:
-            return sequence()
+        # An approximation matches too much, so its negation would match too little.
+        if kind.endswith("!") and self._approximations > approximations:
+            return concatenation()
         if not kind.startswith("<"):
-            return Ahead(item, kind == "=")
-        is_plain = not any(isinstance(part, Ahead | Behind) for part in walk(item))
-        return Behind(item, kind == "<=") if is_plain else self._guess(sequence())
+            return LookAhead(item, kind == "=")
+        is_plain = not any(isinstance(part, LookAhead | LookBehind) for part in walk(item))
+        return LookBehind(item, kind == "<=") if is_plain else self._approximate(concatenation())
 
     def _class(self) -> Ranges:
         is_negated = self._take("^")
