@@ -40,6 +40,7 @@ plugins:
             separate_signature: true
             show_signature_annotations: true
             signature_crossrefs: true
+            overloads_only: true
             show_if_no_docstring: true
             show_root_heading: true
             show_root_full_path: false

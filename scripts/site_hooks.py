@@ -26,6 +26,7 @@ _SECTIONS = {
     "Integrations": ("guidegen.integrations",),
     "Errors": ("guidegen.errors",),
     "Options": ("guidegen.records.options",),
+    "Type aliases and constants": ("",),  # These belong to no module of ours.
 }
 
 
@@ -50,11 +51,13 @@ def api_reference() -> str:
     """Return the Markdown that documents each of guidegen's exports."""
     sections: dict[str, list[str]] = {title: [] for title in _SECTIONS}
     for name in sorted(guidegen.__all__, key=lambda name: (name[0].isupper(), name)):
-        module = getattr(getattr(guidegen, name), "__module__", "")
-        title = _section_of(module if module.startswith("guidegen") else "guidegen")
+        title = _section_of(getattr(getattr(guidegen, name), "__module__", ""))
         entry = f"::: guidegen.{name}"
-        if title == "Options":  # One table reads better than a heading for each key.
-            entry += f"\n    options: {{members: false}}\n\n{option_table(name, with_types=True)}"
+        if title == "Errors":
+            entry += "\n    options: {show_bases: true, inherited_members: false}"
+        elif title == "Options":  # One table reads better than a heading for each key.
+            entry += "\n    options: {members: false, inherited_members: false}"
+            entry += f"\n\n{option_table(name, with_types=True)}"
         sections[title].append(entry)
     return "\n\n".join(f"## {title}\n\n" + "\n\n".join(body) for title, body in sections.items())
 
