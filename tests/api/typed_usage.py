@@ -116,10 +116,10 @@ async def program(p: gg.Transcript) -> None:
     await p.quote("a", "source", stop=".")  # type: ignore[call-arg]
 
 
-def integrations(tokenizer: object) -> None:
-    assert_type(gg.TransformersProcessor(tokenizer, regex="a"), gg.TransformersProcessor)
-    assert_type(gg.LlamaCppProcessor(tokenizer, schema=Bill), gg.LlamaCppProcessor)
-    gg.TransformersProcessor(tokenizer, regexp="a")  # type: ignore[call-arg]
+def integrations(model: object) -> None:
+    assert_type(gg.TransformersProcessor(model, model, regex="a"), gg.TransformersProcessor)
+    assert_type(gg.LlamaCppProcessor(model, schema=Bill), gg.LlamaCppProcessor)
+    gg.TransformersProcessor(model, model, regexp="a")  # type: ignore[arg-type]
 
 
 def errors(error: gg.GuidegenError) -> None:

@@ -33,6 +33,7 @@ _NEEDS_THE_FUTURE = {"last", "length", "revindex", "revindex0", "nextitem"}
 
 
 def check(tree: nodes.Template, name: str) -> None:
+    """Raise for a call that stands where it cannot run, or whose literal arguments are wrong."""
     writers = _writing_macros(tree)
     for node, problem in _misplaced(tree, writers, is_gathered=False):
         raise TemplateError(problem).inside(f"{name}:{node.lineno}")
@@ -47,6 +48,7 @@ def check(tree: nodes.Template, name: str) -> None:
 
 
 def arguments_of(call: nodes.Call) -> dict[str, nodes.Expr]:
+    """Return a call's arguments by name, including those given by position."""
     named = zip(POSITIONAL[str(own_name(call))], call.args, strict=False)
     return dict(named) | {keyword.key: keyword.value for keyword in call.kwargs}
 
@@ -84,13 +86,14 @@ def _walk(node: nodes.Node) -> Iterator[nodes.Node]:
 
 
 def _writer(node: nodes.Node, macros: set[str]) -> str | None:
-    """The name of what `node` calls, if that needs to know the text before it."""
+    """Return the name of what `node` calls, if that needs to know the text before it."""
     if isinstance(node, nodes.Call) and isinstance(node.node, nodes.Name):
         return node.node.name if node.node.name in macros else None
     return own_name(node) if own_name(node) in (*CALLS, "geneach", "role", "hidden") else None
 
 
 def _writing_macros(tree: nodes.Template) -> set[str]:
+    """Return the names of the macros that make a model call, directly or through another."""
     found: set[str] = set()
     while more := {
         macro.name
@@ -104,7 +107,7 @@ def _writing_macros(tree: nodes.Template) -> set[str]:
 def _misplaced(
     node: nodes.Node, macros: set[str], *, is_gathered: bool, is_printed: bool = False
 ) -> Iterator[tuple[nodes.Node, str]]:
-    """Calls whose prompt cannot be known, or whose text would be written twice."""
+    """Yield each call whose prompt cannot be known or whose text would be written twice."""
     is_gathered = isinstance(node, nodes.FilterBlock | nodes.AssignBlock) or (
         is_gathered and not isinstance(node, nodes.Macro)
     )
@@ -125,6 +128,7 @@ def _misplaced(
 
 
 def _looks_ahead(node: nodes.Node) -> Iterator[tuple[nodes.Node, str]]:
+    """Yield each use of a `loop` attribute that needs the list's length."""
     match node:
         case nodes.Getattr(node=nodes.Name(name="loop"), attr=name) if name in _NEEDS_THE_FUTURE:
             yield node, f"loop.{name} is unknown in geneach, where the model decides. Use join=."

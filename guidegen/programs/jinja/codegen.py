@@ -1,4 +1,4 @@
-"""Jinja's code generator, changed to speak to a Rendering."""
+"""Jinja's code generator, changed so that the compiled template calls a `Rendering`."""
 
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame
@@ -11,7 +11,9 @@ from guidegen.programs.jinja.syntax import block_name, own_name
 _RENDERING = "environment.rendering()"
 
 
-class Generator(CodeGenerator):
+class TranscriptCodeGenerator(CodeGenerator):
+    """Generates Python code that writes each piece of output at once, and sees captures."""
+
     def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
         bind_calls(node)
         check(node, str(self.name))
@@ -29,7 +31,7 @@ class Generator(CodeGenerator):
         super().end_write(frame)
 
     def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
-        """One statement for each piece, so that each is written before the next is worked out."""
+        """Write a statement for each piece, so that it is output before the next is evaluated."""
         is_conditional = frame.require_output_check  # What a child template prints is dropped.
         if is_conditional:
             self.writeline("if parent_template is None:")
@@ -61,6 +63,7 @@ class Generator(CodeGenerator):
             super().visit_Call(node, frame, forward_caller=forward_caller)
 
     def visit_If(self, node: nodes.If, frame: Frame) -> None:
+        """Write one of our blocks, which the tree holds as an `if`, as a `with` statement."""
         if not block_name(node):
             super().visit_If(node, frame)
             return
@@ -72,7 +75,7 @@ class Generator(CodeGenerator):
         self.outdent()
 
     def _import_common(self, node: nodes.Import | nodes.FromImport, frame: Frame) -> None:
-        """An imported template's own text is dropped."""
+        """Import a template with its output gathered, so that its own text is dropped."""
         self.write(f"await {_RENDERING}.gather(environment.get_template(")
         self.visit(node.template, frame)
         variables = f"context.get_all(), True, {self.dump_local_context(frame)}"
@@ -105,7 +108,10 @@ class Generator(CodeGenerator):
         super().visit_Block(node, frame)
 
     def _note_parameters(self, frame: Frame) -> None:
-        """They hide captures, also in code to which Jinja hands them as plain variables."""
+        """Record loop variables and macro parameters as assignments, so that they hide captures.
+
+        Jinja passes them to an include or a block as plain variables, where they would not.
+        """
         self._note_assignments(
             [n for n in frame.symbols.dump_stores() if _is_parameter(n, frame)], frame
         )

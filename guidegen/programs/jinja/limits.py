@@ -10,9 +10,9 @@ from guidegen.errors import TemplateError
 T = TypeVar("T")
 
 STEPS = 1_000_000
-"""Turns of a loop, and calls of a macro or function, in one run."""
+"""The most loop iterations, and calls of macros and functions, in one run."""
 DEPTH = 100
-"""Calls inside calls."""
+"""How deeply calls may nest."""
 SIZE = 50_000_000
 """Characters of output in one run, and characters or items in any one value."""
 BITS = 100_000
@@ -42,7 +42,7 @@ def within_size(value: T) -> T:
 
 
 def check_operation(operator: str, left: Any, right: Any) -> None:
-    """Refuse before the work is done, which could otherwise take all memory or hours."""
+    """Refuse a huge result before it is computed, which could take all memory or hours."""
     if isinstance(left, int) and isinstance(right, int):
         bits = {
             "*": left.bit_length() + right.bit_length(),
@@ -60,6 +60,7 @@ def check_operation(operator: str, left: Any, right: Any) -> None:
 
 
 def check_call(name: str, arguments: list[Any]) -> None:
+    """Refuse a call of a built-in filter or method whose result would be too large."""
     if name in SIZED_BY_ARGUMENT:
         counts = arguments if "ipsum" in name else arguments[1:]
         check_size(100 * max((a for a in counts if isinstance(a, int)), default=0))
@@ -79,6 +80,7 @@ def check_call(name: str, arguments: list[Any]) -> None:
 
 
 def limited(name: str, jinja_filter: Callable[..., T]) -> Callable[..., T]:
+    """Return `jinja_filter` with `check_call` in front of it."""
     skipped = 1 if hasattr(jinja_filter, "jinja_pass_arg") else 0
 
     @wraps(jinja_filter)

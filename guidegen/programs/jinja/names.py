@@ -17,9 +17,10 @@ _REFERENCES = (nodes.Include, nodes.Extends, nodes.Import, nodes.FromImport)
 
 
 class Names:
-    """Reads a template and those that it names. `parse` gives None for one that does not exist.
+    """The `inputs`, `required` inputs and `captures` of a template and of those that it includes.
 
-    An input counts as required only where every run would surely fail without it.
+    An input counts as required only if every run would fail without it. `parse` returns the tree of
+    another template by its name, or None if there is no such template.
     """
 
     def __init__(
@@ -33,12 +34,12 @@ class Names:
         self._file = name
         self._seen = {name}
         self._read: dict[str, None] = {}
-        self._read_later: set[str] = set()
-        self._surely_read: dict[str, str] = {}
-        self._read_first: set[str] = set()  # surely, and before any capture
-        self._guarded: set[str] = set()
+        self._read_later: set[str] = set()  # inside a macro or a block, which runs later
+        self._surely_read: dict[str, str] = {}  # read on every path, with the first place
+        self._read_first: set[str] = set()  # read on every path, before it is captured
+        self._guarded: set[str] = set()  # used where being undefined is no error
         self._called: set[str] = set()
-        self._updated: set[str] = set()  # set to something made of its own value
+        self._updated: set[str] = set()  # assigned from its own value, as in x = x | trim
         self._assigned: set[str] = set()
         self._captured: dict[str, None] = {}
         self._is_complete = True  # False once a name or a file is only known at run time
@@ -57,6 +58,11 @@ class Names:
     def _visit(
         self, node: nodes.Node, local: frozenset[str], is_sure: bool, is_later: bool
     ) -> None:
+        """Note the names under `node`.
+
+        `local` has the names that a loop or macro binds. `is_sure` says that every run reaches this
+        node, and `is_later` that it is inside a macro or block.
+        """
         if isinstance(node, nodes.Name):
             self._note_name(node, local, is_sure, is_later)
         elif isinstance(node, nodes.Test | nodes.Filter) and node.name in _GUARDS and node.node:
@@ -108,6 +114,7 @@ class Names:
     def _follow(
         self, node: nodes.Node, local: frozenset[str], is_sure: bool, is_later: bool
     ) -> None:
+        """Visit the template that an include, extends or import names."""
         if isinstance(node, nodes.Import):
             self._assigned.add(node.target)
         elif isinstance(node, nodes.FromImport):
@@ -134,7 +141,7 @@ def missing_template(name: object) -> TemplateError:
 
 
 def _handed_on(values: Iterable[nodes.Node]) -> set[str]:
-    """Jinja passes an undefined name on without complaint, and its taker may have a default."""
+    """Return the names that are only passed on, which Jinja allows for an undefined one."""
     return {value.name for value in values if isinstance(value, nodes.Name)}
 
 
@@ -144,7 +151,7 @@ def _names(trees: Iterable[nodes.Node]) -> frozenset[str]:
 
 
 def _first_and_parameters(node: nodes.Node) -> tuple[list[nodes.Node], frozenset[str]]:
-    """The children that surely run first, in the outer scope, and the names bound for the rest."""
+    """Return the children that always run first, and the names that are bound for the others."""
     match node:
         case nodes.For():
             return [node.iter], _names([node.target])

@@ -22,13 +22,19 @@ _STEPS_BETWEEN_PAUSES = 2000
 
 
 class Rendering:
+    """The state of one run of a template, and its link to the transcript.
+
+    Output is *gathered* where Jinja builds a string of it, as in a `set` block or a macro that
+    is used as a value. No model call can run there.
+    """
+
     def __init__(self, p: Transcript, inputs: Mapping[str, Any]) -> None:
         self.p = p
         self.depth = 0
         self._gathering = 0
         self._steps = 0
         self._written = 0
-        # For each captured name, the values given to it since, by their identity
+        # For each captured name, the values that the template has assigned to it since, by id
         self._overruling: dict[str, dict[int, Any]] = {}
         for name, value in inputs.items():
             self.assign(name, value)
@@ -57,7 +63,8 @@ class Rendering:
         with self.gathering():
             return await work
 
-    # Calls and blocks. A bare call has written its text, and so prints nothing more.
+    # Calls and blocks. `_bare` marks a call that stands alone in {{ }}. It has written its text
+    # already, and so prints nothing more.
 
     async def gen(self, *args: Any, _bare: bool = False, **kwargs: Any) -> Any:
         value = await self._transcript("gen", args, kwargs).gen(*args, **kwargs)
@@ -107,7 +114,7 @@ class Rendering:
     # Names: of a capture and a `set` with one name, the later wins.
 
     def lookup(self, name: str, value: Any) -> Any:
-        """`value` is what Jinja has for the name in this scope."""
+        """Return a name's capture, or Jinja's own `value` for it if that was assigned later."""
         is_captured = name in self.p and id(value) not in self._overruling.get(name, ())
         return self.p[name] if is_captured else value
 
@@ -116,7 +123,7 @@ class Rendering:
             self._overruling.setdefault(name, {})[id(value)] = value
 
     async def step(self, cost: int = 1) -> bool:
-        """Count work, and now and then let other runs, a timeout or a cancel have their turn."""
+        """Count work against the limit, and now and then yield to other runs and to timeouts."""
         before, self._steps = self._steps, self._steps + cost
         if self._steps > limits.STEPS:
             raise TemplateError(

@@ -20,6 +20,7 @@ def bind_calls(tree: nodes.Template) -> None:
 
 
 def rewrite(tree: nodes.Template) -> None:
+    """Add what the compiled code needs: following texts, marks on printed calls, step counts."""
     _add_followers(tree.body, ())
     for node in list(tree.find_all(nodes.Node)):
         if isinstance(node, nodes.Output | nodes.CallBlock):
@@ -36,7 +37,10 @@ def rewrite(tree: nodes.Template) -> None:
 
 
 def _add_followers(body: Sequence[nodes.Node], after: tuple[str, ...]) -> tuple[str, ...]:
-    """Tell each call and `geneach` what literal text may follow it. Returns how `body` starts."""
+    """Give each call and `geneach` in `body` the literal texts that may follow it.
+
+    `after` has the texts that may follow `body`. Return those that may start it.
+    """
     for node in reversed(body):
         if isinstance(node, nodes.TemplateData):
             after = (node.data,)
@@ -71,7 +75,7 @@ def _add_loop_followers(loop: nodes.For, after: tuple[str, ...]) -> tuple[str, .
 
 
 def _opening(body: Sequence[nodes.Node]) -> Sequence[nodes.Node]:
-    """The pieces of output that `body` starts with."""
+    """Return the pieces of output that `body` starts with."""
     match body[:1]:
         case [nodes.Output() as output]:
             return output.nodes
@@ -81,7 +85,7 @@ def _opening(body: Sequence[nodes.Node]) -> Sequence[nodes.Node]:
 
 
 def _as_format(piece: nodes.Node) -> str:
-    """A piece that is known before the item starts, for `str.format`. Others give nothing."""
+    """Return a piece for `ListLoop.opening`, or nothing if it is unknown before the item starts."""
     match piece:
         case nodes.TemplateData(data=text):
             return text.replace("{", "{{").replace("}", "}}")
@@ -91,6 +95,7 @@ def _as_format(piece: nodes.Node) -> str:
 
 
 def _give(call: nodes.Node, key: str, value: str | tuple[str, ...]) -> None:
+    """Add a keyword argument to a call, unless the template gives it itself."""
     assert isinstance(call, nodes.Call)
     if value and not call.dyn_kwargs and all(keyword.key != key for keyword in call.kwargs):
         call.kwargs.append(nodes.Keyword(key, nodes.Const(value)))

@@ -19,7 +19,7 @@ from markupsafe import escape
 from guidegen.errors import TemplateError
 from guidegen.files import TEMPLATES, bundled, read_text
 from guidegen.programs.jinja import limits
-from guidegen.programs.jinja.codegen import Generator
+from guidegen.programs.jinja.codegen import TranscriptCodeGenerator
 from guidegen.programs.jinja.functions import TEMPLATE_CODE, invoke
 from guidegen.programs.jinja.rendering import current
 from guidegen.programs.jinja.rewrite import BARE
@@ -50,15 +50,17 @@ class _Loader(jinja2.BaseLoader):
         raise jinja2.TemplateNotFound(template)
 
 
-class _Template(jinja2.Template):
+class _UncachedTemplate(jinja2.Template):
     async def _get_default_module_async(self, ctx: Context | None = None) -> TemplateModule:
-        """Jinja would keep the text of an `include ... without context` for later runs."""
+        """Render anew each time. Jinja would cache the text of an `include ... without context`."""
         return await self.make_module_async()
 
 
 class Sandbox(SandboxedEnvironment):
-    code_generator_class = Generator
-    template_class = _Template
+    """A Jinja environment with our tags, our code generator and limits on what a template costs."""
+
+    code_generator_class = TranscriptCodeGenerator
+    template_class = _UncachedTemplate
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     # What the generated code calls
@@ -89,7 +91,7 @@ class Sandbox(SandboxedEnvironment):
         return value if isinstance(value, Raw) else str(value)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        """A path among the inputs is no way to the disk."""
+        """Also hide a Path's methods, so that a path among the inputs gives no access to files."""
         if isinstance(obj, Path):
             return attr in ("name", "stem", "suffix")
         return super().is_safe_attribute(obj, attr, value)
@@ -101,7 +103,7 @@ class Sandbox(SandboxedEnvironment):
         return _no_new_type(obj, super().getattr(obj, attribute))
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
-        """What is put into Raw text makes all of it data."""
+        """Format Raw text as a plain string, so that what is put into it stays data."""
         owner = getattr(value, "__self__", None)
         plain = getattr(str(owner), value.__name__) if isinstance(owner, Raw) else value
         return super().wrap_str_format(plain)
@@ -111,7 +113,7 @@ class Sandbox(SandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     async def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A macro that is printed alone writes to the transcript. Any other call makes a value."""
+        """Call a function. A macro that is printed alone writes to the transcript as it runs."""
         rendering = current.get()
         writes = kwargs.pop(BARE, False) and isinstance(function, TEMPLATE_CODE)
         if rendering.depth >= limits.DEPTH:
@@ -132,12 +134,12 @@ class Sandbox(SandboxedEnvironment):
 
 
 def _bundled_text(name: str) -> str:
-    """Not the path, which would tell a template where guidegen is installed."""
+    """Return a bundled file's text. Its path would tell a template where guidegen is installed."""
     return read_text(bundled(name))
 
 
 def _no_new_type(owner: Any, value: Any) -> Any:
-    """As a schema, `dict["str", "..."]` would have its strings run as Python."""
+    """Refuse `dict[...]`, whose strings pydantic would evaluate as Python if it were a schema."""
     if owner is dict and isinstance(value, GenericAlias):
         raise SecurityError("a template cannot make a Python type. Write a JSON Schema.")
     return value
@@ -151,7 +153,7 @@ def _as_filter(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _as_list(lazy_filter: Callable[..., Any]) -> Callable[..., Any]:
-    """In async mode these give async generators, which `sort`, `max` or `in` cannot read."""
+    """Make a filter return a list. Its async generator could not be read by `sort` or `in`."""
 
     @wraps(lazy_filter)
     async def listing(*args: Any, **kwargs: Any) -> list[Any]:

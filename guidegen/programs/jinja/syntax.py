@@ -19,25 +19,30 @@ LIST = "_list"
 
 
 def own_call(name: str, *args: nodes.Expr, line: int) -> nodes.Call:
+    """Return a node that calls the method `name` of the current Rendering."""
     return nodes.Call(nodes.EnvironmentAttribute(name), list(args), [], None, None, lineno=line)
 
 
 def own_name(node: nodes.Node) -> str | None:
-    """The name of our call, if `node` is one."""
+    """Return the method's name if `node` is such a call."""
     is_own = isinstance(node, nodes.Call) and isinstance(node.node, nodes.EnvironmentAttribute)
     return node.node.name if is_own else None  # type: ignore[attr-defined]
 
 
 def block(call: nodes.Call, body: Iterable[nodes.Node]) -> nodes.If:
+    """Return a node that runs `body` inside the context manager that `call` gives."""
     return nodes.If(call, list(body), [], [], lineno=call.lineno)
 
 
 def block_name(node: nodes.Node) -> str | None:
+    """Return the block's kind if `node` is such a block."""
     name = own_name(node.test) if isinstance(node, nodes.If) else None
     return name if name in BLOCKS else None
 
 
 class Tags(Extension):
+    """The Jinja extension that parses role blocks, `hidden` and `geneach`."""
+
     tags = {*ROLES, "role", "hidden", "geneach"}  # noqa: RUF012
 
     def parse(self, parser: Parser) -> nodes.Node:

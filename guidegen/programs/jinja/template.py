@@ -23,6 +23,8 @@ _KNOWN_TAGS = [*_TAGS, *(f"end{tag}" for tag in _TAGS), "include", "extends", "i
 
 
 class Template:
+    """A template that has been checked and compiled, and can execute on a transcript."""
+
     def __init__(
         self,
         source: str,
@@ -65,7 +67,7 @@ class Template:
         return tree
 
     def _parse_file(self, name: str) -> nodes.Template | None:
-        """Also compiles it, so that its faults show before any run."""
+        """Parse an included template, and compile it so that its faults show before any run."""
         assert self._sandbox.loader
         try:
             self._sandbox.get_template(name)
@@ -74,6 +76,7 @@ class Template:
             return None
 
     def _translate(self, error: Exception, names: tuple[str, ...]) -> GuidegenError:
+        """Return one of our errors for Jinja's, with a hint from `names` for a misspelt name."""
         quoted = re.search(r"'(\w+)'", str(error))
         word = quoted[1] if quoted else ""
         match error:
@@ -101,12 +104,12 @@ class Template:
 
 
 def _place(error: BaseException) -> str | None:
-    """The last template line that `error` passed through."""
+    """Return the last template line that `error` passed through."""
     return first_place(reversed([*walk_tb(error.__traceback__)]))
 
 
 def first_place(frames: Iterable[tuple[FrameType, int]]) -> str | None:
-    """The file and line of the first of these frames that is a template's."""
+    """Return the file and line of the first of these frames that is a template's."""
     for frame, line in frames:
         if template := frame.f_globals.get("__jinja_template__"):
             return f"{template.name}:{template.get_corresponding_lineno(line)}"
