@@ -91,6 +91,13 @@ def test_rows_that_kill_every_worker_stop_the_job_and_a_local_run_goes_on(cli, o
     assert Path("out.csv").read_bytes() == Path("alone.csv").read_bytes()
 
 
+def test_workers_show_the_same_one_prompt_as_a_local_run(cli, on_ray, tmp_path):
+    alone = cli.extract("rows.jsonl", "--show-prompt")
+    shared = on_ray(Mortal(tmp_path, deaths=0), "--show-prompt")
+    assert alone.err.count("--- Prompt of") == 1
+    assert (shared.out, shared.err) == (alone.out, f"Starting 1 Ray worker.\n{alone.err}")
+
+
 def test_a_workers_failure_to_load_is_the_commands_error(on_ray):
     def load(_):
         raise gg.ModelError("No such model.")
