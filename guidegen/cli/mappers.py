@@ -12,8 +12,8 @@ from guidegen.batch.identity import weights_identity
 from guidegen.batch.job import BatchJob, Mapper
 from guidegen.cli import options
 from guidegen.cli.options import ModelChoice
-from guidegen.integrations.ray_cluster import LOCAL, connected, share_out
-from guidegen.integrations.ray_workers import Recipe, Workers
+from guidegen.integrations.ray_cluster import LOCAL, connected, plan_workers
+from guidegen.integrations.ray_workers import MapperFactory, WorkerPool
 from guidegen.loading import model_name
 
 MapperOpener = Callable[[BatchJob, ModelChoice, int], AbstractContextManager[Mapper]]
@@ -43,14 +43,14 @@ class RayMapperOpener:
         name = _absolute(model_name(model.name))
         draft = model.draft if model.draft in ("lookup", "none") else _absolute(model.draft)
         load = partial(options.load_model, model._replace(name=name, draft=draft))
-        recipe = Recipe(lambda: job.mapper(load()), self.code)
+        factory = MapperFactory(lambda: job.mapper(load()), self.code)
         use_gpus = model.device != "cpu" and "://" not in name
         # Ray prints a worker's death on standard output, where it would be taken for a result.
         with redirect_stdout(sys.stderr), connected(self.address, use_gpus):
             if self.address != LOCAL:
                 _cache_commit(name)
-            count, resources = share_out(self.workers, use_gpus)
-            with closing(Workers(recipe, resources, self.note)) as workers:
+            count, resources = plan_workers(self.workers, use_gpus)
+            with closing(WorkerPool(factory, resources, self.note)) as workers:
                 workers.start(count, rows)
                 yield workers
 

@@ -13,7 +13,7 @@ from guidegen.records.outputs import Choice, FinishReason, Token, Usage, jsonabl
 from guidegen.text.chat import ChatTemplate
 from guidegen.text.prompts import PromptEncoder
 from guidegen.text.stops import StopScanner, compile_stops
-from guidegen.text.vocabulary import BREAK, byte_vocabulary
+from guidegen.text.vocabulary import CONTROL_ESCAPE, byte_vocabulary
 
 _CHAT = (
     "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
@@ -40,7 +40,7 @@ class ScriptedEngine:
         self, call: Call, on_choice: OnChoice | None = None, on_progress: OnProgress | None = None
     ) -> Reply:
         encoded = self._prompts.encode(call.turns, call.chat_arguments)
-        prompt = encoded.text.replace(BREAK, "")
+        prompt = encoded.text.replace(CONTROL_ESCAPE, "")
         if call.place.item_start is not None:
             return Reply([Choice(text=self._next_in_list(call))], Usage())
         answer = self._look_up(call)

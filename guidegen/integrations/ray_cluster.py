@@ -53,7 +53,7 @@ def connected(address: str, use_gpus: bool = True) -> Iterator[None]:
         yield
 
 
-def share_out(count: int | None, use_gpus: bool) -> tuple[int, dict[str, float]]:
+def plan_workers(count: int | None, use_gpus: bool) -> tuple[int, dict[str, float]]:
     """Return the number of workers, and the Ray resources that each one asks for.
 
     Without a `count`, there is one worker for each GPU, or else one for each machine.

@@ -21,7 +21,7 @@ _BATCHES_AHEAD = 4  # How many batches for each worker may run ahead of one slow
 _MAX_DEATHS = 3  # The job stops when this many workers have died on one batch.
 
 
-class Recipe:
+class MapperFactory:
     """A pickled function that loads a model and returns a Mapper, to be sent to each worker.
 
     `code` is the folder of the caller's own modules, if unpickling the function needs any.
@@ -57,12 +57,12 @@ class _Worker:
     reaches the caller as an ordinary error.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, factory: MapperFactory) -> None:
+        self._factory = factory
         self._run: Mapper | None = None
 
     def run(self, rows: list[Inputs]) -> list[Outcome]:
-        self._run = self._run or self._recipe.make()
+        self._run = self._run or self._factory.make()
         return list(self._run(rows))
 
 
@@ -75,7 +75,7 @@ class _RowBatch:
     deaths: int = 0
 
 
-class Workers:
+class WorkerPool:
     """A Mapper that spreads rows over a pool of Ray actors, each of which asks for `resources`.
 
     The pool replaces dead workers itself. Ray could restart an actor, but that actor's rows would
@@ -83,11 +83,11 @@ class Workers:
     """
 
     def __init__(
-        self, recipe: Recipe, resources: Mapping[str, float], note: Callable[[str], None]
+        self, factory: MapperFactory, resources: Mapping[str, float], note: Callable[[str], None]
     ) -> None:
         self._ray = import_ray()
         self._actor_class = self._ray.remote(**resources)(_Worker)
-        self._recipe = recipe
+        self._factory = factory
         self._note = note
         self._batch_rows = _ROWS_ON_GPU if "num_gpus" in resources else _ROWS_ON_CPU
         self._idle: list[Any] = []
@@ -130,7 +130,7 @@ class Workers:
         return [*self._idle, *(worker for worker, _ in self._busy.values())]
 
     def _add_worker(self, first: _RowBatch) -> None:
-        self._send(self._actor_class.remote(self._recipe), first)
+        self._send(self._actor_class.remote(self._factory), first)
 
     def _send(self, worker: Any, batch: _RowBatch) -> None:
         self._busy[worker.run.remote(batch.rows)] = worker, batch

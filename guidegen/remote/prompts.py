@@ -8,7 +8,7 @@ from typing import Any
 from guidegen.errors import TemplateError
 from guidegen.records.calls import Call, Segment, Turn
 from guidegen.text.chat import Message
-from guidegen.text.prompts import broken, check_roles, is_prefilled, without_thinking
+from guidegen.text.prompts import check_roles, escape_spans, is_prefilled, without_thinking
 
 MARKER = re.compile(r"<[\w|｜▁/:.\-]{1,64}>|\[[\w/]{2,40}\]|\]~!?b[\[\]]|\[e~\[")
 """Matches a marker: text that is shaped like a control token of some model."""
@@ -93,7 +93,7 @@ async def prompt_for(call: Call, is_control: IsControl) -> ServerPrompt:
 
     async def text_of(turn: Turn) -> str:
         spans = [m.span(1) for m in _EVERY_MARKER.finditer(turn.text) if await is_control(m[1])]
-        return broken(turn, spans, _BREAK)
+        return escape_spans(turn, spans, _BREAK)
 
     async def data_of(data: Any) -> Any:
         if isinstance(data, str):

@@ -7,7 +7,7 @@ from guidegen.text.vocabulary import Vocabulary
 _MAX_HEALED = 4  # One token seldom replaces more than this many.
 
 
-def open_tail(vocabulary: Vocabulary, tokens: Sequence[int]) -> int:
+def count_healable_tokens(vocabulary: Vocabulary, tokens: Sequence[int]) -> int:
     """Return how many of the last tokens together spell the start of a longer token.
 
     In a prompt that ends in `http:` that is the `:`, since `://` is a token. Healing leaves those

@@ -1,7 +1,7 @@
 """Turning a transcript's turns into the tokens that the model sees.
 
 Values and generated text must never become control tokens. So wherever they spell one, or part of
-one, they are escaped before the chat template is applied: a BREAK is put inside the spelling.
+one, CONTROL_ESCAPE is put inside the spelling before the chat template is applied.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from guidegen.errors import TemplateError
 from guidegen.records.calls import Segment, Turn
 from guidegen.text.chat import ChatTemplate, Message
-from guidegen.text.vocabulary import BREAK, Vocabulary
+from guidegen.text.vocabulary import CONTROL_ESCAPE, Vocabulary
 
 _CURSOR = "\udffe"  # Marks where an open turn ends. No valid text holds a lone surrogate.
 
@@ -31,7 +31,7 @@ class EncodedPrompt:
     tokens: tuple[int, ...] = ()
     call_ends: tuple[tuple[int, int], ...] = ()
 
-    def answered(self, text: str, tokens: Sequence[int]) -> "EncodedPrompt":
+    def with_output(self, text: str, tokens: Sequence[int]) -> "EncodedPrompt":
         """Return this prompt with the generated `text` after it. `tokens` must spell both."""
         text = self.text + text
         return EncodedPrompt(text, tuple(tokens), (*self.call_ends, (len(text), len(tokens))))
@@ -110,23 +110,23 @@ class PromptEncoder:
         return {**extras, "role": turn.role, "content": self._escape(turn)}
 
     def _escape(self, turn: Turn) -> str:
-        return broken(turn, self._vocabulary.find_control(turn.text), BREAK)
+        return escape_spans(turn, self._vocabulary.find_control(turn.text), CONTROL_ESCAPE)
 
     def _escape_data(self, data: Any) -> Any:
         if isinstance(data, str):
-            return self.disguise_text(data)
+            return self.escape_text(data)
         if isinstance(data, Mapping):
             return {self._escape_data(k): self._escape_data(v) for k, v in data.items()}
         if isinstance(data, list | tuple):
             return [self._escape_data(item) for item in data]
         return data
 
-    def disguise_text(self, text: str) -> str:
+    def escape_text(self, text: str) -> str:
         """Return a value or generated text in the escaped form that `EncodedPrompt.text` has."""
         return self._escape(Turn(None, (Segment(text, "value"),)))
 
 
-def broken(turn: Turn, spans: Sequence[tuple[int, int]], mark: str) -> str:
+def escape_spans(turn: Turn, spans: Sequence[tuple[int, int]], mark: str) -> str:
     """Return the turn's text, with `mark` put after the first character of some of the `spans`.
 
     The spans are where the text spells control tokens. One that is wholly the template's own text

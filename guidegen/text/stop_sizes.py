@@ -48,7 +48,7 @@ def _estimated_parts(pattern: str) -> int:
     Every `+` and `{` counts as a repeat. One that may follow a group is taken to repeat the whole
     pattern. The others repeat one item each and cannot nest, so only their largest count matters.
     """
-    of_items, of_groups = [1], []
+    of_items, of_groups = [1], [1]
     for repeat in _REPEAT.finditer(pattern):
         digits = "1" if repeat[0] == "+" else re.sub(r"#.*|\s", "", repeat[1])
         copies = int(digits.lstrip("0")[:9] or 0) + 1

@@ -86,13 +86,13 @@ class StopScanner:
         self._stops = stops
         self._text = ""
         self._seconds_left = SEARCH_SECONDS
-        self.safe = 0
+        self.safe_length = 0
         """How many characters can no longer be part of a stop, and so may be streamed."""
         self.found: str | None = None
-        """The text that matched, which starts at `safe`."""
+        """The text that matched, which starts at `safe_length`."""
 
     def extend(self, text: str) -> None:
-        """Add a token's text, and update `safe` and `found`."""
+        """Add a token's text, and update `safe_length` and `found`."""
         self._text += text
         self._seconds_left = min(self._seconds_left + _SECONDS_PER_TOKEN, SEARCH_SECONDS)
         self._scan(is_last=False)
@@ -115,7 +115,7 @@ class StopScanner:
                 continue
             if start < earliest:
                 earliest, found = start, text
-        self.safe, self.found = min(earliest, len(self._text)), found
+        self.safe_length, self.found = min(earliest, len(self._text)), found
 
     def _search(
         self, pattern: regex.Pattern[str], partial: bool = False
@@ -123,7 +123,7 @@ class StopScanner:
         started, timeout = time.thread_time(), max(self._seconds_left, 0)
         try:
             return pattern.search(
-                self._text, self.safe, partial=partial, concurrent=False, timeout=timeout
+                self._text, self.safe_length, partial=partial, concurrent=False, timeout=timeout
             )
         except TimeoutError:
             raise ConstraintError(

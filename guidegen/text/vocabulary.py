@@ -13,7 +13,7 @@ from guidegen.text.prefixes import PrefixMatcher
 Mask = NDArray[np.bool_]
 """One flag for each token of a vocabulary."""
 
-BREAK = "\udfff"
+CONTROL_ESCAPE = "\udfff"
 """Escapes a control token: a spelling with this inside is tokenised as plain text.
 
 It is a lone surrogate, which no valid text holds.
@@ -70,7 +70,7 @@ class Vocabulary:
         self._check_round_trip()
 
     @cached_property
-    def unspaced(self) -> NDArray[np.int64]:
+    def without_spaced_form(self) -> NDArray[np.int64]:
         """The tokens whose first byte `x` has no token `" x"`, as is usual for digits."""
         pairs = {data[1] for data in self.tokens if len(data) == 2 and data.startswith(b" ")}
         return np.flatnonzero([bool(data) and data[0] not in pairs for data in self.tokens])
@@ -103,12 +103,12 @@ class Vocabulary:
         return spans
 
     def encode_prompt(self, text: str, *, continues: bool) -> list[int]:
-        """Tokenise a prompt as the model's tokenizer does. A spelling with a BREAK stays text.
+        """Tokenise a prompt as the model's tokenizer does. Escaped control tokens stay text.
 
         `continues` says that the text follows other text, and so gets no space in front.
         """
         tokens: list[int] = []
-        for piece in text.split(BREAK):
+        for piece in text.split(CONTROL_ESCAPE):
             encoded = self._encode_continuation(piece) if continues else self._encode(piece)
             tokens += self._without_invented_control(encoded, piece)
             continues = True

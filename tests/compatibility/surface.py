@@ -24,7 +24,7 @@ def names():
     found = {}
     examples = _examples()
     for name in gg.__all__:
-        found[name] = _described(getattr(gg, name), with_signature=name not in _NOT_CONSTRUCTED)
+        found[name] = described(getattr(gg, name), with_signature=name not in _NOT_CONSTRUCTED)
     classes = {n: getattr(gg, n) for n in gg.__all__ if inspect.isclass(getattr(gg, n))}
     for name, cls in (classes | {"Field": type(examples["Field"])}).items():
         builtin = {m for base in cls.__mro__ if base.__module__ == "builtins" for m in vars(base)}
@@ -33,11 +33,12 @@ def names():
         for member in sorted({*public, *protocols} - builtin):
             if (dotted := f"{name}.{member}") not in _INTERNAL:
                 is_operator = member in protocols and member != "__call__"
-                found[dotted] = _described(getattr(cls, member, None), not is_operator)
+                found[dotted] = described(getattr(cls, member, None), not is_operator)
     return found
 
 
-def _described(thing, with_signature):
+def described(thing, with_signature):
+    """Return what kind of thing it is, with each parameter as [name, kind, repr of default]."""
     if inspect.isclass(thing):
         bases = [b.__name__ for b in thing.__mro__[1:] if _is_public_base(b)]
         description = {"kind": "class", "bases": bases}

@@ -120,6 +120,21 @@ def assert_takes_the_same_calls(new, old, has_options):
         assert kind in _VARIABLE or default is not None, f"{name} is new, and is required"
 
 
+def parameters(signature):
+    return surface.described(eval(f"lambda {signature}: None"), with_signature=True)["parameters"]
+
+
+@pytest.mark.parametrize(
+    "new",
+    ["b=1, *, c=2", "b, a=0, *, c=2", "a, b=2, *, c=2", "a, *, b=1, c=2", "a, b=1, *, c=2, d"],
+)
+def test_a_signature_that_breaks_a_call_is_noticed(new):
+    old = parameters("a, b=1, *, c=2")
+    assert_takes_the_same_calls(parameters("a=0, b=1, c=2, d=3"), old, has_options=False)
+    with pytest.raises(AssertionError):
+        assert_takes_the_same_calls(parameters(new), old, has_options=False)
+
+
 @for_each("options")
 def test_a_function_takes_the_released_options(key, old):
     with byte_model() as lm:

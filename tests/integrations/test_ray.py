@@ -16,7 +16,7 @@ import pytest
 import guidegen as gg
 from guidegen.cli import mappers, options
 from guidegen.integrations import ray_workers
-from guidegen.integrations.ray_cluster import connected, share_out
+from guidegen.integrations.ray_cluster import connected, plan_workers
 from tests.batch.command import SCHEMA, in_folder, last_word_model
 from tests.integrations.mortal import Mortal
 
@@ -210,7 +210,7 @@ def test_workers_ask_for_no_more_than_there_is(monkeypatch, machines, free, aske
     nodes = [{"Resources": machine, "Alive": True} for machine in machines]
     monkeypatch.setattr(ray, "nodes", lambda: [*nodes, {"Resources": {"CPU": 1}, "Alive": False}])
     monkeypatch.setattr(ray, "available_resources", lambda: {"CPU": free})
-    assert share_out(asked, use_gpus=True) == plan
+    assert plan_workers(asked, use_gpus=True) == plan
 
 
 def test_wrong_options_are_named(cli, monkeypatch):

@@ -47,7 +47,7 @@ class StandIn:
 def test_a_lost_machines_idle_workers_are_not_blamed_on_the_rows(monkeypatch):
     ray, rows = StandIn(), [{"text": str(number)} for number in range(6)]
     monkeypatch.setattr(ray_workers, "import_ray", lambda: ray)
-    workers = ray_workers.Workers(None, {}, lambda _: None)
+    workers = ray_workers.WorkerPool(None, {}, lambda _: None)
     workers.start(6, len(rows))
     assert list(workers(rows)) == rows
     for worker in ray.workers:

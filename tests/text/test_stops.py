@@ -22,13 +22,13 @@ PIECES = st.lists(st.text("ab \n$", min_size=1, max_size=3), max_size=6)
 def scan(pieces, strings=(), regexes=()):
     scanner = StopScanner(compile_stops(tuple(strings), tuple(regexes)))
     for piece in pieces:
-        before = scanner.safe
+        before = scanner.safe_length
         scanner.extend(piece)
-        assert scanner.safe >= before
+        assert scanner.safe_length >= before
         if scanner.found is not None:
             break
     scanner.finish()
-    return scanner.safe, scanner.found
+    return scanner.safe_length, scanner.found
 
 
 @settings(derandomize=True, deadline=None, max_examples=1500)
@@ -54,8 +54,8 @@ def test_strings_hold_back_only_what_may_become_one(strings, pieces):
             for at in range(len(text) + 1)
             if any(s.startswith(text[at:]) or text.startswith(s, at) for s in strings)
         ]
-        assert scanner.safe == could_start[0]
-        whole = [s for s in strings if text.startswith(s, scanner.safe)]
+        assert scanner.safe_length == could_start[0]
+        whole = [s for s in strings if text.startswith(s, scanner.safe_length)]
         assert scanner.found == min(whole, key=len, default=None)
         if whole:
             break

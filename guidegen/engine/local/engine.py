@@ -31,9 +31,9 @@ from guidegen.engine.partials import with_partials
 from guidegen.errors import BudgetWarning, ContextError
 from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call
 from guidegen.records.outputs import Choice, Usage
-from guidegen.text.healing import open_tail
+from guidegen.text.healing import count_healable_tokens
 from guidegen.text.prompts import EncodedPrompt, PromptEncoder
-from guidegen.text.vocabulary import BREAK
+from guidegen.text.vocabulary import CONTROL_ESCAPE
 
 T = TypeVar("T")
 
@@ -227,7 +227,7 @@ class _LocalDriver(CallDriver[EncodedPrompt]):
         prompt = self._engine.prompts.encode(call.turns, call.chat_arguments, call.cached_encoding)
         self._check_context(len(prompt.tokens), 1)
         room = self._engine.max_length - len(prompt.tokens)
-        return PreparedPrompt(prompt, prompt.text.replace(BREAK, ""), prompt.text, room)
+        return PreparedPrompt(prompt, prompt.text.replace(CONTROL_ESCAPE, ""), prompt.text, room)
 
     def _check_context(self, prompt: int, output: int) -> None:
         """Raise ContextError unless these numbers of tokens fit in the context together."""
@@ -245,7 +245,8 @@ class _LocalDriver(CallDriver[EncodedPrompt]):
         # In training, a token always ended with the header of a turn, so that needs no healing
         # unless it ends in a space.
         is_opening = last.role and not last.text and not prompt.text.endswith(" ")
-        count = open_tail(self._vocabulary, tokens) if call.token_healing and not is_opening else 0
+        heals = call.token_healing and not is_opening
+        count = count_healable_tokens(self._vocabulary, tokens) if heals else 0
         count = min(count, len(tokens) - 1)  # The model needs a token to go on from.
         kept = len(tokens) - count
         return tokens[:kept], self._vocabulary.spell(tokens[kept:])
@@ -254,4 +255,6 @@ class _LocalDriver(CallDriver[EncodedPrompt]):
         self, prompt: EncodedPrompt, text: str, tokens: list[int]
     ) -> EncodedPrompt:
         """Return the prompt extended by the output, so that the next call keeps these tokens."""
-        return prompt.answered(self._engine.prompts.disguise_text(text), tokens) if text else prompt
+        if not text:
+            return prompt
+        return prompt.with_output(self._engine.prompts.escape_text(text), tokens)

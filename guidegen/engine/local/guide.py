@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from guidegen.constraints import Matcher
-from guidegen.text.healing import open_tail
+from guidegen.text.healing import count_healable_tokens
 from guidegen.text.vocabulary import Mask, Vocabulary
 
 
@@ -42,7 +42,7 @@ class Guide:
         """Return the tokens that must come next, whatever the model prefers."""
         text = self.healing_prefix + (self.matcher.forced() if self.matcher else b"")
         tokens = self._vocabulary.encode(text) if text else []
-        settled = len(tokens) - open_tail(self._vocabulary, tokens)
+        settled = len(tokens) - count_healable_tokens(self._vocabulary, tokens)
         self._open_tokens = tokens[settled:]
         return tokens[:settled]
 
@@ -78,8 +78,8 @@ class Guide:
         if space and not self.matcher.consume(space):
             return False
         try:
-            unspaced = self._vocabulary.unspaced
-            return not (self.matcher.can_end() or self.matcher.allowed()[unspaced].any())
+            without_spaced_form = self._vocabulary.without_spaced_form
+            return not (self.matcher.can_end() or self.matcher.allowed()[without_spaced_form].any())
         finally:
             if space:
                 self.matcher.rollback(1)

@@ -57,7 +57,7 @@ class OutputBuffer:
         self._scanner.finish()
         if self._scanner.found is None:
             return
-        cut = self._scanner.safe
+        cut = self._scanner.safe_length
         count = bisect_left(self._ends, cut) + 1 if cut else 0
         del self.tokens[count:], self._ends[count:]
         if count and self._ends[-1] > cut:
@@ -73,7 +73,7 @@ class OutputBuffer:
         """
         characters = self._ends[count - 1] if count else 0
         if self._scanner:
-            characters = min(characters, self._scanner.safe)
+            characters = min(characters, self._scanner.safe_length)
         # Tokens that hold part of a character wait for the one that completes it.
         within = bisect_right(self._ends, characters, 0, count)
         last_end = self._ends[within - 1] if within else 0
