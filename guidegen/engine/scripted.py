@@ -155,4 +155,4 @@ def _cut_at_stop(text: str, call: Call) -> tuple[str, str | None]:
     scanner = StopScanner(compile_stops(call.stop, call.stop_regex))
     scanner.extend(text)
     scanner.finish()
-    return text[: scanner.safe], scanner.found
+    return text[: scanner.safe_length], scanner.found
