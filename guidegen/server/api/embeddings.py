@@ -1,4 +1,4 @@
-"""`/v1/embeddings`."""
+"""The route `/v1/embeddings`."""
 
 import base64
 from typing import Any, Literal
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from guidegen.programs.transcript import Transcript
-from guidegen.records.calls import Call, Segment, Turn
 from guidegen.records.outputs import Usage
 from guidegen.server import limits
 from guidegen.server.api.parameters import ModelRequest, Prompts
@@ -21,6 +20,8 @@ router = APIRouter()
 
 
 class EmbeddingRequest(ModelRequest):
+    """The body of a request for embeddings. `normalize` scales each vector to unit length."""
+
     input: Prompts = Field(min_length=1, max_length=limits.EMBEDDINGS)
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
@@ -30,15 +31,8 @@ class EmbeddingRequest(ModelRequest):
 @router.post("/v1/embeddings")
 async def embeddings(body: EmbeddingRequest, service: ServiceDependency) -> Response:
     service.check_model(body.model)
-
-    async def embed(p: Transcript) -> tuple[NDArray[np.float32], int]:
-        """`lm.embed` could not be cancelled, and counts no tokens."""
-        engine = p._run.engine
-        vectors = await engine.embed(body.input)
-        calls = [Call((Turn(None, (Segment(text, "value"),)),)) for text in body.input]
-        return vectors, sum([await engine.measure(call) for call in calls])
-
-    vectors, tokens = (await service.model.stream(embed)).returned
+    vectors = await service.model.aembed(body.input)
+    tokens = (await service.model.arun(_count_tokens, {"texts": body.input})).returned
     service.metrics.count_usage(Usage(prompt_tokens=tokens))
     if body.dimensions not in (None, width := vectors.shape[1]):
         message = f"This model's vectors have {width} dimensions, and lose their meaning if cut."
@@ -53,6 +47,16 @@ async def embeddings(body: EmbeddingRequest, service: ServiceDependency) -> Resp
     return json_response(
         {"object": "list", "data": data, "model": service.settings.name, "usage": usage}
     )
+
+
+async def _count_tokens(p: Transcript, texts: list[str]) -> int:
+    """A program that returns the total tokens in `texts`, each counted as a prompt by itself."""
+    total = 0
+    for text in texts:
+        branch = p.fork()
+        branch.write(text)
+        total += await branch.count_tokens()
+    return total
 
 
 def _encoded(vector: NDArray[np.float32], encoding: str) -> Any:
