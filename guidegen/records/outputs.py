@@ -116,7 +116,7 @@ class Usage:
         return self.generated_tokens / self.forward_passes if self.forward_passes else 0.0
 
     def plus(self, other: "Usage", seconds: float) -> "Usage":
-        """Return the sum of two usages' counts. Calls overlap, so the time is given as `seconds`."""
+        """Return the sum of two usages' counts, with the given time, since calls can overlap."""
         return Usage(
             self.prompt_tokens + other.prompt_tokens,
             self.cached_tokens + other.cached_tokens,
@@ -188,7 +188,7 @@ class Choice(Generic[Value]):
     """What is known of each value of a JSON answer, by its JSON Pointer, such as `/items/0`."""
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the record as strict JSON data, with its tokens in the form of OpenAI's logprobs."""
+        """Return the record as strict JSON data, with its tokens as OpenAI's logprobs have them."""
         optional = {
             "value": self.value,
             "thinking": self.thinking,
