@@ -64,6 +64,24 @@ def test_select(lm):
     assert lm.select("The capital of France is ", ["Rome", "Paris", "Oslo"]).value == "Paris"
 
 
+@EVERY
+@pytest.mark.parametrize("penalty", ["presence_penalty", "frequency_penalty"])
+def test_a_penalty_makes_the_text_repeat_itself_less(lm, penalty):
+    texts = [lm.generate("The cat", max_tokens=40, **{penalty: value}).text for value in (-2, 2)]
+    repeating, varied = (len(set(text.split())) for text in texts)
+    assert repeating < varied
+
+
+@WITH_GRAMMARS
+def test_a_bias_bans_a_token(lm, smol):
+    [paris] = smol.generate("The capital of France is", max_tokens=1).tokens
+    texts = [
+        lm.generate("The capital of France is", max_tokens=1, logit_bias=bias).text
+        for bias in ({}, {paris.id: -100})
+    ]
+    assert texts[0] == paris.text != texts[1]
+
+
 @WITH_GRAMMARS
 def test_words_are_written_in_their_usual_tokens(lm):
     assert len(lm.select("Rating: ", ["good", "bad", "average"]).tokens) == 1

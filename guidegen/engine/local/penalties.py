@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from guidegen.backends.backend import Adjustment
+from guidegen.errors import InputError
 from guidegen.records.options.calls import SamplingOptions, sampling_settings
 
 _APPLIED_BY_SAMPLERS = ("temperature", "top_k", "top_p", "min_p")
@@ -31,8 +32,12 @@ class Penalties:
     """
 
     def __init__(self, sampling: SamplingOptions, vocabulary_size: int) -> None:
+        if (highest := max(sampling["logit_bias"], default=0)) >= vocabulary_size:
+            raise InputError(
+                f"logit_bias has the token id {highest}, but this model's ids end at "
+                f"{vocabulary_size - 1}. Use the ids of this model's tokenizer."
+            )
         self._sampling = sampling
-        self._vocabulary_size = vocabulary_size
         self._counts: Counter[int] = Counter()
 
     def add(self, token: int) -> None:
@@ -56,4 +61,12 @@ class Penalties:
 
     def _offsets(self, counts: Mapping[int, int]) -> dict[int, float]:
         """Return what to add to the logits, by token id. Every count in `counts` is above 0."""
-        return {}
+        offsets = dict(self._sampling["logit_bias"])
+        presence, frequency = (
+            self._sampling["presence_penalty"],
+            self._sampling["frequency_penalty"],
+        )
+        if presence or frequency:
+            for token, count in counts.items():
+                offsets[token] = offsets.get(token, 0.0) - presence - frequency * count
+        return offsets

@@ -25,6 +25,18 @@ SMALLEST_CHUNK = 16
 
 _VARIABLES = Check("a dict", lambda value: isinstance(value, Mapping), dict)
 _PROBABILITY = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+_PENALTY = number("a number from -2 to 2", lambda value: -2 <= value <= 2)
+_BIAS = number("a number from -100 to 100", lambda value: -100 <= value <= 100)
+_BIASES = Check(
+    f"a dict from token id to {_BIAS.wording}",
+    lambda value: (
+        isinstance(value, Mapping)
+        # JSON has only strings as keys, so an id may also be given as its digits.
+        and all(re.fullmatch("[0-9]{1,9}", str(token)) for token in value)
+        and all(map(_BIAS.accepts, value.values()))
+    ),
+    lambda value: {int(token): float(bias) for token, bias in value.items()},
+)
 
 
 # Groups of options that apply in the same places
@@ -46,6 +58,12 @@ class SamplingOptions(_Temperature, total=False):
     """Leave out the tokens that have less than this share of the best token's probability."""
     repetition_penalty: Annotated[float, Option(number("a number above 0", lambda p: p > 0), 1.0)]
     """Above 1, makes the tokens that this call has written less likely, as transformers does."""
+    presence_penalty: Annotated[float, Option(_PENALTY, 0.0)]
+    """From -2 to 2. Subtracted from the logit of each token that this call has written."""
+    frequency_penalty: Annotated[float, Option(_PENALTY, 0.0)]
+    """From -2 to 2. Subtracted from a token's logit once for each time this call has written it."""
+    logit_bias: Annotated[Mapping[int, float], Option(_BIASES, {})]
+    """Added to logits, by token id. -100 all but bans a token, and 100 all but forces it."""
 
 
 class _EveryCall(TypedDict, total=False):

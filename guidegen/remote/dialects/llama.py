@@ -89,6 +89,9 @@ class LlamaServer(Dialect):
         "top_p": WireOption("top_p"),
         "min_p": WireOption("min_p"),
         "repetition_penalty": WireOption("repeat_penalty"),
+        "presence_penalty": WireOption("presence_penalty", only_when_set=True),
+        "frequency_penalty": WireOption("frequency_penalty", only_when_set=True),
+        "logit_bias": WireOption("logit_bias", lambda bias: [*bias.items()], only_when_set=True),
     }
 
     async def discover(self, context: int | None) -> None:

@@ -110,6 +110,9 @@ class OpenAI(Dialect):
     sampling_table: ClassVar[SamplingTable] = {
         "temperature": WireOption("temperature"),
         "top_p": WireOption("top_p", lambda p: p or 1e-6),  # Zero is refused, and means the same.
+        "presence_penalty": WireOption("presence_penalty", only_when_set=True),
+        "frequency_penalty": WireOption("frequency_penalty", only_when_set=True),
+        "logit_bias": WireOption("logit_bias", only_when_set=True),
     }
 
     def post(self, request: ChoiceRequest) -> HttpPost:

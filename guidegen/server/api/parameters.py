@@ -106,21 +106,6 @@ class GenerationRequest(ModelRequest, OptionFields):
         """Some clients turn top_k off with -1."""
         return 0 if isinstance(top_k, int) and top_k == -1 else top_k
 
-    # OpenAI's fields that are not declared as options. Clients send them at their defaults.
-    presence_penalty: float = 0
-    frequency_penalty: float = 0
-    logit_bias: dict[str, Any] = Field(default_factory=dict)
-
-    @field_validator("presence_penalty", "frequency_penalty", "logit_bias")
-    @classmethod
-    def _is_off(cls, value: Any) -> Any:
-        if value:
-            raise ValueError(
-                "This server does not support it. Leave it out, or use repetition_penalty or a "
-                "constraint"
-            )
-        return value
-
     @model_validator(mode="after")
     def _has_one_constraint(self) -> Self:
         first, others = self.constraint_field, self._constraints()[1:]

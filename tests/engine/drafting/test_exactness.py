@@ -37,10 +37,13 @@ class Picky(pydantic.BaseModel):
         return name
 
 
+PENALTIES = {"presence_penalty": 0.4, "frequency_penalty": 0.3}
 CALLS = {
     "free": {"max_tokens": 30, "min_tokens": 20},
     "stops": {"max_tokens": 30, "stop": ["ca", "2."], "stop_regex": r"b{2}\W"},
     "penalised": {"max_tokens": 25, "repetition_penalty": 1.3, "logprobs": 2},
+    "biased": {"max_tokens": 25, "logit_bias": {PIECES.convert_tokens_to_ids("b"): 2}} | PENALTIES,
+    "penalised schema": {"schema": RECORD, "max_tokens": 38} | PENALTIES,
     "regex": {"max_tokens": 20, "regex": r"(ab|ba|c)+ stop\.[12]{2}"},
     "characters": {"max_tokens": 24, "regex": "([ab][éè文]){3,}", "followed_by": "."},
     "grammar": {"max_tokens": 20, "grammar": 'start: item ("," item)*\nitem: "a" | "[" start "]"'},
