@@ -79,7 +79,7 @@ class _EveryCall(TypedDict, total=False):
 
 class _Budget(TypedDict, total=False):
     max_tokens: Annotated[int | None, Option(whole_number(1))]
-    """The most tokens to write, forced ones too. The default is the context's rest, up to 4,096."""
+    """The most tokens to write, counting forced ones. By default 4,096, or as many as still fit."""
     on_limit: Annotated[Literal["close", "error"], Option(one_of("close", "error"), "close")]
     """At `max_tokens`, `"close"` ends the value validly, and `"error"` raises `BudgetError`."""
 

@@ -75,7 +75,7 @@ class ServerOptions(TypedDict, total=False):
     concurrency: Annotated[int | None, Option(whole_number(1), changes_output=False)]
     """The most requests in flight. The default depends on the kind of server."""
     retries: Annotated[int, Option(whole_number(0), 4, changes_output=False)]
-    """How often to try again after a passing fault, such as a timeout or status 429."""
+    """How often to try again after a transient error, such as a timeout or status 429."""
     read_timeout: Annotated[float, Option(SECONDS, 300.0, changes_output=False)]
     """How many seconds the server may stay silent."""
 
