@@ -20,14 +20,14 @@ from guidegen.constraints import close_objects, schema_document
 from guidegen.errors import ConstraintError, InputError
 from guidegen.extraction.extractor import extractor
 from guidegen.programs.program import Program
-from guidegen.records.options.calls import ExtractorOptions
+from guidegen.records.options.calls import ExtractorArguments
 
 Example = tuple[str, Any]
 """A worked example: a text, and the value to extract from it."""
 
 
 def extraction_job(
-    schema: Any, schema_place: str, column: str, **options: Unpack[ExtractorOptions]
+    schema: Any, schema_place: str, column: str, **options: Unpack[ExtractorArguments]
 ) -> BatchJob:
     """Return the job that extracts a value of `schema` from the text in each row's `column`.
 
@@ -60,7 +60,7 @@ def extraction_job(
             "token budget": options.get("max_tokens"),
         },
         options_identity=options_that_change_output(
-            ExtractorOptions, options, apart_from=("instructions", "examples", "max_tokens")
+            ExtractorArguments, options, apart_from=("instructions", "examples", "max_tokens")
         ),
     )
 

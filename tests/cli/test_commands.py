@@ -4,11 +4,10 @@ import os
 import pty
 import subprocess
 import sys
-import tomllib
-from pathlib import Path
 
 import pytest
 
+from guidegen import __version__
 from guidegen.cli import options
 from guidegen.cli.main import main
 from tests.byte_models import CHAT, replying
@@ -166,5 +165,4 @@ def test_help_imports_nothing_heavy():
 
 
 def test_version_is_that_of_the_package(guidegen):
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    assert guidegen("--version") == (0, f"guidegen {project['version']}\n")
+    assert guidegen("--version") == (0, f"guidegen {__version__}\n")
