@@ -13,6 +13,7 @@ from guidegen.errors import ContextError, GuidegenError, InputError
 from guidegen.extraction.chunks import chunks_of
 from guidegen.extraction.merging import merge
 from guidegen.extraction.prompt import ExtractionPrompt, task_for
+from guidegen.extraction.task import Example, ExtractionTask
 from guidegen.programs.arguments import checked, checked_text
 from guidegen.programs.program import Program
 from guidegen.programs.transcript import Transcript
@@ -72,12 +73,24 @@ def extractor(
     for_gen = {name: value for name, value in given.items() if name not in own}
     for_gen = checked("gen", {"name": "value", "schema": schema, **for_gen})
     prepare(Constraint("schema", schema, for_gen.get("whitespace")))
-    pairs = [_read_example(each, n, schema) for n, each in enumerate(own["examples"], start=1)]
-    task = checked_text(task_for(document, own["instructions"], bool(pairs)))
-    return Program(_Extractor(ExtractionPrompt(task, pairs), for_gen, own["chunk_tokens"]).extract)
+    read = [_read_example(each, n, schema) for n, each in enumerate(own["examples"], start=1)]
+    task = ExtractionTask(schema, document, own["instructions"], tuple(read))
+    return Extractor(task, for_gen, own["chunk_tokens"])
 
 
-def _read_example(example: Any, number: int, schema: Any) -> tuple[str, str]:
+class Extractor(Program):
+    """The program that `extractor` makes. It knows its task, so that it can be evaluated."""
+
+    def __init__(
+        self, task: ExtractionTask, arguments: dict[str, Any], chunk_tokens: int | None
+    ) -> None:
+        self.task = task
+        told = checked_text(task_for(task.document, task.instructions, bool(task.examples)))
+        prompt = ExtractionPrompt(told, list(task.examples))
+        super().__init__(_Extractor(prompt, arguments, chunk_tokens).extract)
+
+
+def _read_example(example: Any, number: int, schema: Any) -> Example:
     """Return an example's text and its value as JSON, once the value is known to be valid."""
     match example:
         case {"text": str(text), "value": value} | (str(text), value):
@@ -90,7 +103,7 @@ def _read_example(example: Any, number: int, schema: Any) -> tuple[str, str]:
         raise InputError(
             f"The value of example {number} does not fit the schema. {error}"
         ) from None
-    return text, answer
+    return Example(text, answer)
 
 
 @dataclass(frozen=True)
