@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from guidegen.engine.engine import Engine
 from guidegen.errors import InputError
 from guidegen.programs.arguments import checked, checked_text
-from guidegen.programs.caller import Waiting
+from guidegen.programs.caller import CallerMode
 from guidegen.programs.mapping import RowWindow
 from guidegen.programs.program import Program, Runnable, as_program
 from guidegen.programs.runner import Runner
@@ -131,7 +131,7 @@ class Model:
             ...         print(chunk.text, end="")
             It is Paris.
         """
-        return self._start(program, inputs, settings, "unknown", is_streamed=True)
+        return self._start(program, inputs, settings, "undecided", is_streamed=True)
 
     def astream(
         self, program: Runnable, inputs: Inputs | None = None, **settings: Unpack[RunOptions]
@@ -417,23 +417,23 @@ class Model:
         program: Runnable,
         inputs: Inputs | None,
         settings: Mapping[str, Any],
-        waiting: Waiting,
+        mode: CallerMode,
         is_streamed: bool = False,
     ) -> Stream:
         program, options = as_program(program), checked("run", settings)
         given = {} if inputs is None else inputs
-        handle = self._runner.start(program, given, options, waiting, is_streamed=is_streamed)
+        handle = self._runner.start(program, given, options, mode, is_streamed=is_streamed)
         return Stream(handle, owner=self)
 
     def _window(
-        self, program: Runnable, errors: str, settings: Mapping[str, Any], waiting: Waiting
+        self, program: Runnable, errors: str, settings: Mapping[str, Any], mode: CallerMode
     ) -> RowWindow:
         if errors not in ("raise", "return"):
             raise InputError(f'errors must be "raise" or "return", not {errors!r}.')
         compiled, options = as_program(program), checked("run", settings)
 
         def start(row: Any, on_finish: Callable[[], None]) -> RunHandle:
-            return self._runner.start(compiled, row, options, waiting, on_finish=on_finish)
+            return self._runner.start(compiled, row, options, mode, on_finish=on_finish)
 
         return RowWindow(start, self._engine.concurrency, raises=errors == "raise")
 

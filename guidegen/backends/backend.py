@@ -99,7 +99,7 @@ class Adjustment:
     """A finite number to add to the logit of each of these tokens."""
 
 
-class Pick(NamedTuple):
+class SampleRequest(NamedTuple):
     """All that decides which token is sampled from one row of logits."""
 
     mask: Mask | None
@@ -115,7 +115,7 @@ class Pick(NamedTuple):
 class Query:
     """What will probably be asked of one row: a sample, the `top` best, and `tokens`' logprobs."""
 
-    pick: Pick | None = None
+    request: SampleRequest | None = None
     top: int | None = None
     tokens: Sequence[int] = ()
 
@@ -137,7 +137,7 @@ class Logits(Prediction, Protocol):
         used.
         """
 
-    def sample(self, pick: Pick) -> Draw:
+    def sample(self, request: SampleRequest) -> Draw:
         """Sample a token: apply the mask, the adjustment, the temperature and the filters."""
 
     def logprobs(self, tokens: Sequence[int]) -> list[float]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from guidegen.backends.backend import Adjustment, Draw, Pick, Query
+from guidegen.backends.backend import Adjustment, Draw, Query, SampleRequest
 from guidegen.errors import ModelError
 from guidegen.records.options.calls import SamplingOptions
 from guidegen.text.vocabulary import Mask, Vocabulary
@@ -47,8 +47,8 @@ class HostLogits:
     def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
         return self._row().within(among).top(count) if count else []
 
-    def sample(self, pick: Pick) -> Draw:
-        return self._row().sample(pick)
+    def sample(self, request: SampleRequest) -> Draw:
+        return self._row().sample(request)
 
     def _row(self) -> "_HostRow":
         if self._fetched is None:
@@ -96,12 +96,12 @@ class _HostRow:
         pairs = zip(best, self.logprobs(best), strict=True)
         return [(token, logprob) for token, logprob in pairs if logprob > -math.inf]
 
-    def sample(self, pick: Pick) -> Draw:
-        mask, sampling, sampling_key, adjustment = pick
+    def sample(self, request: SampleRequest) -> Draw:
+        mask, sampling, sampling_key, adjustment = request
         token, allowed_total = self._best_among(mask)
         if allowed_total == -math.inf:  # The model rules out all of them, so they are equal.
             even = _HostRow(np.zeros_like(self._values))
-            return replace(even.sample(pick), logprob=-math.inf)
+            return replace(even.sample(request), logprob=-math.inf)
         scores = self._values
         if adjustment and (adjustment.repeated or adjustment.offsets):
             scores = _adjusted(scores, adjustment)

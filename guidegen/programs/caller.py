@@ -14,27 +14,27 @@ from contextvars import ContextVar, copy_context
 from typing import Any, Literal, TypeVar
 
 from guidegen.errors import InputError
-from guidegen.programs.waiting import Signal
+from guidegen.programs.signals import Signal
 
 T = TypeVar("T")
 
-Waiting = Literal["blocking", "awaiting", "unknown"]
-"""How a caller waits for its run. The reader of `Model.stream` may do either."""
+CallerMode = Literal["blocking", "awaiting", "undecided"]
+"""How a caller waits for its run. The reader of `Model.stream` is undecided until it reads."""
 
 
 class Caller:
     """The code that started one run. It is made on that code's own thread."""
 
-    def __init__(self, waiting: Waiting = "blocking", threads: Executor | None = None) -> None:
+    def __init__(self, mode: CallerMode = "blocking", threads: Executor | None = None) -> None:
         self._threads = threads
-        self._loop = None if waiting == "blocking" else running_loop()
-        self._waiting: Waiting = waiting if self._loop else "blocking"
-        self._takes_programs = self._waiting == "awaiting"
+        self._loop = None if mode == "blocking" else running_loop()
+        self._mode: CallerMode = mode if self._loop else "blocking"
+        self._takes_programs = self._mode == "awaiting"
         self._changed = Signal()
         self._lock = threading.Lock()
         self._in_flight = 0  # functions that were sent to the caller's loop and have not ended
         self._tasks: set[asyncio.Task[Any]] = set()  # those of them that have started
-        if self._loop and waiting == "unknown":
+        if self._loop and mode == "undecided":
             # A caller that next yields to its loop for some other reason is not awaiting the run.
             self._loop.call_soon(self._assume_blocking)
 
@@ -42,8 +42,8 @@ class Caller:
 
     def note_awaiting(self) -> None:
         """Send later async functions to the running event loop, which is awaiting the run."""
-        if self._waiting != "awaiting":
-            self._loop, self._waiting = asyncio.get_running_loop(), "awaiting"
+        if self._mode != "awaiting":
+            self._loop, self._mode = asyncio.get_running_loop(), "awaiting"
             self._changed.notify()
 
     def note_blocking(self) -> None:
@@ -52,9 +52,9 @@ class Caller:
         Raises:
             InputError: One is on the caller's loop already, so that blocking would never end.
         """
-        if self._loop is None or (self._waiting == "blocking" and not self._in_flight):
+        if self._loop is None or (self._mode == "blocking" and not self._in_flight):
             return
-        if self._waiting == "awaiting" and self._loop.is_running() and not self._is_current():
+        if self._mode == "awaiting" and self._loop.is_running() and not self._is_current():
             return  # Another thread is blocking, and the caller's loop goes on.
         with self._lock:
             if self._in_flight:
@@ -62,7 +62,7 @@ class Caller:
                     "This would block the event loop that the program is using. Read the stream "
                     "with `async for`, and get its result with `await stream`."
                 )
-            self._waiting = "blocking"
+            self._mode = "blocking"
         self._changed.notify()
 
     async def wait_for_functions(self) -> None:
@@ -82,9 +82,9 @@ class Caller:
 
     async def run_async(self, function: Callable[[], Awaitable[T]]) -> T:
         """Run an async function: on the caller's loop if that awaits the run, or else here."""
-        await self._changed.until_async(lambda: self._waiting != "unknown")
+        await self._changed.until_async(lambda: self._mode != "undecided")
         with self._lock:
-            loop = self._loop if self._waiting == "awaiting" and not self._is_current() else None
+            loop = self._loop if self._mode == "awaiting" and not self._is_current() else None
             if loop and not loop.is_closed():
                 self._in_flight += 1
             else:
@@ -109,8 +109,8 @@ class Caller:
         return await function()
 
     def _assume_blocking(self) -> None:
-        if self._waiting == "unknown":
-            self._waiting = "blocking"
+        if self._mode == "undecided":
+            self._mode = "blocking"
             self._changed.notify()
 
     def _is_current(self) -> bool:

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
 from typing import Any
 
+from guidegen.programs.signals import Signal
 from guidegen.programs.stream import RunHandle
-from guidegen.programs.waiting import Signal
 from guidegen.records.result import Result
 
 Start = Callable[[Any, Callable[[], None]], RunHandle]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar
 
 from guidegen.programs.caller import Caller
-from guidegen.programs.waiting import Signal
+from guidegen.programs.signals import Signal
 from guidegen.records.outputs import Chunk
 from guidegen.records.result import Result
 

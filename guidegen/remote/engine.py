@@ -142,7 +142,7 @@ class _RemoteDriver(CallDriver[_HealedPrompt]):
         emit: Emit | None,
     ) -> tuple[Choice, None]:
         request = ChoiceRequest(call, index, language, *prompt.native, prompt.room)
-        post = await self._dialect.plan(request)
+        post = await self._dialect.prepare_request(request)
         if post.fallback:
             with suppress(ConstraintError):
                 return await self._send(request, post, emit), None

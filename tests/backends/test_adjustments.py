@@ -7,7 +7,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from guidegen.backends.backend import Adjustment, Pick
+from guidegen.backends.backend import Adjustment, SampleRequest
 from guidegen.backends.logits import HostLogits
 from guidegen.records.options.calls import sampling_settings
 from guidegen.text.vocabulary import Vocabulary
@@ -20,8 +20,8 @@ def sample(first_logits, adjustment, allowed=None, key=0, **sampling):
     values = np.full(257, -np.inf, dtype=np.float32)
     values[: len(first_logits)] = first_logits
     mask = None if allowed is None else np.isin(np.arange(257), allowed)
-    pick = Pick(mask, sampling_settings(**sampling), b"%d" % key, adjustment)
-    return HostLogits(lambda: values, VOCABULARY).sample(pick)
+    request = SampleRequest(mask, sampling_settings(**sampling), b"%d" % key, adjustment)
+    return HostLogits(lambda: values, VOCABULARY).sample(request)
 
 
 def test_an_offset_changes_the_greedy_token_but_not_its_logprobs():

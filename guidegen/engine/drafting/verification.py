@@ -22,8 +22,8 @@ def announce_rows(
     for row in feed.tree.rows:
         top = nodes[0].decoder.call.logprobs
         if node := ending_at.get(row + 1):
-            pick = node.decoder.pick_after(node.ahead, node.allowed, node.can_end)
-            queries.append(Query(pick, top))
+            request = node.decoder.request_after(node.ahead, node.allowed, node.can_end)
+            queries.append(Query(request, top))
         else:  # The next token is forced.
             queries.append(Query(top=top, tokens=[feed.tree.tokens[row + 1]]))
     for logits, query in zip(rows, queries, strict=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from guidegen.backends.backend import Logits, Pick, Query
+from guidegen.backends.backend import Logits, Query, SampleRequest
 from guidegen.constraints import Rejection
 from guidegen.engine.engine import Emit
 from guidegen.engine.local.backtracking import Backtracker
@@ -58,7 +58,7 @@ class Decoder(CommittedTokens):
         """The text tokens that the model may choose next. None stands for all."""
         self._can_end = False
         self._forced_by_mask: list[int] | None = None
-        self._pick: Pick | None = None
+        self._request: SampleRequest | None = None
         self._is_mask_deferred = False
 
         self._defers_masks = False  # There is no pass yet to overlap the first mask with.
@@ -71,21 +71,23 @@ class Decoder(CommittedTokens):
             return Query(top=self.call.logprobs, tokens=[self.tokens[position + 1]])
         if self.finish_reason:
             return Query()
-        return Query(self._next_pick(), self.call.logprobs)
+        return Query(self._next_request(), self.call.logprobs)
 
-    def pick_after(self, ahead: tuple[int, ...], allowed: Mask | None, can_end: bool) -> Pick:
+    def request_after(
+        self, ahead: tuple[int, ...], allowed: Mask | None, can_end: bool
+    ) -> SampleRequest:
         """Return how the next token would be sampled if the draft tokens `ahead` were committed."""
-        return self._sampler.pick(self, ahead, allowed, can_end)
+        return self._sampler.request_for(self, ahead, allowed, can_end)
 
     def read(self, position: int, logits: Logits, drafted: Container[int] = ()) -> None:
         if position < len(self.tokens) - 1:
             self.score_forced(position, logits)
         elif self.finish_reason is None:
             self.cpu_time.start()
-            pick = self._next_pick()
+            request = self._next_request()
             if not self._is_mask_deferred or not self._step_without_model():
                 self.last_sampled = position + 1
-                if not self._sampler.sample(self, logits, pick, self.allowed, drafted):
+                if not self._sampler.sample(self, logits, request, self.allowed, drafted):
                     self._backtracker.leave_dead_end(self)
             elif self.first_row == position:  # The mask forced a token, which needs its logprob.
                 self.score_forced(position, logits)
@@ -111,7 +113,7 @@ class Decoder(CommittedTokens):
             self._is_mask_deferred = self._defers_masks and not (
                 self.room <= 0 or self.guide.can_end() or self.guide.open_bytes
             )
-            self._pick = None
+            self._request = None
             if self._is_mask_deferred:
                 return
             self._compute_mask()
@@ -140,13 +142,13 @@ class Decoder(CommittedTokens):
             self._backtracker.leave_dead_end(self)
         return True
 
-    def _next_pick(self) -> Pick:
+    def _next_request(self) -> SampleRequest:
         """Return how to sample the next token. It is computed once, with any deferred mask."""
-        if self._pick is None:
+        if self._request is None:
             if self._is_mask_deferred:
                 self._compute_mask()
-            self._pick = self._sampler.pick(self, (), self.allowed, self._can_end)
-        return self._pick
+            self._request = self._sampler.request_for(self, (), self.allowed, self._can_end)
+        return self._request
 
     def _force(self, tokens: list[int]) -> None:
         """Commit forced tokens, until the budget is spent or the matcher rejects one."""

@@ -5,7 +5,7 @@ from collections.abc import Container
 
 import numpy as np
 
-from guidegen.backends.backend import Logits, Pick
+from guidegen.backends.backend import Logits, SampleRequest
 from guidegen.engine.local.budget import end_at_budget
 from guidegen.engine.local.committed import CommittedTokens
 from guidegen.engine.local.sequence import top_logprobs
@@ -22,16 +22,16 @@ class TokenSampler:
         self._sampling_key = sampling_key
         self._index = index
 
-    def pick(
+    def request_for(
         self, sequence: CommittedTokens, ahead: tuple[int, ...], allowed: Mask | None, can_end: bool
-    ) -> Pick:
+    ) -> SampleRequest:
         """Return how to sample after the committed tokens and the draft tokens `ahead`.
 
         `allowed` and `can_end` are what the guide says at that place.
         """
         call, penalties = sequence.call, sequence.penalties
         may_end = can_end and sequence.count + len(ahead) >= call.min_tokens
-        return Pick(
+        return SampleRequest(
             _mask(sequence, allowed, may_end),
             call.sampling,
             self._key(sequence, len(ahead), 0),
@@ -42,7 +42,7 @@ class TokenSampler:
         self,
         sequence: CommittedTokens,
         logits: Logits,
-        pick: Pick,
+        request: SampleRequest,
         allowed: Mask | None,
         drafted: Container[int],
     ) -> bool:
@@ -51,7 +51,7 @@ class TokenSampler:
         A matcher's mask may be too wide, so the matcher can still reject a token that it allowed.
         """
         for attempt in itertools.count():
-            draw = logits.sample(pick)
+            draw = logits.sample(request)
             token = draw.token
             if not attempt:  # The first draw may have waited for the model.
                 sequence.cpu_time.start()
@@ -66,11 +66,11 @@ class TokenSampler:
             origin: Origin = "drafted" if token in drafted else "sampled"
             if sequence.commit(token, draw, top, origin):
                 return True
-            assert pick.mask is not None  # Only a matcher rejects, and it always has a mask.
-            _narrow(sequence, pick.mask, token, attempt)
-            if not pick.mask.any():
+            assert request.mask is not None  # Only a matcher rejects, and it always has a mask.
+            _narrow(sequence, request.mask, token, attempt)
+            if not request.mask.any():
                 break
-            pick = pick._replace(sampling_key=self._key(sequence, 0, attempt + 1))
+            request = request._replace(sampling_key=self._key(sequence, 0, attempt + 1))
         return False
 
     def _key(self, sequence: CommittedTokens, ahead: int, attempt: int) -> bytes:

@@ -27,7 +27,7 @@ _TEMPLATE_TOKENS = 64
 class Dialect(ABC):
     """Speaks to one model on one kind of server.
 
-    A subclass declares what the server supports, builds requests in `post`, and names in `event`
+    A subclass declares what the server supports, implements `build_request`, and names in `event`
     the type that parses the streamed reply.
     """
 
@@ -93,15 +93,15 @@ class Dialect(ABC):
         """Return the number of tokens in a rendered prompt, or None if the server does not tell."""
         return None
 
-    async def plan(self, request: ChoiceRequest) -> HttpPost:
+    async def prepare_request(self, request: ChoiceRequest) -> HttpPost:
         """Return the HTTP request for a choice.
 
-        This runs `post` on a worker thread, since writing out a large grammar is slow.
+        This runs `build_request` on a worker thread, since writing out a large grammar is slow.
         """
-        return await asyncio.to_thread(self.post, request)
+        return await asyncio.to_thread(self.build_request, request)
 
     @abstractmethod
-    def post(self, request: ChoiceRequest) -> HttpPost:
+    def build_request(self, request: ChoiceRequest) -> HttpPost:
         """Build the HTTP request for a choice, without contacting the server."""
 
     async def embed(self, texts: list[str]) -> list[list[float]]:

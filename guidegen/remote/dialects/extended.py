@@ -19,7 +19,7 @@ from guidegen.remote.prompts import MARKER, ServerPrompt, looks_like_control
 from guidegen.remote.request import ChoiceRequest, HttpPost
 
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
-_FIRST_SAMPLING_OPTIONS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+_ALWAYS_SENT = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 """Those that every version of `guidegen serve` takes. A later one is sent only when it is set, so
 that older servers keep working."""
 
@@ -75,7 +75,7 @@ class Vllm(_ExtendedOpenAI):
     name = "vLLM"
     unsupported = frozenset(["probabilities"])
 
-    def post(self, request: ChoiceRequest) -> HttpPost:
+    def build_request(self, request: ChoiceRequest) -> HttpPost:
         body = self.common_body(request)
         if request.call.think:
             # Its limit covers the thinking too.
@@ -85,7 +85,7 @@ class Vllm(_ExtendedOpenAI):
             body["structured_outputs"] = {"json": request.schema}
         elif request.gbnf:
             body["structured_outputs"] = {"grammar": request.gbnf}
-        return self.post_for(request, body)
+        return self.http_post(request, body)
 
 
 class Sglang(_ExtendedOpenAI):
@@ -94,13 +94,13 @@ class Sglang(_ExtendedOpenAI):
     name = "SGLang"
     unsupported = frozenset(["probabilities", "think", IN_OTHER_TURNS])
 
-    def post(self, request: ChoiceRequest) -> HttpPost:
+    def build_request(self, request: ChoiceRequest) -> HttpPost:
         body = self.common_body(request)
         if request.schema is not None:
             body |= response_format(request.schema)
         elif request.gbnf:
             body["ebnf"] = request.gbnf
-        return self.post_for(request, body)
+        return self.http_post(request, body)
 
 
 class Guidegen(_ExtendedOpenAI):
@@ -114,7 +114,7 @@ class Guidegen(_ExtendedOpenAI):
     is_guidegen = True
     sampling_table: ClassVar[SamplingTable] = {
         **{name: WireOption(name, only_when_set=True) for name in declarations(SamplingOptions)},
-        **{name: _ExtendedOpenAI.sampling_table[name] for name in _FIRST_SAMPLING_OPTIONS},
+        **{name: _ExtendedOpenAI.sampling_table[name] for name in _ALWAYS_SENT},
     }
 
     def check(self, call: Call) -> None:
@@ -130,7 +130,7 @@ class Guidegen(_ExtendedOpenAI):
     def reads_control_tokens(self, call: Call) -> bool:
         return call.turns[-1].role is None and _marker_in_template(call) is not None
 
-    def post(self, request: ChoiceRequest) -> HttpPost:
+    def build_request(self, request: ChoiceRequest) -> HttpPost:
         call, body = request.call, self.common_body(request)
         body |= {"token_healing": call.token_healing, "draft": call.draft, "think": call.think}
         body |= {"raw": True} if self.reads_control_tokens(call) else {}
@@ -151,7 +151,7 @@ class Guidegen(_ExtendedOpenAI):
                 body |= {"schema": request.schema, "whitespace": whitespace, "source": quoted}
                 # The confidence of each field, and whether it was filled in, come from its tokens.
                 body.setdefault("logprobs", 0 if request.prompt.role is None else True)
-        return self.post_for(request, body, "guidegen")
+        return self.http_post(request, body, "guidegen")
 
     def embedding_body(self, texts: list[str]) -> Json:
         return super().embedding_body(texts) | {"normalize": False}

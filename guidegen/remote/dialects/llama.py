@@ -122,13 +122,13 @@ class LlamaServer(Dialect):
     async def count(self, prompt: ServerPrompt) -> int:
         return len(await self._tokens(prompt.text, add_special=True))
 
-    async def plan(self, request: ChoiceRequest) -> HttpPost:
+    async def prepare_request(self, request: ChoiceRequest) -> HttpPost:
         """Send the options of a `select` as a grammar of token ids, where that is possible.
 
         Under a grammar of text, a model that wants the token " a" is led on into " average". An
         older server drops a grammar of token ids, and is then asked again with the text.
         """
-        post = await super().plan(request)
+        post = await super().prepare_request(request)
         texts = [request.healing_prefix + option for option in request.call.options or ()]
         if not texts or (self._adds_space and not all(text[:1] == " " for text in texts)):
             return post
@@ -140,7 +140,7 @@ class LlamaServer(Dialect):
         grammar = tokens_to_gbnf(paths, request.followed_by)
         return HttpPost(post.url, post.body | {"grammar": grammar}, fallback=post)
 
-    def post(self, request: ChoiceRequest) -> HttpPost:
+    def build_request(self, request: ChoiceRequest) -> HttpPost:
         call = request.call
         body: Json = {
             "model": self.model,

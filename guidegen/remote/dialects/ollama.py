@@ -140,7 +140,7 @@ class Ollama(Dialect):
 
         return await prompt.as_text(render) if prompt.is_mid_turn else prompt
 
-    def post(self, request: ChoiceRequest) -> HttpPost:
+    def build_request(self, request: ChoiceRequest) -> HttpPost:
         call, prompt = request.call, request.prompt
         options = {"num_predict": request.max_tokens, "seed": request.seed}
         body = self._body(options | wire_fields(self.sampling_table, call.sampling), stream=True)

@@ -115,7 +115,7 @@ class OpenAI(Dialect):
         "logit_bias": WireOption("logit_bias", only_when_set=True),
     }
 
-    def post(self, request: ChoiceRequest) -> HttpPost:
+    def build_request(self, request: ChoiceRequest) -> HttpPost:
         body, is_chat = self.common_body(request), request.prompt.role is not None
         if is_chat:
             # The context length may be a guess, so a limit is sent only if the caller gave one.
@@ -125,12 +125,12 @@ class OpenAI(Dialect):
             body |= {name: limit} if request.call.max_tokens else {}
             body |= {"reasoning_effort": "none"} if request.call.think == 0 else {}
         if request.schema is not None:
-            return self.post_for(request, body | response_format(request.schema))
+            return self.http_post(request, body | response_format(request.schema))
         if is_chat and request.string_schema:  # OpenAI takes only objects.
             wrapper: Json = {"type": "object", "properties": {"value": request.string_schema}}
             wrapper |= {"required": ["value"], "additionalProperties": False}
-            return self.post_for(request, body | response_format(wrapper), "string")
-        return self.post_for(request, body, "nobody")
+            return self.http_post(request, body | response_format(wrapper), "string")
+        return self.http_post(request, body, "nobody")
 
     def common_body(self, request: ChoiceRequest) -> Json:
         """Return the fields that every request has, whatever its constraint.
@@ -153,7 +153,7 @@ class OpenAI(Dialect):
         scores = {} if call.logprobs is None else {"logprobs": True, "top_logprobs": call.logprobs}
         return body | {"messages": prompt.messages} | scores
 
-    def post_for(
+    def http_post(
         self, request: ChoiceRequest, body: Json, enforced_by: Enforcer = "server"
     ) -> HttpPost:
         """Return a request for the chat route, or with a plain prompt for the completions route."""

@@ -35,7 +35,7 @@ def test_frequencies_follow_the_distribution(arguments, weights):
 
 
 def test_draws_are_right_across_a_large_vocabulary():
-    from guidegen.backends.backend import Pick
+    from guidegen.backends.backend import SampleRequest
     from guidegen.backends.logits import HostLogits
     from guidegen.records.options.calls import sampling_settings
     from guidegen.text.vocabulary import Vocabulary
@@ -46,7 +46,7 @@ def test_draws_are_right_across_a_large_vocabulary():
     values[[3, 300, 301, 1250]] = np.log([0.1, 0.2, 0.3, 0.4])
     logits = HostLogits(lambda: values, vocabulary)
     draws = Counter(
-        logits.sample(Pick(None, sampling_settings(temperature=1.0), b"%d" % n)).token
+        logits.sample(SampleRequest(None, sampling_settings(temperature=1.0), b"%d" % n)).token
         for n in range(3000)
     )
     shares = {token: count / 3000 for token, count in draws.items()}

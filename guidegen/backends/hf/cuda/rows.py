@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guidegen.backends.backend import Draw, Logits, Pick, Query
+from guidegen.backends.backend import Draw, Logits, Query, SampleRequest
 from guidegen.backends.hf.cuda.sampler import Answer, Sampler
 from guidegen.backends.hf.memory import is_out_of_memory
 from guidegen.backends.logits import Floats, HostLogits
@@ -64,11 +64,11 @@ class _DeviceRow:
     def expect(self, query: Query) -> None:
         self._rows.queries[self._index] = query
 
-    def sample(self, pick: Pick) -> Draw:
+    def sample(self, request: SampleRequest) -> Draw:
         query, answer = self._answered()
-        if answer and query.pick and _is_same(query.pick, pick):
+        if answer and query.request and _is_same(query.request, request):
             return answer.draw
-        return self._on_host.sample(pick)
+        return self._on_host.sample(request)
 
     def top(self, count: int, among: Mask | None = None) -> list[tuple[int, float]]:
         if not count:
@@ -94,7 +94,7 @@ class _DeviceRow:
         return self._rows.on_host(self._index)
 
 
-def _is_same(a: Pick, b: Pick) -> bool:
+def _is_same(a: SampleRequest, b: SampleRequest) -> bool:
     if a.mask is None or b.mask is None or a.mask is b.mask:
         return a.mask is b.mask and a[1:] == b[1:]
     return a[1:] == b[1:] and np.array_equal(a.mask, b.mask)

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guidegen.backends.backend import Adjustment, Draw, Pick, Query
+from guidegen.backends.backend import Adjustment, Draw, Query, SampleRequest
 from guidegen.backends.hf.cuda.transfer import upload
 from guidegen.backends.logits import BLOCK, LOWEST_EXPONENT, MIN_TEMPERATURE, NEGLIGIBLE, race_times
 from guidegen.records.options.calls import SamplingOptions, sampling_settings
 from guidegen.text.vocabulary import Vocabulary
 
-_GREEDY = Pick(None, sampling_settings(), b"")
+_GREEDY = SampleRequest(None, sampling_settings(), b"")
 _UNADJUSTED = Adjustment()
 
 
@@ -64,12 +64,12 @@ class Sampler:
         values = logits.new_empty((len(logits), self._width), dtype=torch.float32)
         values[:, : self._size] = logits[:, : self._size]
         values.masked_fill_(self._absent, -math.inf)
-        picks = [query.pick or _GREEDY for query in queries]
-        allowed = self._masked(values, picks)
+        requests = [query.request or _GREEDY for query in queries]
+        allowed = self._masked(values, requests)
         total = values.logsumexp(1, keepdim=True)
         allowed_total = total if allowed is values else allowed.logsumexp(1, keepdim=True)
 
-        parts = [self._choose(self._adjusted(allowed, picks), picks)]
+        parts = [self._choose(self._adjusted(allowed, requests), requests)]
         if top_count:
             parts.append(self._best(values, top_count))
         if any(query.tokens for query in queries):
@@ -78,21 +78,21 @@ class Sampler:
         columns = (total, allowed_total, tokens, values.gather(1, tokens))
         return torch.cat([column.double() for column in columns], 1)
 
-    def _masked(self, values: Tensor, picks: list[Pick]) -> Tensor:
+    def _masked(self, values: Tensor, requests: list[SampleRequest]) -> Tensor:
         """Return the logits with masked tokens at -inf. Masks are uploaded as packed bits."""
-        if all(pick.mask is None for pick in picks):
+        if all(request.mask is None for request in requests):
             return values
-        packed = np.full((len(picks), self._width // 8), 255, dtype=np.uint8)
-        for row, pick in zip(packed, picks, strict=True):
-            if pick.mask is not None:
-                bits = np.packbits(pick.mask, bitorder="little")
+        packed = np.full((len(requests), self._width // 8), 255, dtype=np.uint8)
+        for row, request in zip(packed, requests, strict=True):
+            if request.mask is not None:
+                bits = np.packbits(request.mask, bitorder="little")
                 row[: len(bits)] = bits
         banned = (upload(packed, self._device)[:, :, None] & self._bits) == 0
         return values.masked_fill(banned.flatten(1), -math.inf)
 
-    def _adjusted(self, scores: Tensor, picks: list[Pick]) -> Tensor:
+    def _adjusted(self, scores: Tensor, requests: list[SampleRequest]) -> Tensor:
         """Return the scores with each row's repetition penalty applied and its offsets added."""
-        adjustments = [pick.adjustment or _UNADJUSTED for pick in picks]
+        adjustments = [request.adjustment or _UNADJUSTED for request in requests]
         if any(a.repeated for a in adjustments):
             tokens = self._ragged([a.repeated for a in adjustments])
             penalty = self._column([a.repetition_penalty if a.repeated else 1 for a in adjustments])
@@ -107,10 +107,10 @@ class Sampler:
             scores = scores.scatter(1, tokens, scores.gather(1, tokens) + offsets)
         return scores
 
-    def _choose(self, scores: Tensor, picks: list[Pick]) -> Tensor:
+    def _choose(self, scores: Tensor, requests: list[SampleRequest]) -> Tensor:
         """Return each row's greedy or sampled token, as [rows, 1]."""
         highest, best = scores.max(1, keepdim=True)
-        settings = [pick.sampling for pick in picks]
+        settings = [request.sampling for request in requests]
         if not any(s["temperature"] for s in settings):
             return best
         inverse = self._column([1 / max(s["temperature"], MIN_TEMPERATURE) for s in settings])
@@ -118,7 +118,7 @@ class Sampler:
         lightest = self._column([max(s["min_p"], NEGLIGIBLE) for s in settings])
         if any(s["temperature"] and (s["top_k"] or s["top_p"] < 1) for s in settings):
             lightest = lightest.maximum(self._lightest_kept(weights, settings))
-        drawn = self._draw(weights.masked_fill_(weights < lightest, 0), picks)
+        drawn = self._draw(weights.masked_fill_(weights < lightest, 0), requests)
         return torch.where(
             self._column([s["temperature"] > 0 for s in settings], bool), drawn, best
         )
@@ -141,10 +141,12 @@ class Sampler:
             last = last.minimum((sums < shares * sums.gather(1, last)).sum(1, keepdim=True))
         return heavy.gather(1, last)
 
-    def _draw(self, weights: Tensor, picks: list[Pick]) -> Tensor:
+    def _draw(self, weights: Tensor, requests: list[SampleRequest]) -> Tensor:
         """Draw a token from each row, by the same two exponential races as on the host."""
         blocks = weights.view(len(weights), -1, BLOCK)
-        times = np.stack([race_times(pick.sampling_key, blocks.shape[1]) for pick in picks])
+        times = np.stack(
+            [race_times(request.sampling_key, blocks.shape[1]) for request in requests]
+        )
         inner, outer = upload(times, self._device).tensor_split([BLOCK], 1)
         start = BLOCK * (blocks.sum(2) / outer).argmax(1, keepdim=True)
         block = weights.gather(1, start + self._ids[:BLOCK])

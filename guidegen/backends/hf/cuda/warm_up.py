@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from guidegen.backends.backend import Adjustment, Backend, Feed, Pick, Query
+from guidegen.backends.backend import Adjustment, Backend, Feed, Query, SampleRequest
 from guidegen.backends.hf.cuda.sampler import Sampler
 from guidegen.backends.hf.rows import host_rows
 from guidegen.backends.tree import NO_TREE, ROOT, Tree
@@ -97,14 +97,16 @@ def check_sampler(vocabulary: Vocabulary, device: torch.device) -> None:
     random = np.random.default_rng(0)
     shape = (len(_SAMPLINGS), vocabulary.size)
     logits = torch.from_numpy(random.normal(0, 3, shape)).bfloat16()
-    picks = [
-        Pick(random.random(vocabulary.size) < 0.5, sampling, bytes([row]), adjustment)
+    requests = [
+        SampleRequest(random.random(vocabulary.size) < 0.5, sampling, bytes([row]), adjustment)
         for row, (sampling, adjustment) in enumerate(zip(_SAMPLINGS, _ADJUSTMENTS, strict=True))
     ]
-    answers = Sampler(vocabulary, device).answer(logits.to(device), [Query(p, 5) for p in picks])
-    for pick, answer, row in zip(picks, answers, host_rows(logits, vocabulary), strict=True):
-        expected = [*astuple(row.sample(pick)), *np.ravel(row.top(5))]
+    answers = Sampler(vocabulary, device).answer(logits.to(device), [Query(p, 5) for p in requests])
+    for request, answer, row in zip(requests, answers, host_rows(logits, vocabulary), strict=True):
+        expected = [*astuple(row.sample(request)), *np.ravel(row.top(5))]
         if not answer or not np.allclose(
             [*astuple(answer.draw), *np.ravel(answer.top)], expected, rtol=0, atol=1e-3
         ):
-            raise Disagreement(f"the device and the host sample differently under {pick.sampling}")
+            raise Disagreement(
+                f"the device and the host sample differently under {request.sampling}"
+            )

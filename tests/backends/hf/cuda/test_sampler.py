@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import guidegen as gg
-from guidegen.backends.backend import Adjustment, Pick, Query
+from guidegen.backends.backend import Adjustment, Query, SampleRequest
 from guidegen.backends.hf.cuda.rows import device_rows
 from guidegen.backends.hf.cuda.sampler import Sampler
 from guidegen.backends.hf.rows import host_rows
@@ -39,7 +39,7 @@ def random_query(random):
     offsets = {token: any_of(-100, -1.5, 0.25, 6, 100) for token in biased}
     adjustment = any_of(None, *[Adjustment(repeated, any_of(1, 0.5, 3), offsets)] * 3)
     return Query(
-        Pick(mask, sampling, random.bytes(4), adjustment), any_of(None, 1, 9, 2000), tokens
+        SampleRequest(mask, sampling, random.bytes(4), adjustment), any_of(None, 1, 9, 2000), tokens
     )
 
 
@@ -54,7 +54,7 @@ def test_answers_equal_the_hosts(dtype, rows):
         answers = sampler.answer(logits.to(DEVICE), queries)
         for query, answer, row in zip(queries, answers, host_rows(logits, VOCABULARY), strict=True):
             actual = [*astuple(answer.draw), *np.ravel(answer.top), *answer.logprobs]
-            draw, top = row.sample(query.pick), row.top(query.top or 0)
+            draw, top = row.sample(query.request), row.top(query.top or 0)
             expected = [*astuple(draw), *np.ravel(top), *row.logprobs(query.tokens)]
             np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
 
@@ -77,26 +77,29 @@ def expecting(logits, query):
 def test_what_was_not_expected_is_still_right():
     logits = torch.arange(SIZE).float()[None]
     low, lower = np.arange(SIZE) < 20, np.arange(SIZE) < 10
-    (row,) = expecting(logits, Query(Pick(low, sampling_settings(), b""), 1, [3]))
-    picks = [Pick(mask, sampling_settings(), b"") for mask in (low, lower, None)]
-    assert [row.sample(pick).token for pick in picks] == [19, 9, 1000]
-    assert row.sample(Pick(low, sampling_settings(), b"", Adjustment([19], 2))).token == 18
-    assert row.sample(Pick(low, sampling_settings(), b"", Adjustment(offsets={4: 16}))).token == 4
+    (row,) = expecting(logits, Query(SampleRequest(low, sampling_settings(), b""), 1, [3]))
+    requests = [SampleRequest(mask, sampling_settings(), b"") for mask in (low, lower, None)]
+    assert [row.sample(request).token for request in requests] == [19, 9, 1000]
+    assert row.sample(SampleRequest(low, sampling_settings(), b"", Adjustment([19], 2))).token == 18
+    assert (
+        row.sample(SampleRequest(low, sampling_settings(), b"", Adjustment(offsets={4: 16}))).token
+        == 4
+    )
     assert [token for token, _ in row.top(2) + row.top(1, lower)] == [1000, 999, 9]
     assert row.logprobs([4])[0] - row.logprobs([3])[0] == pytest.approx(1, abs=1e-3)
 
 
 def test_a_faulty_row_harms_no_other():
-    logits, pick = (
+    logits, request = (
         torch.zeros(3, SIZE),
-        Pick(np.arange(SIZE) == 7, sampling_settings(temperature=1.0), b""),
+        SampleRequest(np.arange(SIZE) == 7, sampling_settings(temperature=1.0), b""),
     )
     logits[0, 3], logits[1, 7] = math.nan, -math.inf
-    faulty, ruled_out, sound = expecting(logits, Query(pick))
+    faulty, ruled_out, sound = expecting(logits, Query(request))
     with pytest.raises(gg.ModelError, match="NaN"):
-        faulty.sample(pick)
-    assert astuple(ruled_out.sample(pick)) == (7, -math.inf, 0)
-    assert astuple(sound.sample(pick)) == pytest.approx((7, -math.log(SIZE - 1), 0))
+        faulty.sample(request)
+    assert astuple(ruled_out.sample(request)) == (7, -math.inf, 0)
+    assert astuple(sound.sample(request)) == pytest.approx((7, -math.log(SIZE - 1), 0))
 
 
 def test_the_host_samples_when_the_device_has_no_memory_for_it(monkeypatch):
@@ -104,6 +107,6 @@ def test_the_host_samples_when_the_device_has_no_memory_for_it(monkeypatch):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(Sampler, "tabulate", fail)
-    pick = Pick(None, sampling_settings(), b"")
-    (row,) = expecting(torch.arange(SIZE).float()[None], Query(pick))
-    assert row.sample(pick).token == SIZE - 1
+    request = SampleRequest(None, sampling_settings(), b"")
+    (row,) = expecting(torch.arange(SIZE).float()[None], Query(request))
+    assert row.sample(request).token == SIZE - 1
