@@ -11,13 +11,25 @@ from pathlib import Path
 from guidegen.batch.identity import weights_identity
 from guidegen.batch.job import BatchJob, Mapper
 from guidegen.cli import options
+from guidegen.cli.display import note
 from guidegen.cli.options import ModelChoice
+from guidegen.errors import InputError
+from guidegen.extraction.schemas import folder_of_code
 from guidegen.integrations.ray_cluster import LOCAL, connected, plan_workers
 from guidegen.integrations.ray_workers import MapperFactory, WorkerPool
 from guidegen.loading import model_name
 
 MapperOpener = Callable[[BatchJob, ModelChoice, int], AbstractContextManager[Mapper]]
 """Loads the chosen model for a number of a job's rows, and frees it at the end of the context."""
+
+
+def mapper_opener(ray: str | None, workers: int | None, schema: str | None) -> MapperOpener:
+    """Return the opener that `--ray` and `--workers` ask for. `schema` is that of `--schema`."""
+    if ray is not None:
+        return RayMapperOpener(ray, workers, folder_of_code(schema or ""), note)
+    if workers:
+        raise InputError("--workers goes with --ray. For this machine alone, add --ray local.")
+    return open_local_mapper
 
 
 @contextmanager

@@ -6,7 +6,7 @@ declarations give their defaults, check their values, and say which are part of 
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -114,28 +114,40 @@ SERVER_FLAGS = ("remote_model", "server", "concurrency")
 """The fields of `ModelChoice` that go only with a server's URL."""
 
 
-def takes_model(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+Command = Callable[..., None]
+
+
+def takes_model(*left_out: str) -> Callable[[Command], Command]:
     """Return a decorator that gives a command a flag for each field of `ModelChoice`.
 
     The command gets them as one `ModelChoice`, in its parameter `model`. The fields that are
-    `left_out` get no flag, and keep their defaults.
+    `left_out` get no flag, and keep their defaults. `--help` lists these flags last.
     """
-    fields = [
-        field.replace(kind=field.KEYWORD_ONLY)
-        for field in inspect.signature(ModelChoice).parameters.values()
-        if field.name not in left_out
-    ]
+    return takes_flags("model", ModelChoice, left_out, are_last=True)
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+
+def takes_flags(
+    parameter: str, group: type, left_out: Collection[str] = (), *, are_last: bool = False
+) -> Callable[[Command], Command]:
+    """Return a decorator that replaces a command's `parameter` by a flag for each field of `group`.
+
+    `group` is a NamedTuple, and the command gets an instance of it.
+    """
+    fields = [f for f in inspect.signature(group).parameters.values() if f.name not in left_out]
+
+    def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_options(**arguments: Any) -> None:
-            choice = ModelChoice(**{field.name: arguments.pop(field.name) for field in fields})
-            command(model=choice, **arguments)
+        def with_flags(**arguments: Any) -> None:
+            choice = group(**{field.name: arguments.pop(field.name) for field in fields})
+            command(**{parameter: choice}, **arguments)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "model"]
-        with_options.__signature__ = inspect.Signature([*own, *fields])  # type: ignore[attr-defined]
-        with_options.__annotations__ = {p.name: p.annotation for p in (*own, *fields)}
-        return with_options
+        own = dict(inspect.signature(command).parameters)
+        place = len(own) if are_last else list(own).index(parameter)
+        rest = [p for name, p in own.items() if name != parameter]
+        every = [p.replace(kind=p.KEYWORD_ONLY) for p in (*rest[:place], *fields, *rest[place:])]
+        with_flags.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {p.name: p.annotation for p in every}
+        return with_flags
 
     return decorate
 

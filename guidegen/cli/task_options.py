@@ -1,0 +1,89 @@
+"""The options that `extract` and `eval` share: what to extract, and how to read the rows."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from typer import Option
+
+from guidegen.cli import batch_options, options
+from guidegen.errors import InputError
+
+if TYPE_CHECKING:
+    from guidegen.batch.job import BatchJob
+    from guidegen.batch.rows import ReadOptions
+
+_Schema = Annotated[
+    str | None, Option(metavar="FILE", help="A JSON Schema as JSON or YAML, or module:Class.")
+]
+_Fields = Annotated[
+    list[str] | None,
+    Option(
+        "--field",
+        "-f",
+        metavar="NAME:TYPE",
+        help="A field to extract, instead of --schema. TYPE is "
+        "str, int, float, bool, date, quote, a|b|c, list[TYPE], or TYPE? to allow null.",
+    ),
+]
+_Column = Annotated[str, Option(metavar="NAME", help="The column with the text.")]
+_Instructions = Annotated[str | None, Option(help="The task, in your own words.")]
+_Examples = Annotated[
+    Path | None, Option(metavar="FILE", help="Worked examples: rows with a text and a value.")
+]
+
+
+class TaskChoice(NamedTuple):
+    """What to extract. Each field is a flag of `extract` and of `eval`.
+
+    To give another option of `extractor` a flag, add a field, and pass it on in `job`.
+    """
+
+    schema: _Schema = None
+    fields: _Fields = None
+    column: _Column = "text"
+    instructions: _Instructions = None
+    examples: _Examples = None
+    max_tokens: options.MaxTokens = None
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that hold the task, which are neither rows to read nor places to write."""
+        return [Path(name) for name in (self.schema, self.examples) if name]
+
+    def job(self) -> "BatchJob":
+        """Read and check the task, and return the job that does it for each row."""
+        from guidegen.batch.job_kinds import extraction_job, read_examples
+        from guidegen.cli.display import note
+        from guidegen.extraction.schemas import load_schema, schema_of_fields
+
+        if bool(self.schema) == bool(self.fields):
+            raise InputError("Say what to extract, with either --schema FILE or --field NAME:TYPE.")
+        return extraction_job(
+            load_schema(self.schema) if self.schema else schema_of_fields(self.fields or []),
+            self.schema or "--field",
+            self.column,
+            instructions=self.instructions,
+            examples=read_examples(self.examples, note) if self.examples else [],
+            max_tokens=self.max_tokens,
+        )
+
+
+class ReadChoice(NamedTuple):
+    """How to read the input files. Each field is a flag of `extract` and of `eval`."""
+
+    kind: batch_options.Format = None
+    encoding: batch_options.Encoding = None
+    sheet: batch_options.Sheet = None
+
+    def options(self, *names: str, remedy: str = "Choose one with --column.") -> "ReadOptions":
+        """Return the options for reading a table whose rows have one of these columns at least."""
+        from guidegen.batch.rows import ReadOptions
+        from guidegen.cli.display import note
+
+        return ReadOptions(names, note, self.kind, self.encoding, self.sheet, remedy)
+
+
+takes_task = options.takes_flags("task", TaskChoice)
+"""Gives a command the flags of `TaskChoice`, which it gets in its parameter `task`."""
+takes_reading = options.takes_flags("reading", ReadChoice)
+"""Gives a command the flags of `ReadChoice`, which it gets in its parameter `reading`."""
