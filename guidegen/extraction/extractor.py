@@ -1,7 +1,6 @@
 """The program that turns a text into a value of a schema."""
 
 import asyncio
-import json
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,11 +8,12 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from guidegen.constraints import NothingToQuote, close_objects, prepare, schema_document
-from guidegen.errors import ContextError, GuidegenError, InputError
+from guidegen.errors import ContextError, InputError
 from guidegen.extraction.chunks import chunks_of
+from guidegen.extraction.labels import read_examples
 from guidegen.extraction.merging import merge
 from guidegen.extraction.prompt import ExtractionPrompt, task_for
-from guidegen.extraction.task import Example, ExtractionTask
+from guidegen.extraction.task import ExtractionTask
 from guidegen.programs.arguments import checked, checked_text
 from guidegen.programs.program import Program
 from guidegen.programs.transcript import Transcript
@@ -27,7 +27,7 @@ from guidegen.records.options.calls import (
     ExtractorOptions,
 )
 from guidegen.records.options.declaration import check_values, with_defaults
-from guidegen.records.outputs import Generation, Usage, jsonable
+from guidegen.records.outputs import Generation, Usage
 
 _LONGEST_ANSWER = 4096
 
@@ -73,8 +73,8 @@ def extractor(
     for_gen = {name: value for name, value in given.items() if name not in own}
     for_gen = checked("gen", {"name": "value", "schema": schema, **for_gen})
     prepare(Constraint("schema", schema, for_gen.get("whitespace")))
-    read = [_read_example(each, n, schema) for n, each in enumerate(own["examples"], start=1)]
-    task = ExtractionTask(schema, document, own["instructions"], tuple(read))
+    read = read_examples(own["examples"], schema)
+    task = ExtractionTask(schema, document, own["instructions"], read)
     return Extractor(task, for_gen, own["chunk_tokens"])
 
 
@@ -88,22 +88,6 @@ class Extractor(Program):
         told = checked_text(task_for(task.document, task.instructions, bool(task.examples)))
         prompt = ExtractionPrompt(told, list(task.examples))
         super().__init__(_Extractor(prompt, arguments, chunk_tokens).extract)
-
-
-def _read_example(example: Any, number: int, schema: Any) -> Example:
-    """Return an example's text and its value as JSON, once the value is known to be valid."""
-    match example:
-        case {"text": str(text), "value": value} | (str(text), value):
-            answer = json.dumps(jsonable(value), ensure_ascii=False)
-        case _:
-            raise InputError(f'Example {number} must have a "text" and a "value": {example!r:.80}')
-    try:
-        prepare(Constraint("schema", schema, quoted=checked_text(text))).value(answer)
-    except GuidegenError as error:
-        raise InputError(
-            f"The value of example {number} does not fit the schema. {error}"
-        ) from None
-    return Example(text, answer)
 
 
 @dataclass(frozen=True)
