@@ -8,4 +8,6 @@ There are three implementations: `hf` for transformers models, `llama` for GGUF 
 - `slots`: which KV slots each sequence holds, with shared prefixes counted once.
 - `tree`: the draft tokens that a forward pass verifies.
 - `threads`: how many CPU threads to compute on.
+
+`embedder` stands apart: it runs the small sentence embedding model by which texts are compared.
 """

@@ -23,6 +23,13 @@ from guidegen.records.options.declaration import (
 SMALLEST_CHUNK = 16
 """The fewest tokens that a chunk of a long text may be limited to."""
 
+DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+NO_EMBEDDER = "none"
+"""Stands for `embedder=None` on the command line, and wherever None would count as left out."""
+
+_EMBEDDER = Check(
+    "a hub id, a folder or None", lambda value: isinstance(value, str | Path) and value != "", str
+)
 _VARIABLES = Check("a dict", lambda value: isinstance(value, Mapping), dict)
 _PROBABILITY = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 _PENALTY = number("a number from -2 to 2", lambda value: -2 <= value <= 2)
@@ -183,6 +190,13 @@ class CallDefaults(_GenDefaults, _Probabilities, total=False):
 
 class RunOptions(RunControls, CallDefaults, total=False):
     """The options of a run: those of the run as a whole, and defaults for its calls."""
+
+
+class EmbedderOption(TypedDict, total=False):
+    """How texts are compared with examples and labels."""
+
+    embedder: Annotated[str | Path | None, Option(_EMBEDDER, DEFAULT_EMBEDDER)]
+    """The sentence embedding model, as a hub id or a folder. None compares by words alone."""
 
 
 class ExtractionPromptOptions(TypedDict, total=False):

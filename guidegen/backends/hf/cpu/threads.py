@@ -11,13 +11,16 @@ _thread = threading.local()
 _lock = threading.Lock()
 
 
-def limit_threads() -> None:
-    """Keep this thread's torch operations within the CPU quota. Other threads are unaffected."""
+def limit_threads(most: int | None = None) -> None:
+    """Keep this thread's torch operations within the CPU quota, or else on `most` threads.
+
+    Other threads are unaffected.
+    """
     if sys.platform != "linux" or hasattr(_thread, "is_limited"):
         return
     _thread.is_limited = True
     with _lock:
-        usual, most = torch.get_num_threads(), thread_count()
+        usual, most = torch.get_num_threads(), most or thread_count()
         if usual > most:
             torch.set_num_threads(most)
             # That also became the default for new threads. Only another thread can put it back.
