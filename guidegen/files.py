@@ -2,8 +2,12 @@
 
 import codecs
 from pathlib import Path
+from typing import Literal
 
 from guidegen.errors import InputError, suggest
+
+FileFormat = Literal["csv", "json", "xlsx", "text", "lines"]
+"""The formats that a batch job reads rows from."""
 
 _PACKAGE = Path(__file__).parent
 # A wheel has the folders inside the package, and a checkout has them beside it.

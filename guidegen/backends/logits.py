@@ -172,7 +172,11 @@ def _adjusted(logits: Floats, adjustment: Adjustment) -> Floats:
 
 
 def _choose(weights: Floats, sampling: SamplingOptions, sampling_key: bytes) -> int:
-    """Apply top-k, top-p and min-p, in the order that transformers does, and draw."""
+    """Apply top-k, top-p and min-p, in the order that transformers does, and draw.
+
+    `weights` are unnormalised probabilities, in which the best token has 1. Each filter amounts to
+    a lower cut-off on them, so the tokens below the highest cut-off get 0.
+    """
     lightest = max(sampling["min_p"], _lightest_kept(weights, sampling), NEGLIGIBLE)
     weights *= weights >= np.float32(lightest)
     return _draw(weights, sampling_key)

@@ -1,9 +1,9 @@
 """A job's identity: everything that decides its results, so that a resumed job mixes none.
 
 An option is part of it if its declaration says `changes_output`, so a new option needs no edit
-here. Journals store digests of these values, and those that version 0.1.0 wrote must stay valid.
-So the options that it recorded keep their form and order, and any other option appears only when
-it differs from its default.
+here. A journal stores only digests, and is continued only if they are equal. So a job that uses no
+new option must still give the very JSON text that version 0.1.0 gave. The options that it recorded
+therefore keep their form and order, and any other appears only when it differs from its default.
 """
 
 import hashlib
@@ -22,7 +22,8 @@ from guidegen.records.options.loading import LoadSettings
 Identity = Mapping[str, Any]
 """The parts of an identity, each under the name by which an error message says that it changed."""
 
-# The options that version 0.1.0 recorded, in its order. Never add to these.
+# The options that version 0.1.0 recorded, in its order. Adding to these or reordering them would
+# change the digests, and users' unfinished jobs could no longer be resumed.
 _LOAD_OPTIONS_ALWAYS_STORED = ("dtype", "quantize", "context", "heads", "overflow")
 _LOAD_OPTIONS_STORED_IF_SET = ("model", "server")
 _RUN_OPTIONS_STORED_IF_GIVEN = ("max_tokens", "temperature", "seed")

@@ -68,9 +68,11 @@ class JobOutput:
     def resume(self, identity: Identity, overwrite: bool) -> None:
         """Decide whether to continue what an earlier run wrote, and count its rows.
 
-        A user who deletes the output or gives `--overwrite` wants new results, so a finished job,
-        or any other job, starts again. This job's unfinished work is continued even then, so that
-        repeating a stopped command always continues it.
+        If this same job is unfinished and its files are intact, it is continued, even with
+        `--overwrite` or a deleted output. So repeating a stopped command never loses its work. To
+        restart such a job, delete its journal, `FILE.resume`, along with the output.
+
+        In every other case, `--overwrite` or an empty or missing output starts from the first row.
 
         Raises:
             InputError: The output is not this job's, or was edited, and may not be replaced.

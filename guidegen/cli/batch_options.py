@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from guidegen.files import FileFormat
+
 Format = Annotated[
-    Literal["csv", "json", "xlsx", "text", "lines"] | None,
+    FileFormat | None,
     Option("--format", help="How to read the inputs, if their names and contents do not tell."),
 ]
 Encoding = Annotated[

@@ -14,6 +14,7 @@ from guidegen.cli.run import run
 from guidegen.cli.serve import serve
 from guidegen.cli.train_draft import train_draft
 from guidegen.errors import GuidegenError
+from guidegen.version import __version__
 
 app = typer.Typer(
     help="Guided generation: a language model fills the holes of a template or a schema.",
@@ -29,9 +30,7 @@ for command in (run, extract, check, serve, bench, train_draft):
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version  # It would slow down every other command.
-
-        print(f"guidegen {version('guidegen')}")
+        print(f"guidegen {__version__}")
         raise typer.Exit
 
 

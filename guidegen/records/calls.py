@@ -49,9 +49,10 @@ class Constraint:
 
     kind: Literal["regex", "schema", "grammar", "quote"]
     source: Any
+    """The regex, schema or grammar itself. Only for a `quote` is it the user's `source=` text."""
     whitespace: str | int | None = None
     quoted: str | None = None
-    """The text that a schema's quotes come from."""
+    """For a schema, the user's `source=`: the text that its quoted strings are copied from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,18 +71,19 @@ class CallPlace:
 class Call:
     """One `gen`, `select` or `quote`, in which the model continues the last of `turns`.
 
-    A field that has the name of an option holds that option's value.
+    A field that has the name of a keyword option, such as `max_tokens`, holds that option's value.
     """
 
     turns: tuple[Turn, ...]
     name: str | None = None
     constraint: Constraint | None = None
     options: tuple[str, ...] | None = None
+    """The texts that a `select` chooses among, and None for other calls. They are not settings."""
     probabilities: bool = _default("probabilities")
     stop: tuple[str, ...] = _default("stop")
     stop_regex: tuple[str, ...] = _default("stop_regex")
     followed_by: tuple[str, ...] = _default("followed_by")
-    """Texts that may come after the call. A valid value ends when the model starts one."""
+    """Texts that may come after the call. A valid value ends if the model goes on to one."""
     max_tokens: int | None = None
     min_tokens: int = _default("min_tokens")
     on_limit: Literal["close", "error"] = _default("on_limit")

@@ -5,11 +5,10 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 from guidegen.errors import InputError, suggest
-
-FileFormat = Literal["csv", "json", "xlsx", "text", "lines"]
+from guidegen.files import FileFormat
 
 _COLUMNS_SHOWN = 20
 

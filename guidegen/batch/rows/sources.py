@@ -12,9 +12,10 @@ from typing import IO, TextIO
 from guidegen.batch.rows.decoding import decoded
 from guidegen.batch.rows.delimited import looks_delimited, read_delimited
 from guidegen.batch.rows.json_rows import looks_like_json, read_json
-from guidegen.batch.rows.row import FileFormat, ReadOptions, Row
+from guidegen.batch.rows.row import ReadOptions, Row
 from guidegen.batch.rows.workbook import read_workbook
 from guidegen.errors import InputError
+from guidegen.files import FileFormat
 
 STDIN = Path("-")
 

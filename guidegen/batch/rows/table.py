@@ -54,7 +54,11 @@ class Table:
 
     @property
     def digest(self) -> str:
-        """A hash of the rows' cells. It does not depend on a file's encoding or separator."""
+        """A hash of the rows' cells. It does not depend on a file's encoding or separator.
+
+        With several files or a folder, results name their file, so it also covers each row's path
+        as it was given. `docs/a.txt` and its absolute path then give different hashes.
+        """
         return self._digest.hexdigest()
 
     def __len__(self) -> int:

@@ -1,8 +1,13 @@
-"""Rewrites the white space of streamed JSON, for text from a server that spaces it as it likes."""
+"""Rewrites the white space of JSON that is streamed from a server.
+
+A server that enforces a schema chooses its own spacing, but our matcher accepts only the layout
+that the call asked for. So the white space between JSON tokens is dropped as it arrives, and the
+layout's own is written before the next token. Strings are copied unchanged.
+"""
 
 from guidegen.constraints.json_schema.cursors.layout import layout_for
 
-_MARKS = '{}[]:,"'
+_PUNCTUATION = '{}[]:,"'
 
 
 class JsonRespacer:
@@ -10,9 +15,9 @@ class JsonRespacer:
 
     def __init__(self, whitespace: str | int | None) -> None:
         self._layout = layout_for(whitespace)
-        self._depth = 0
+        self._depth = 0  # how many objects and arrays are open
         self._last = ""  # the last character outside of strings, other than white space
-        self._has_gap = False
+        self._has_gap = False  # whether white space was dropped since that character
         self._is_in_string = self._is_escaped = False
 
     def extend(self, text: str) -> str:
@@ -20,6 +25,7 @@ class JsonRespacer:
         return "".join(map(self._respell, text))
 
     def _respell(self, character: str) -> str:
+        """Return what to write for one character, and note where in the document it leaves us."""
         if self._is_in_string:
             self._is_in_string = self._is_escaped or character != '"'
             self._is_escaped = character == "\\" and not self._is_escaped
@@ -41,5 +47,5 @@ class JsonRespacer:
             return layout.before_member(self._depth, is_first=last != ",").removeprefix(b",")
         if last == ":":
             return layout.colon.removeprefix(b":")
-        # `1 2` is no JSON, and must not become `12`.
-        return b" " * (self._has_gap and last not in _MARKS and character not in _MARKS)
+        # A gap inside a number or a word is kept, so that the invalid `1 2` does not become `12`.
+        return b" " * (self._has_gap and last not in _PUNCTUATION and character not in _PUNCTUATION)

@@ -12,7 +12,10 @@ from guidegen.errors import BudgetError, ConstraintError
 
 
 def check_budget(sequence: CommittedTokens) -> None:
-    """Raise BudgetError, before anything is committed, if no valid value is known to fit."""
+    """Raise BudgetError, before anything is committed, if the shortest value found is too long.
+
+    If the matcher finds no closing, the call goes ahead, since the model may still end it validly.
+    """
     closing = sequence.guide.closing()
     if closing is not None and len(closing) > sequence.budget:
         raise BudgetError(

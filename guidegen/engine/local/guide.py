@@ -148,9 +148,10 @@ class Guide:
 
 
 def forced_by_mask(allowed: Mask | None, can_end: bool) -> list[int] | None:
-    """Return None if a mask leaves the model a choice, and otherwise its one token or no token.
+    """Return the tokens that a mask forces.
 
-    Ending the output counts as an alternative to a mask's only token.
+    That is `[token]` if it allows only one and the output cannot end, `[]` if it allows none, and
+    None if the model has a choice.
     """
     if allowed is None:
         return None

@@ -19,7 +19,7 @@ from guidegen.engine.local.sequence import Sequence
 SINKS = 4
 """How many of the first tokens `overflow="sinks"` keeps, as attention sinks."""
 _SHORTEST_OVERLAP = 16  # tokens
-_SHORTEST_TURN = 8
+_SHORTEST_TURN = 8  # tokens that a new prompt must add to a cached one, to count as its next turn
 _REWRITTEN = 4  # tokens at a prompt's end, which healing or a chat template may change
 _MAX_PLACES = 64  # in one cache at which to try an overlap
 
@@ -75,7 +75,8 @@ def find_overlap(
     """Find the cache of the chat that `key` continues, perhaps without its oldest turns.
 
     Using it changes the logits a little, and brings in traces of the dropped text. So it must be
-    clear that this is that chat: the prompt holds the old one's end, and goes on from there.
+    clear that this is the same chat: `key` must contain the last tokens of the prompt that the
+    cache was made for, followed by a further turn.
     """
     found = [(entry, _with_a_gap(entry, key)) for entry in (*exact.entries(), *shifted.entries())]
     # Turns are dropped only from a chat that nearly fills the context.

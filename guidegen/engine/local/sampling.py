@@ -1,4 +1,8 @@
-"""Samples the next token of one choice, and samples again while the matcher rejects it."""
+"""Samples the next token of one choice, and samples again while the matcher rejects it.
+
+The draw itself, with the temperature and the top-k, top-p and min-p filters, is the back end's: see
+backends/logits.py. This module decides the mask and the sampling key, and what a drawn token means.
+"""
 
 import itertools
 from collections.abc import Container
@@ -55,7 +59,9 @@ class TokenSampler:
             token = draw.token
             if not attempt:  # The first draw may have waited for the model.
                 sequence.cpu_time.start()
-            # A token that is in the mask but not in `allowed` starts the text after the call.
+            # Where the output may end, the mask also has the tokens that start a `followed_by`
+            # text. If the constraint does not allow the one drawn, the model has moved on to that
+            # text, so it ends the output as an end token does, and is not committed.
             if token in sequence.vocabulary.end or not (allowed is None or allowed[token]):
                 sequence.finish("endoftext")
                 return True

@@ -61,7 +61,11 @@ class Sequence(ABC):
         """Past the context, the model does not see the `dropped` tokens after the first `kept`."""
         self.cache: Cache | None = None
         self.computed = 0
-        """How many of the visible tokens are in the cache. All of them precede `first_row`."""
+        """How many of the visible tokens are in the cache.
+
+        Between passes, `computed + dropped <= first_row`. A pass gives logits only for the tokens
+        that it computes, so the token at `first_row` must not be in the cache yet.
+        """
         self.reused = 0
         """How many of them came from another sequence's cache."""
         self.is_shifted = False

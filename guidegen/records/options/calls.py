@@ -120,7 +120,7 @@ class CaptureOptions(TypedDict, total=False):
 
 class _FollowedBy(TypedDict, total=False):
     followed_by: Annotated[str | Collection[str], Option(TEXTS, ())]
-    """The text that comes next. A valid value ends when the model starts it. Templates set it."""
+    """The text after the call. A valid value ends if the model goes on to it. Templates set it."""
 
 
 class _Name(TypedDict, total=False):

@@ -40,7 +40,11 @@ class Dialect(ABC):
     event: ClassVar[type[StreamEvent]]
     """The type of each document in the server's streamed reply."""
     is_guidegen: ClassVar[bool] = False
-    """Whether the server itself does token healing and fits the output to the context."""
+    """Whether the server is `guidegen serve`.
+
+    That server heals the prompt, fits `max_tokens` to its context and turns thinking off by itself,
+    so the client leaves those steps out.
+    """
     thinking_markers: tuple[str, str] | None = None
     """The texts that open and close the model's thinking, if it comes as plain text. The engine
     then runs the thinking as a request of its own, as for a local model.

@@ -20,8 +20,8 @@ from guidegen.remote.request import ChoiceRequest, HttpPost
 
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 _ALWAYS_SENT = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-"""Those that every version of `guidegen serve` takes. A later one is sent only when it is set, so
-that older servers keep working."""
+"""The sampling options that every version of `guidegen serve` takes. Any other is sent only when it
+is set, so that older servers keep working."""
 
 
 class _TokenCount(BaseModel):

@@ -51,6 +51,10 @@ MAX_BYTES = 1 << 20
 """The size of the largest witness."""
 
 
+class _OutOfTime(Exception):
+    """A search has passed its deadline."""
+
+
 class Witness(NamedTuple):
     """A value that meets a formula, with its approximate size in bytes.
 
@@ -133,7 +137,7 @@ class Solver:
         for depth in _DEPTHS:
             try:
                 found, reach = self._search_to_depth(goal, depth, deadline)
-            except OverflowError:
+            except _OutOfTime:
                 self.gave_up = True
                 return None
             if found or reach < math.inf:
@@ -146,7 +150,7 @@ class Solver:
     ) -> tuple[Witness | None, float]:
         """Run the generators for `goal`, and return its witness and its reach.
 
-        It raises OverflowError when the deadline has passed.
+        It raises _OutOfTime when the deadline has passed.
         """
         answer = self._recall(goal, depth)
         stack = [] if answer else [self._frame(goal, depth)]
@@ -165,7 +169,7 @@ class Solver:
                     stack.append(self._frame(goal, frame.depth - descends))
             iterations += 1
             if iterations % 32 == 0 and time.thread_time() > deadline:
-                raise OverflowError
+                raise _OutOfTime
         assert answer
         return answer
 
