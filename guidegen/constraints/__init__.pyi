@@ -9,6 +9,8 @@ from .json_schema import schema_fields as schema_fields
 from .json_schema.quote_keyword import Quote as Quote
 from .json_schema.quoting import NothingToQuote as NothingToQuote
 from .json_schema.respacing import JsonRespacer as JsonRespacer
+from .json_schema.schema.positions import Position as Position
+from .json_schema.schema.positions import schema_positions as schema_positions
 from .languages import prepare as prepare
 from .matcher import Language as Language
 from .matcher import Matcher as Matcher

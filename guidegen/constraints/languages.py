@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from guidegen.constraints.grammar.language import compile_grammar, compile_regex
-from guidegen.constraints.matcher import Language
+from guidegen.constraints.matcher import Language, Matcher
 from guidegen.constraints.quotes.language import QuoteLanguage
 from guidegen.files import read_text
-from guidegen.records.calls import Constraint
+from guidegen.records.calls import AnswerReader, Constraint
+from guidegen.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from guidegen.constraints.json_schema import JsonSchema
@@ -49,9 +50,30 @@ def prepare(constraint: Constraint) -> Language:
     if constraint.kind == "quote":
         return QuoteLanguage(constraint.source)
     language = _cached(constraint)
-    if constraint.quoted is None:
-        return language
-    return cast("JsonSchema", language).quoting(constraint.quoted)
+    if constraint.quoted is not None:
+        language = cast("JsonSchema", language).quoting(constraint.quoted)
+    return _ReadLanguage(language, constraint.reader) if constraint.reader else language
+
+
+@dataclass(frozen=True, slots=True)
+class _ReadLanguage:
+    """A language whose finished text gets its value from a reader."""
+
+    written: Language
+    reader: AnswerReader
+
+    def matcher(self, vocabulary: Vocabulary) -> Matcher:
+        return self.written.matcher(vocabulary)
+
+    def value(self, text: str) -> Any:
+        return self.reader.value(text)
+
+    @property
+    def may_reject(self) -> bool:
+        return self.reader.may_reject
+
+    def partial(self, text: str) -> Any:
+        return self.written.partial(text)
 
 
 def _cached(constraint: Constraint) -> Language:

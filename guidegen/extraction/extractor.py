@@ -10,6 +10,7 @@ from typing import Any, Unpack
 from guidegen.constraints import NothingToQuote, close_objects, prepare, schema_document
 from guidegen.errors import ContextError, InputError
 from guidegen.extraction.chunks import chunks_of
+from guidegen.extraction.form import AnswerForm
 from guidegen.extraction.labels import read_examples
 from guidegen.extraction.merging import merge
 from guidegen.extraction.prompt import ExtractionPrompt, task_for
@@ -75,19 +76,26 @@ def extractor(
     prepare(Constraint("schema", schema, for_gen.get("whitespace")))
     read = read_examples(own["examples"], schema)
     task = ExtractionTask(schema, document, own["instructions"], read)
-    return Extractor(task, for_gen, own["chunk_tokens"])
+    form = AnswerForm(schema, whitespace=for_gen.get("whitespace"))
+    return Extractor(task, form, for_gen, own["chunk_tokens"])
 
 
 class Extractor(Program):
     """The program that `extractor` makes. It knows its task, so that it can be evaluated."""
 
     def __init__(
-        self, task: ExtractionTask, arguments: dict[str, Any], chunk_tokens: int | None
+        self,
+        task: ExtractionTask,
+        form: AnswerForm,
+        arguments: dict[str, Any],
+        chunk_tokens: int | None,
     ) -> None:
         self.task = task
+        self.form = form
         told = checked_text(task_for(task.document, task.instructions, bool(task.examples)))
-        prompt = ExtractionPrompt(told, list(task.examples))
-        super().__init__(_Extractor(prompt, arguments, chunk_tokens).extract)
+        shown = [(text, form.written(text, answer)) for text, answer in task.examples]
+        prompt = ExtractionPrompt(told, shown)
+        super().__init__(_Extractor(prompt, form, arguments, chunk_tokens).extract)
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,7 @@ class _Extractor:
     """The program itself. `arguments` are those of its `gen`."""
 
     prompt: ExtractionPrompt
+    form: AnswerForm
     arguments: dict[str, Any]
     chunk_tokens: int | None
 
@@ -107,7 +116,10 @@ class _Extractor:
             if merged:
                 p.adopt(merged, **with_defaults(CaptureOptions, self.arguments))
             else:
-                await p.gen(source=text, **self.arguments)
+                await self._gen(p, text)
+
+    async def _gen(self, p: Transcript, text: str) -> None:
+        await p.gen(source=text, **self.arguments | {"schema": self.form.schema_for(text)})
 
     async def _chunks(self, p: Transcript, text: str) -> list[Span]:
         """Cut the text so that each chunk fits the context, with the prompt and the answer."""
@@ -150,7 +162,7 @@ class _Extractor:
         answers = await self._answers(p, text, chunks)
 
         def merge_all() -> list[Any]:
-            language = prepare(Constraint("schema", self.arguments["schema"], quoted=text))
+            language = self.form.language(text)
             by_index = zip(*(generation.choices for generation in answers.values()), strict=True)
             return [merge(list(zip(each, answers, strict=True)), language) for each in by_index]
 
@@ -168,7 +180,7 @@ class _Extractor:
         async def answer(branch: Transcript, chunk: str) -> Generation | NothingToQuote:
             with self.prompt.answering(branch, chunk):
                 try:
-                    await branch.gen(source=chunk, **self.arguments)
+                    await self._gen(branch, chunk)
                 except NothingToQuote as error:
                     return error
             return branch.last

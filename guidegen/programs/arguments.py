@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from guidegen.errors import ConstraintError, InputError
-from guidegen.records.calls import Call, Constraint
+from guidegen.records.calls import AnswerReader, Call, Constraint
 from guidegen.records.options.calls import (
     GenArguments,
     ListArguments,
@@ -61,6 +61,8 @@ def constraint_of(arguments: Mapping[str, Any]) -> Constraint | None:
             return Constraint(kind, arguments[kind])
     if "schema" in arguments:
         whitespace, source = arguments.get("whitespace"), arguments.get("source")
+        if isinstance(reader := arguments["schema"], AnswerReader):
+            return Constraint("schema", reader.schema, whitespace, source, reader)
         return Constraint("schema", arguments["schema"], whitespace, source)
     return Constraint("quote", arguments["source"]) if "source" in arguments else None
 

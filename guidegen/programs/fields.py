@@ -3,18 +3,19 @@
 import json
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
 from guidegen.constraints import source_of
 from guidegen.records.calls import Constraint
 from guidegen.records.json_text import JsonPath, Span, parts_of, pointer
-from guidegen.records.outputs import Choice, Field, Token
+from guidegen.records.outputs import Choice, Field
 
 
 def located(choice: Choice, constraint: Constraint | None) -> Choice:
     """Return a finished choice with its `span` if it is a quote, or its `fields` if it is JSON."""
+    if constraint and constraint.reader:
+        return constraint.reader.read(choice)
     if constraint and constraint.kind == "quote":
         return replace(choice, span=source_of(constraint.source).find(choice.text))
     if constraint and constraint.kind == "schema":
@@ -25,30 +26,33 @@ def located(choice: Choice, constraint: Constraint | None) -> Choice:
 def _fields(choice: Choice, source: str | None) -> dict[str, Field]:
     """Return a Field for each leaf, and for each list that the token budget cut short."""
     text, fields = choice.text, {}
-    evidence, finder = _TokenEvidence(choice.tokens), _SpanFinder(source)
-    own = evidence.chosen if choice.finish_reason == "length" else math.inf
+    evidence, finder = TokenEvidence(choice), _SpanFinder(source)
     for path, start, end, is_leaf in parts_of(text):
         # Only what comes after a number shows that it has ended.
         decided = end + text[end - 1].isdigit()
         if is_leaf:
             span = finder.span(path, json.loads(text[start:end])) if text[start] == '"' else None
-            is_filled = decided > own
-            confidence = 0.0 if is_filled else evidence.probability(start, decided)
-            fields[pointer(path)] = Field(confidence, span, is_filled)
-        elif text[start] == "[" and end > own:
+            fields[pointer(path)] = evidence.field(start, decided, span)
+        elif text[start] == "[" and end > evidence.own:
             fields[pointer(path)] = Field(0.0, None, True)
     return fields
 
 
-class _TokenEvidence:
+class TokenEvidence:
     """What an answer's tokens say about how sure the model was of each part of its text."""
 
-    def __init__(self, tokens: Sequence[Token]) -> None:
-        self._tokens = tokens
+    def __init__(self, choice: Choice) -> None:
+        self._tokens = tokens = choice.tokens
         self._ends = list(accumulate(len(token.text) for token in tokens))
         pairs = zip(self._ends, tokens, strict=True)
-        self.chosen = max((end for end, token in pairs if token.origin != "forced"), default=0)
-        """The offset after the last token that the model chose, as opposed to a forced one."""
+        chosen = max((end for end, token in pairs if token.origin != "forced"), default=0)
+        self.own = chosen if choice.finish_reason == "length" else math.inf
+        """The offset up to which the text is the model's own, and not filled in for the budget."""
+
+    def field(self, start: int, end: int, span: Span | None = None) -> Field:
+        """Return the Field of a value that `text[start:end]` decided."""
+        is_filled = end > self.own
+        return Field(0.0 if is_filled else self.probability(start, end), span, is_filled)
 
     def probability(self, start: int, end: int) -> float | None:
         """Return the joint probability of the tokens that write `text[start:end]`.

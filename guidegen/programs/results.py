@@ -109,6 +109,8 @@ class CallStreamer:
         self._call = call
         self._role = role
         self._convert = convert
+        reader = call.constraint and call.constraint.reader
+        self._readers = [reader.streamer() for _ in range(call.n)] if reader else []
         self._sent: dict[int, list[Choice]] = defaultdict(list)
         self._usage = Usage()
         self._lock = threading.Lock()  # The engine's thread may send while the call is cancelled.
@@ -118,7 +120,8 @@ class CallStreamer:
         with self._lock:
             if self._is_open:
                 self._usage = usage
-                self._send(self._convert(choice))
+                read = self._readers[choice.index](choice) if self._readers else choice
+                self._send(self._convert(read))
 
     def cancel(self, *, announce: bool) -> Generation:
         """Stop streaming, and return what had been streamed as a Generation.

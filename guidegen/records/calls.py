@@ -1,5 +1,7 @@
 """What a program asks of an engine."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -11,6 +13,7 @@ from guidegen.records.options.calls import (
     sampling_settings,
 )
 from guidegen.records.options.declaration import declarations
+from guidegen.records.outputs import Choice
 
 DEFAULT_MAX_TOKENS = 4096
 """The budget of a call without `max_tokens`, if the context has that much room."""
@@ -43,6 +46,30 @@ class Turn:
         return "".join([segment.text for segment in self.segments])
 
 
+class AnswerReader(ABC):
+    """A schema for the model to write under, with the way from its JSON to the caller's.
+
+    The extractor passes one as `schema=` where the two differ, as for a date copied from the text.
+    """
+
+    schema: Any
+    """The schema that the model writes under."""
+    may_reject: bool
+    """Whether `value` may refuse text that meets `schema`."""
+
+    @abstractmethod
+    def value(self, written: str) -> Any:
+        """Return the caller's value for finished text, or raise ConstraintError."""
+
+    @abstractmethod
+    def read(self, choice: Choice) -> Choice:
+        """Return a finished choice with the caller's JSON as its text, and with its fields."""
+
+    @abstractmethod
+    def streamer(self) -> Callable[[Choice], Choice]:
+        """Return a function that converts one choice's chunks, in order, as `read` does."""
+
+
 @dataclass(frozen=True, slots=True)
 class Constraint:
     """A regex, schema, grammar or text to quote as the caller gave it, not yet compiled."""
@@ -53,6 +80,8 @@ class Constraint:
     whitespace: str | int | None = None
     quoted: str | None = None
     """For a schema, the user's `source=`: the text that its quoted strings are copied from."""
+    reader: AnswerReader | None = None
+    """What makes the caller's value of JSON that meets `source`, if that JSON is not the value."""
 
 
 @dataclass(frozen=True, slots=True)
