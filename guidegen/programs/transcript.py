@@ -346,6 +346,7 @@ class Transcript:
             }
             return replace(choice, value=by_text.get(choice.value), probabilities=shares)
 
+        self._add_followers(given)
         call = self._make_call("select", given, options=(*by_text,))
         return cast(T, await self._generate(call, given, convert))
 
@@ -580,10 +581,14 @@ class Transcript:
             **fields,
         )
 
-    async def _generate_text(self, function: str, given: dict[str, Any], *followers: str) -> Any:
-        """Make a `gen` or a `quote`. Inside a list, the list's joiner may follow its text too."""
+    def _add_followers(self, given: dict[str, Any], *followers: str) -> None:
+        """Add to a call's `followed_by`. Inside a list, the list's joiner may follow it too."""
         joiners = [item.join for item in self._items[-1:]]
         given["followed_by"] = (*given.get("followed_by", ()), *joiners, *followers)
+
+    async def _generate_text(self, function: str, given: dict[str, Any], *followers: str) -> Any:
+        """Make a `gen` or a `quote`."""
+        self._add_followers(given, *followers)
         return await self._generate(self._make_call(function, given), given, lambda choice: choice)
 
     async def _generate(

@@ -67,12 +67,12 @@ class ChoiceRequest:
         """The texts whose start ends a valid value.
 
         If one option of a `select` is a prefix of another, any space or punctuation does. Otherwise
-        the shorter option would hardly ever be chosen.
+        the shorter option would hardly ever be chosen. Other options end by themselves.
         """
         options = sorted(self.call.options or ())
         if any(longer.startswith(shorter) for shorter, longer in pairwise(options)):
-            return tuple(string.punctuation + " \n")
-        return self.call.followed_by
+            return (*string.punctuation, " ", "\n", *self.call.followed_by)
+        return () if options else self.call.followed_by
 
     @cached_property
     def schema(self) -> dict[str, Any] | None:

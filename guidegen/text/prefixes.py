@@ -18,7 +18,8 @@ class PrefixMatcher:
         order = sorted(tokens, key=tokens.__getitem__)
         self._keys = [tokens[token] for token in order]
         self._ids = np.array(order, dtype=np.int64)
-        self._longest = max(map(len, self._keys), default=0)
+        self.longest = max(map(len, self._keys), default=0)
+        """The most bytes in one token."""
 
     def starting_with(self, prefix: bytes) -> NDArray[np.int64]:
         """Return the tokens that start with `prefix`, including any that equal it."""
@@ -32,7 +33,7 @@ class PrefixMatcher:
     def prefixes_of(self, data: bytes) -> Iterator[int]:
         """Yield the tokens that `data` starts with, shortest first. Some may have equal bytes."""
         at = 0
-        for length in range(1, min(len(data), self._longest) + 1):
+        for length in range(1, min(len(data), self.longest) + 1):
             prefix = data[:length]
             at = bisect_left(self._keys, prefix, at)
             while at < len(self._keys) and self._keys[at] == prefix:
@@ -42,4 +43,4 @@ class PrefixMatcher:
                 return
 
     def _end_of_branch(self, prefix: bytes) -> int:
-        return bisect_left(self._keys, prefix + b"\xff" * (self._longest + 1))
+        return bisect_left(self._keys, prefix + b"\xff" * (self.longest + 1))

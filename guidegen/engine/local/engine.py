@@ -33,6 +33,7 @@ from guidegen.records.calls import DEFAULT_MAX_TOKENS, Call
 from guidegen.records.outputs import Choice, Usage
 from guidegen.text.healing import count_healable_tokens
 from guidegen.text.prompts import EncodedPrompt, PromptEncoder
+from guidegen.text.spanning import running_on
 from guidegen.text.vocabulary import CONTROL_ESCAPE
 
 T = TypeVar("T")
@@ -199,10 +200,11 @@ class _LocalDriver(CallDriver[EncodedPrompt]):
     ) -> tuple[Choice, EncodedPrompt]:
         """Choose one of `options`, and return the choice with its cached encoding."""
         tokens, healing_prefix = self._heal(call, prompt)
+        followers = running_on(options, call.followed_by)
         trie = await self._engine.in_pool(
-            partial(self._engine.option_trie, healing_prefix, options)
+            partial(self._engine.option_trie, healing_prefix, options, followers)
         )
-        self._check_context(len(tokens), max(map(len, trie.paths)))
+        self._check_context(len(tokens), trie.depth)
         selection = Selection(call, tokens, trie, self._vocabulary, self._meter)
         best = await selection.run(self._engine.loop.run, self._engine.concurrency)
         shares = selection.probabilities() if call.probabilities else None
@@ -214,7 +216,13 @@ class _LocalDriver(CallDriver[EncodedPrompt]):
             probabilities=dict(zip(options, shares, strict=True)) if shares else None,
         )
         (emit or self._count)(choice)
-        return choice, self._cached_encoding(prompt, choice.text, [*tokens, *trie.paths[best]])
+        # The next call tokenises the rest of the option together with the text after it.
+        settled = trie.settled(best)
+        data = self._vocabulary.spell(settled)[len(healing_prefix) :]
+        text = data.decode(errors="ignore")
+        if text.encode() != data:  # The settled tokens end inside a character.
+            return choice, prompt
+        return choice, self._cached_encoding(prompt, text, [*tokens, *settled])
 
     def _count(self, new: Choice) -> None:
         self._meter.generated_tokens += len(new.tokens)

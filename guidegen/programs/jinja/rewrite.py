@@ -57,7 +57,7 @@ def _add_followers(body: Sequence[nodes.Node], after: tuple[str, ...]) -> tuple[
         elif isinstance(node, nodes.For):
             after = _add_loop_followers(node, after)
         else:
-            if own_name(node) in ("gen", "quote"):
+            if own_name(node) in ("gen", "quote", "select"):
                 _give(node, "followed_by", after)
             _add_followers(getattr(node, "body", ()), ())
             after = ()

@@ -165,7 +165,9 @@ class GenOptions(ExtractorOptions, _Source, total=False):
     """The options of `gen`, in a template or as `Transcript.gen`."""
 
 
-class SelectOptions(_Temperature, _Probabilities, _EveryCall, CaptureOptions, total=False):
+class SelectOptions(
+    _Temperature, _Probabilities, _EveryCall, CaptureOptions, _FollowedBy, total=False
+):
     """The options of `select`, in a template or as `Transcript.select`."""
 
 

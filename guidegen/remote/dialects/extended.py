@@ -17,6 +17,7 @@ from guidegen.remote.dialects.openai import OpenAI, response_format
 from guidegen.remote.dialects.sampling import SamplingTable, WireOption
 from guidegen.remote.prompts import MARKER, ServerPrompt, looks_like_control
 from guidegen.remote.request import ChoiceRequest, HttpPost
+from guidegen.text.spanning import running_on
 
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 _ALWAYS_SENT = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
@@ -138,6 +139,9 @@ class Guidegen(_ExtendedOpenAI):
             del body["max_tokens"]  # The server's own default then applies, which may be lower.
         if call.options is not None:
             body |= {"choices": call.options, "probabilities": call.probabilities}
+            # The first release refuses the field beside `choices`, so it is sent only if it counts.
+            if followers := running_on(call.options, call.followed_by):
+                body["followed_by"] = followers
         else:
             body |= {"followed_by": call.followed_by, "on_limit": call.on_limit}
         match call.constraint and call.constraint.kind, call.constraint:
