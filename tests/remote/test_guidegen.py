@@ -74,3 +74,11 @@ def test_only_the_templates_own_text_holds_control_tokens():
         assert "".join(seen[-1]).endswith("b</s>c") and "</s>" not in seen[-1]
         with pytest.raises(gg.InputError, match="control token"):
             remote.run("{% assistant %}<|tool|>{{ gen() }}{% endassistant %}")
+
+
+def test_the_text_after_a_select_reaches_the_server():
+    shares = {"cats": 0.6, "dog": 0.3, "cat": 0.1}
+    local = piece_model(piece_tokenizer(*shares), lambda _: shares)
+    with local, serving(local) as url, gg.load(url) as remote:
+        assert remote.select("A:", ["cat", "dog"]).value == "dog"
+        assert remote.select("A:", ["cat", "dog"], followed_by="s").value == "cat"

@@ -43,6 +43,8 @@ class CommittedTokens(Sequence):
         """How many output tokens are committed, including any that a stop cut off."""
         self.closable_count = 0
         """The last `count` after which a closing was seen to fit in the budget."""
+        self.unsettled = 0
+        """How many last tokens stand for the start of a token that spans the output's end."""
         self.finish_reason: FinishReason | None = None
         self.was_closed = False
         """Whether the output's end was filled in to meet the budget."""
@@ -99,6 +101,7 @@ class CommittedTokens(Sequence):
         """Remove and return the last output token, which must not have been streamed."""
         token = self.output.pop()
         self.count -= 1
+        self.unsettled = 0
         self.closable_count = min(self.closable_count, self.count)
         if self.penalties:
             self.penalties.remove(token.id)

@@ -25,6 +25,7 @@ class Decoder(CommittedTokens):
     - committed.py commits tokens and rolls them back.
     - guide.py says which tokens are forced or allowed.
     - sampling.py samples a token, under the call's penalties (penalties.py).
+    - endings.py lets a token that spans the value's end stand for its first part.
     - budget.py closes the output when `max_tokens` is reached.
     - backtracking.py recovers from dead ends and from values that fail validation.
     """

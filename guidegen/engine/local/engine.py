@@ -174,7 +174,7 @@ class _LocalDriver(CallDriver[EncodedPrompt]):
         choice = Choice(index, text, value, decoder.finish_reason, output.stop_text, output.tokens)
         rest, tokens = output.release_rest()
         (emit or self._count)(replace(choice, text=rest, tokens=tokens))
-        intact = output.intact()
+        intact = output.intact(decoder.unsettled)
         spelled = "".join([token.text for token in intact])
         return choice, self._cached_encoding(
             prompt, spelled, decoder.tokens[: decoder.output_start + len(intact)]

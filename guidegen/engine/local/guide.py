@@ -6,7 +6,11 @@ import numpy as np
 
 from guidegen.constraints import Matcher
 from guidegen.text.healing import count_healable_tokens
+from guidegen.text.spanning import runs_on
 from guidegen.text.vocabulary import Mask, Vocabulary
+
+_LONGEST_CLOSING = 8  # Bytes. One token seldom holds more of a value's end.
+_DELIMITERS = b",.;:)]}\"'\n "
 
 
 class Guide:
@@ -31,6 +35,7 @@ class Guide:
         self._prefix_before_output = b""
         self._open_tokens: list[int] = []
         starts = {text.encode()[:1] for text in followed_by if text and matcher}
+        self._follower_starts = starts
         self._followers = [vocabulary.prefixes.starting_with(start) for start in starts]
 
     @property
@@ -95,6 +100,42 @@ class Guide:
         for tokens in self._followers:
             mask[tokens] = True
         return mask
+
+    def can_go_on(self) -> bool:
+        """Whether the constraint allows any more text."""
+        return self.matcher is None or bool(self.matcher.allowed(self.healing_prefix).any())
+
+    def may_end_in_token(self) -> bool:
+        """Whether the value is so near an end that `ending_in` is worth trying."""
+        closing = self.matcher.closing() if self.matcher else None
+        if closing is None or len(closing) > _LONGEST_CLOSING:
+            return False
+        pairs = (closing[-1:] + bytes([byte]) for byte in _DELIMITERS if closing)
+        return bool(self._follower_starts) or any(
+            self._vocabulary.prefixes.starting_with(pair).size for pair in pairs
+        )
+
+    def ending_in(self, token: int) -> bytes | None:
+        """Return the start of a token that finishes the value, if the rest may follow the value.
+
+        The rest may if it starts the text after the call. If the value cannot go on in any case, it
+        may be anything but more of the same word.
+        """
+        assert self.matcher
+        spelled, start = self._vocabulary.tokens[token], len(self.healing_prefix)
+        if not spelled.startswith(self.healing_prefix):
+            return None
+        ending, end = None, start
+        while end < len(spelled) - 1 and self.matcher.consume(spelled[end : end + 1]):
+            end += 1
+            head, rest = spelled[:end], spelled[end:]
+            if self.matcher.can_end() and (
+                rest[:1] in self._follower_starts
+                or not (runs_on(head, rest) or self.matcher.allowed().any())
+            ):
+                ending = head
+        self.matcher.rollback(end - start)
+        return ending
 
     def consume(self, token: int) -> bytes | None:
         """Advance by a token, and return its bytes without the healing prefix.

@@ -94,12 +94,13 @@ class OutputBuffer:
         self._released_characters, self.released = characters, count
         return new, tokens
 
-    def intact(self) -> list[Token]:
+    def intact(self, without_last: int = 0) -> list[Token]:
         """Return the leading tokens whose ids spell exactly their text.
 
         That leaves out a token that a stop cut, and those of an unfinished character.
         """
         count = len(self.tokens) if self._whole is None else self._whole
+        count = min(count, len(self.tokens) - without_last)
         while count and not self._builder.is_whole_after(count):
             count -= 1
         return self.tokens[:count]

@@ -12,6 +12,7 @@ import numpy as np
 from guidegen.backends.backend import Logits, SampleRequest
 from guidegen.engine.local.budget import end_at_budget
 from guidegen.engine.local.committed import CommittedTokens
+from guidegen.engine.local.endings import commit_ending, spanning_endings
 from guidegen.engine.local.sequence import top_logprobs
 from guidegen.records.outputs import Origin
 from guidegen.text.vocabulary import Mask
@@ -56,9 +57,17 @@ class TokenSampler:
         """
         for attempt in itertools.count():
             draw = logits.sample(request)
-            token = draw.token
             if not attempt:  # The first draw may have waited for the model.
                 sequence.cpu_time.start()
+            mask = request.mask
+            if mask is not None and (endings := spanning_endings(sequence, logits, mask, draw)):
+                mask = mask.copy()
+                mask[list(endings)] = True
+                draw = logits.sample(request._replace(mask=mask))
+                if draw.token in endings:
+                    commit_ending(sequence, logits, draw, endings[draw.token])
+                    return True
+            token = draw.token
             # Where the output may end, the mask also has the tokens that start a `followed_by`
             # text. If the constraint does not allow the one drawn, the model has moved on to that
             # text, so it ends the output as an end token does, and is not committed.

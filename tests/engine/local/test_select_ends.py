@@ -56,9 +56,7 @@ def test_a_longer_word_counts_only_if_it_is_what_follows():
 
 def test_a_longer_operator_does_not_count():
     lm = piece_model(piece_tokenizer("<=", "<("), lambda _: {"<=": 0.6, "<(": 0.1, ">": 0.3})
-    assert lm.select("", ["<", ">"], probabilities=True).probabilities["<"] == pytest.approx(
-        0.25
-    )
+    assert lm.select("", ["<", ">"], probabilities=True).probabilities["<"] == pytest.approx(0.25)
 
 
 def test_an_option_may_end_in_the_space_of_the_next_word():
