@@ -9,8 +9,12 @@ from .json_schema import schema_fields as schema_fields
 from .json_schema.quote_keyword import Quote as Quote
 from .json_schema.quoting import NothingToQuote as NothingToQuote
 from .json_schema.respacing import JsonRespacer as JsonRespacer
+from .json_schema.schema.implied_types import add_implied_types as add_implied_types
+from .json_schema.schema.keywords import ENFORCED as ENFORCED
 from .json_schema.schema.positions import Position as Position
 from .json_schema.schema.positions import schema_positions as schema_positions
+from .json_schema.schema.references import schema_pointer as schema_pointer
+from .json_schema.schema.versions import subschemas as subschemas
 from .languages import prepare as prepare
 from .matcher import Language as Language
 from .matcher import Matcher as Matcher

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from guidegen.constraints import NothingToQuote, close_objects, prepare, schema_document
-from guidegen.errors import ContextError, InputError
+from guidegen.errors import ContextError
 from guidegen.extraction.chunks import chunks_of
 from guidegen.extraction.form import AnswerForm
 from guidegen.extraction.labels import read_examples
 from guidegen.extraction.merging import merge
+from guidegen.extraction.mistakes import check_text, intended_schema
 from guidegen.extraction.prompt import ExtractionPrompt, task_for
 from guidegen.extraction.task import ExtractionTask
 from guidegen.programs.arguments import checked, checked_text
@@ -70,7 +71,9 @@ def extractor(
     given = check_values("extractor", ExtractorArguments, {**for_prompt, **arguments})
     own = with_defaults(ExtractionPromptOptions, given)
     document = schema_document(schema)
-    schema = close_objects(document) if isinstance(schema, Mapping | Path | str) else schema
+    if isinstance(schema, Mapping | Path | str):
+        document = intended_schema(document)
+        schema = close_objects(document)
     for_gen = {name: value for name, value in given.items() if name not in own}
     for_gen = checked("gen", {"name": "value", "schema": schema, **for_gen})
     prepare(Constraint("schema", schema, for_gen.get("whitespace")))
@@ -108,8 +111,7 @@ class _Extractor:
     chunk_tokens: int | None
 
     async def extract(self, p: Transcript, text: str) -> None:
-        if not isinstance(text, str):
-            raise InputError(f"The text to extract from must be a string, not {text!r:.60}.")
+        check_text(text)
         chunks = await self._chunks(p, checked_text(text))
         merged = await self._merged(p, text, chunks) if len(chunks) > 1 else None
         with self.prompt.answering(p, text):

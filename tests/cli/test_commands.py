@@ -99,6 +99,8 @@ def test_check_lists_a_templates_inputs_and_captures(guidegen):
         ("g.lark", "\nstart: missing", "g.lark:2"),
         ("g.gbnf", "\nroot ::= missing", "g.gbnf:2"),
         ("s.json", '{"properties": {"a": {"type": 5}}}', "/properties/a/type"),
+        ("s.json", '{"type": "object", "requried": ["a"]}', "#/requried: "),
+        ("s.yaml", "name: string", 'under "properties"'),
     ],
 )
 def test_check_gives_the_place_of_a_fault(guidegen, tmp_path, name, text, place):

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from fastapi import APIRouter, Response
 
-from guidegen.errors import GuidegenError
+from guidegen.errors import GuidegenError, InputError
 from guidegen.extraction.extractor import extractor
+from guidegen.extraction.mistakes import check_text
 from guidegen.files import TEMPLATES, read_text
 from guidegen.programs.program import Program
 from guidegen.records.outputs import Chunk, Usage, jsonable
@@ -52,6 +53,10 @@ async def extract(body: ExtractRequest, service: ServiceDependency) -> Response:
     settings = body.settings(service.settings)
     if settings.get("n", 1) > 1:
         raise ApiError("An extraction has one answer. Leave n out.", param="n")
+    try:
+        check_text(body.text)
+    except InputError as error:
+        raise ApiError(str(error), param="text") from None
     program = await asyncio.to_thread(
         extractor,
         body.schema_,

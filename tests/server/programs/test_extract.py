@@ -1,5 +1,6 @@
 import json
 
+import httpx
 import pytest
 
 from tests.byte_models import END, scripted
@@ -81,3 +82,15 @@ def test_instructions_and_examples_reach_the_prompt(serve):
 def test_a_wrong_request_is_refused_before_any_event(client, body, words, stream):
     error = client.post(EXTRACT, 400, **{"text": TEXT, "schema": SCHEMA, "stream": stream} | body)
     assert words in error["message"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("text", "schema", "message"),
+    [(" \n", SCHEMA, "is empty"), (TEXT, {"city": "string"}, "lists its fields under")],
+)
+def test_a_blank_text_or_a_mistaken_schema_is_refused(serve, stream, text, schema, message):
+    body = {"text": text, "schema": schema, "stream": stream}
+    response = httpx.post(serve(reader(VALUE)).removesuffix("/v1") + EXTRACT, json=body)
+    assert response.status_code == 400
+    assert message in response.json()["error"]["message"]

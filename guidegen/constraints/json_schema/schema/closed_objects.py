@@ -35,13 +35,13 @@ def close_objects(schema: dict[str, Any] | bool) -> dict[str, Any] | bool:
     """
     copy: dict[str, Any] | bool = plain_copy(schema)
     everything = SchemaDocument(copy).subschemas
-    unsafe = set(_reachable(_unsafe_to_close(everything), lambda steps: True))
+    unsafe = set(reachable(_unsafe_to_close(everything), lambda steps: True))
     shared = unsafe.union(
         *(applying_in_place([s])[1:] for s in everything if len(_key_origins(s)) > 1)
     )
     peers: dict[Subschema, dict[Subschema, None]] = {}
     heads: dict[Subschema, None] = {}
-    for first, group in _groups(everything[0], shared):
+    for first, group in groups_by_position(everything[0], shared):
         heads |= dict.fromkeys(head for head in first if head not in unsafe)
         for member in group:
             peers.setdefault(member, {}).update(dict.fromkeys(group))
@@ -50,7 +50,7 @@ def close_objects(schema: dict[str, Any] | bool) -> dict[str, Any] | bool:
     return copy
 
 
-def _reachable(starts: Iterable[Subschema], follows: Callable[[JsonPath], bool]) -> Subschemas:
+def reachable(starts: Iterable[Subschema], follows: Callable[[JsonPath], bool]) -> Subschemas:
     """Return `starts`, and every subschema below them along the links that `follows` accepts."""
     found = list(dict.fromkeys(starts))
     seen = set(found)
@@ -64,7 +64,7 @@ def _reachable(starts: Iterable[Subschema], follows: Callable[[JsonPath], bool])
 
 def applying_in_place(heads: Iterable[Subschema]) -> Subschemas:
     """Return `heads`, and the subschemas that apply to the same value, as through `$ref`."""
-    return _reachable(heads, lambda steps: steps[0] in IN_PLACE and steps[0] != "not")
+    return reachable(heads, lambda steps: steps[0] in IN_PLACE and steps[0] != "not")
 
 
 def _unsafe_to_close(everything: Subschemas) -> Iterator[Subschema]:
@@ -98,7 +98,9 @@ def _key_origins(schema: Subschema) -> set[JsonPath]:
     }
 
 
-def _groups(root: Subschema, shared: set[Subschema]) -> Iterator[tuple[Subschemas, Subschemas]]:
+def groups_by_position(
+    root: Subschema, shared: set[Subschema]
+) -> Iterator[tuple[Subschemas, Subschemas]]:
     """Yield, for each position in a value, the heads of its group and the whole group.
 
     `shared` has the subschemas that must not be closed alone.

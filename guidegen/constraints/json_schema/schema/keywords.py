@@ -291,3 +291,8 @@ _READ_BY_OTHERS = ["type", "then", "else", "additionalItems", "minContains", "ma
 
 ENFORCED = frozenset([*_ORDER, *_READ_BY_OTHERS])
 """Every keyword that constrains a value. Any other is an annotation."""
+
+
+def keywords_for(kind: Kind) -> frozenset[str]:
+    """Return the keywords that concern only one kind of value."""
+    return frozenset(_FOR_KIND[kind])
