@@ -1,6 +1,6 @@
 import json
 
-import httpx
+import httpx2
 import pytest
 
 from tests.byte_models import END, scripted
@@ -91,6 +91,6 @@ def test_a_wrong_request_is_refused_before_any_event(client, body, words, stream
 )
 def test_a_blank_text_or_a_mistaken_schema_is_refused(serve, stream, text, schema, message):
     body = {"text": text, "schema": schema, "stream": stream}
-    response = httpx.post(serve(reader(VALUE)).removesuffix("/v1") + EXTRACT, json=body)
+    response = httpx2.post(serve(reader(VALUE)).removesuffix("/v1") + EXTRACT, json=body)
     assert response.status_code == 400
     assert message in response.json()["error"]["message"]
