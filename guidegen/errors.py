@@ -22,6 +22,8 @@ class GuidegenError(Exception):
     """The program's line, such as `triage.j2:7`."""
     place: str | None = None
     """Where in a file, schema or grammar the fault is."""
+    prompt: str | None = None
+    """The exact prompt of the call, if it failed over its budget or its constraint as it ran."""
 
     def at(self, place: str | None) -> Self:
         """Set `place`, unless a nearer one is known already, and return the error."""

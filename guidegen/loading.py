@@ -189,7 +189,7 @@ def scripted(answers: Mapping[str, Any] | Mapping[str | None, Any]) -> Model:
 
             - the text, the option, or the schema's value;
             - a function that takes the prompt and returns that;
-            - a list with an answer for each time that the call is made, if it has no schema;
+            - a list with an answer for each time that a run makes the call, if it has no schema;
             - for a `geneach`, the list of its items.
 
     Returns:

@@ -16,7 +16,7 @@ from guidegen.programs.mapping import RowWindow
 from guidegen.programs.program import Program, Runnable, as_program
 from guidegen.programs.runner import Runner
 from guidegen.programs.shortcuts import PlainPrompt, one_call
-from guidegen.programs.stream import RunHandle, Stream
+from guidegen.programs.stream import RunHandle, Stream, should_raise
 from guidegen.records.options.calls import (
     ExtractOptions,
     GenerateOptions,
@@ -428,14 +428,13 @@ class Model:
     def _window(
         self, program: Runnable, errors: str, settings: Mapping[str, Any], mode: CallerMode
     ) -> RowWindow:
-        if errors not in ("raise", "return"):
-            raise InputError(f'errors must be "raise" or "return", not {errors!r}.')
+        raises = should_raise(errors)
         compiled, options = as_program(program), checked("run", settings)
 
         def start(row: Any, on_finish: Callable[[], None]) -> RunHandle:
             return self._runner.start(compiled, row, options, mode, on_finish=on_finish)
 
-        return RowWindow(start, self._engine.concurrency, raises=errors == "raise")
+        return RowWindow(start, self._engine.concurrency, raises)
 
     def _embedding(self, texts: str | Iterable[str]) -> Program:
         """Return a program that embeds `texts`, so that embedding is cancelled as any run is."""

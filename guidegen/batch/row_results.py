@@ -48,8 +48,12 @@ class CallPrompt(NamedTuple):
 
 
 def prompts_of(result: Result) -> list[CallPrompt]:
-    """Return the prompt of each call that a run finished, in the program's order."""
-    return [CallPrompt(generation.name, generation.prompt) for generation in result.generations]
+    """Return the prompt of each call that a run finished, and then of the one that failed."""
+    finished = [each for each in result.generations if each.finish_reason != "cancelled"]
+    prompts = [CallPrompt(each.name, each.prompt) for each in finished]
+    if isinstance(result.error, GuidegenError) and result.error.prompt is not None:
+        prompts.append(CallPrompt(None, result.error.prompt))
+    return prompts
 
 
 @dataclass(frozen=True, slots=True)

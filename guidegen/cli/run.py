@@ -3,14 +3,14 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 from typer import Argument, Option
 
 from guidegen.cli import batch_options, options
-from guidegen.errors import InputError
+from guidegen.errors import GuidegenError, InputError
 from guidegen.files import read_text
 
 
@@ -88,14 +88,17 @@ def run(
         closing(LiveText(file)) as display,
         lm.stream(program, inputs, on_progress=display.show_progress, **settings) as stream,
     ):
-        if as_json:
-            print(json.dumps(stream.result().to_dict(), ensure_ascii=False), file=file, flush=True)
-        else:
-            for chunk in stream:
-                display.show(chunk)
-        result = stream.result()
+        if not as_json:
+            with suppress(GuidegenError):  # The result has it, and it is raised after the prompts.
+                for chunk in stream:
+                    display.show(chunk)
+        result = stream.result(errors="return")
+        if as_json and not result.error:
+            print(json.dumps(result.to_dict(), ensure_ascii=False), file=file, flush=True)
     if show_prompt:  # Only now, so that it cannot break into the text being streamed.
         print_prompts(prompts_of(result))
+    if result.error:
+        raise result.error
 
 
 def _read_variable(assignment: str) -> tuple[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from guidegen.constraints import Language
 from guidegen.engine.engine import Emit, OnChoice, Reply
 from guidegen.engine.thinking import think
+from guidegen.errors import BudgetError, ConstraintError
 from guidegen.records.calls import Call, Segment
 from guidegen.records.outputs import Choice, Usage
 
@@ -70,7 +71,11 @@ class CallDriver(ABC, Generic[T]):
         """Generate the call's `n` choices side by side. If one fails, the others are cancelled."""
         language, prompt = await self.begin(call)
         work = [self._answer(call, prompt, language, index) for index in range(call.n)]
-        answers = [await work[0]] if call.n == 1 else await gather_or_cancel(work)
+        try:
+            answers = [await work[0]] if call.n == 1 else await gather_or_cancel(work)
+        except (BudgetError, ConstraintError) as error:  # A ModelError may be shared by many calls.
+            error.prompt = prompt.shown
+            raise
         _, thinking, cached_encoding = answers[0]
         choices = [choice for choice, _, _ in answers]
         return Reply(choices, self.usage(), thinking, prompt.shown, cached_encoding)

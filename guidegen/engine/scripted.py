@@ -1,5 +1,7 @@
 """An engine for tests, which answers each call from a script and checks it against the call."""
 
+import asyncio
+import inspect
 import json
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -39,12 +41,14 @@ class ScriptedEngine:
     async def run(
         self, call: Call, on_choice: OnChoice | None = None, on_progress: OnProgress | None = None
     ) -> Reply:
+        await asyncio.sleep(0)  # As a real call does, it lets timeouts and cancellation through.
         encoded = self._prompts.encode(call.turns, call.chat_arguments)
         prompt = encoded.text.replace(CONTROL_ESCAPE, "")
         if call.place.item_start is not None:
             return Reply([Choice(text=self._next_in_list(call))], Usage())
         answer = self._look_up(call)
         answer = answer(prompt) if callable(answer) else answer
+        answer = await answer if inspect.isawaitable(answer) else answer
         choices = [_choice(call, answer, index) for index in range(call.n)]
         usage = Usage(len(encoded.tokens), 0, sum(len(choice.tokens) for choice in choices), 1)
         for choice in choices:
@@ -62,7 +66,7 @@ class ScriptedEngine:
         """There is nothing to release."""
 
     def _look_up(self, call: Call) -> Any:
-        is_json = call.constraint is not None and call.constraint.kind == "schema"
+        is_json = _has_schema(call)
         if call.place.list_items:
             item = self._item(call.place.list_items)
             if isinstance(item, Mapping) and call.name in item:
@@ -95,6 +99,10 @@ class ScriptedEngine:
         return items
 
 
+def _has_schema(call: Call) -> bool:
+    return call.constraint is not None and call.constraint.kind == "schema"
+
+
 def _named(answers: Mapping[Any, Any], name: str | None) -> Any:
     if name in answers:
         return answers[name]
@@ -119,13 +127,16 @@ def _choice(call: Call, answer: Any, index: int) -> Choice:
     value: Any = text
     reason: FinishReason = "complete"
     stop_text = shares = None
+    is_json = _has_schema(call)
     try:
+        if not is_json and (answer is None or isinstance(answer, Mapping | list | tuple | set)):
+            raise ConstraintError("A call without a schema writes text, so give it a string.")
         if call.options is not None:
             if text not in call.options:
                 raise ConstraintError(f"The options are: {', '.join(call.options):.300}.")
             shares = {option: float(option == text) for option in call.options}
         elif call.constraint:
-            text = _as_json(answer, call.constraint) if call.constraint.kind == "schema" else text
+            text = _as_json(answer, call.constraint) if is_json else text
             value = prepare(call.constraint).value(text)
         else:
             text, stop_text = _cut_at_stop(text, call)

@@ -23,8 +23,12 @@ Json = dict[str, Any]
 
 _TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
 _TYPE_WORDS = {name: name for name in _TYPES} | {
-    "str": "string", "int": "integer", "float": "number", "bool": "boolean",
-    "dict": "object", "list": "array",
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "dict": "object",
+    "list": "array",
 }
 _NOTES = frozenset(["title", "description", "id", "contentMediaType", "contentEncoding"])
 _ANNOTATIONS = _NOTES | {

@@ -13,7 +13,7 @@ from concurrent.futures import Executor
 from contextvars import ContextVar, copy_context
 from typing import Any, Literal, TypeVar
 
-from guidegen.errors import InputError
+from guidegen.errors import InputError, TemplateError
 from guidegen.programs.signals import Signal
 
 T = TypeVar("T")
@@ -34,6 +34,7 @@ class Caller:
         self._lock = threading.Lock()
         self._in_flight = 0  # functions that were sent to the caller's loop and have not ended
         self._tasks: set[asyncio.Task[Any]] = set()  # those of them that have started
+        self._has_left = False
         if self._loop and mode == "undecided":
             # A caller that next yields to its loop for some other reason is not awaiting the run.
             self._loop.call_soon(self._assume_blocking)
@@ -57,6 +58,11 @@ class Caller:
         if self._mode == "awaiting" and self._loop.is_running() and not self._is_current():
             return  # Another thread is blocking, and the caller's loop goes on.
         with self._lock:
+            if self._in_flight and self._loop.is_closed():
+                raise InputError(
+                    "The event loop that the program was using has been closed. Await the stream, "
+                    "or cancel it, before its loop ends."
+                )
             if self._in_flight:
                 raise InputError(
                     "This would block the event loop that the program is using. Read the stream "
@@ -69,6 +75,14 @@ class Caller:
         """Wait until the functions that the run's end has cancelled have cleaned up."""
         if self._is_current() and (tasks := self._tasks - {asyncio.current_task()}):
             await asyncio.wait(tasks)
+
+    async def end_functions(self) -> None:
+        """After cancelling the run, start no more functions, and let the others clean up.
+
+        The caller may then close whatever they were using.
+        """
+        self._has_left = True
+        await self.wait_for_functions()
 
     # Called by the run
 
@@ -103,6 +117,8 @@ class Caller:
         return await loop.run_in_executor(self._threads, copy_context().run, function)
 
     async def _tracked(self, function: Callable[[], Awaitable[T]]) -> T:
+        if self._has_left:
+            raise asyncio.CancelledError
         if task := asyncio.current_task():
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -127,6 +143,15 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+def check_can_block(model_loop: asyncio.AbstractEventLoop) -> None:
+    """Raise TemplateError on the model's own loop, where waiting for a run would never end."""
+    if running_loop() is model_loop:
+        raise TemplateError(
+            "A program cannot block on another run of its own model, which would wait for it. "
+            "Use `await p.run(other, inputs)`, or p.fork()."
+        )
 
 
 async def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
 from typing import Any
 
+from guidegen.errors import InputError
 from guidegen.programs.signals import Signal
 from guidegen.programs.stream import RunHandle
 from guidegen.records.result import Result
@@ -29,7 +30,7 @@ class RowWindow:
         self._finished = 0  # Only the model's thread changes this count.
         self._taken = 0
         self._changed = Signal()
-        self._source_end: Exception | None = None  # StopIteration, or the source's own error
+        self._source_end: BaseException | None = None  # StopIteration, or the source's own error
 
     def results(self, rows: Iterable[Any]) -> Generator[Result, None, None]:
         """Run `rows`, and yield their results. Closing the generator cancels the runs."""
@@ -40,6 +41,9 @@ class RowWindow:
                 while self._wants_row():
                     try:
                         row = next(source)
+                    except StopIteration:
+                        # The caught one's traceback would keep this frame, and so the model, alive.
+                        self._end_source(StopIteration())
                     except Exception as error:
                         self._end_source(error)
                     else:
@@ -67,12 +71,18 @@ class RowWindow:
         finally:
             reading.cancel()
             self._cancel()
+            for handle in list(self._pending):
+                await handle.caller.end_functions()
 
     async def _read_async(self, rows: Iterable[Any] | AsyncIterable[Any]) -> None:
         try:
             async for row in rows if isinstance(rows, AsyncIterable) else _as_async(rows):
                 self._add(row)
                 await self._changed.until_async(self._wants_row)
+        except asyncio.CancelledError:
+            # Unless `results_async` has ended, it would otherwise wait for the next row for ever.
+            self._end_source(InputError("Something that the source of rows awaited was cancelled."))
+            raise
         except Exception as error:
             self._end_source(error)
         else:
@@ -96,7 +106,7 @@ class RowWindow:
         self._finished += 1
         self._changed.notify()
 
-    def _end_source(self, end: Exception) -> None:
+    def _end_source(self, end: BaseException) -> None:
         self._source_end = end
         self._changed.notify()
 

@@ -92,7 +92,8 @@ class ResultBuilder:
         for _, name, value, append in sorted(self._captures, key=lambda entry: entry[0]):
             captures.add(name, value, append)
         generations = [entry[1] for entry in sorted(self._generations, key=lambda entry: entry[0])]
-        return Result(captures.values, self._passages, generations, self.usage(), error, returned)
+        passages = list(self._passages)  # A cancelled program may still write as it cleans up.
+        return Result(captures.values, passages, generations, self.usage(), error, returned)
 
 
 class CallStreamer:

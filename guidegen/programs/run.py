@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ T = TypeVar("T")
 class Run:
     """A run's engine and options, and the means to stop all of its work.
 
-    It is changed only on the model's event loop. `options` are the checked `RunOptions`.
+    It is stopped only on the model's event loop. `options` are the checked `RunOptions`.
     """
 
     def __init__(self, engine: Engine, options: Mapping[str, Any]) -> None:
@@ -24,6 +25,8 @@ class Run:
         """The task that executes the program."""
         self.error: BaseException | None = None
         self.is_stopped = False
+        self.calls_by_name: Counter[str | None] = Counter()
+        """How many calls of each name were begun, in all branches and nested programs."""
         self._calling: set[asyncio.Task[Any] | None] = set()
         self._sent: set[asyncio.Task[Any]] = set()  # those that work for the caller's loop
 
@@ -46,7 +49,7 @@ class Run:
         if self.is_stopped:
             raise asyncio.CancelledError
         if running_loop() is not self._loop:
-            return await run_on(self._loop, self._use_engine_for_caller(work))
+            return await self._use_engine_from_another_loop(work)
         self._calling.add(task := asyncio.current_task())
         try:
             return await work()
@@ -65,11 +68,28 @@ class Run:
         if self._sent:
             await asyncio.wait(self._sent)
 
-    async def _use_engine_for_caller(self, work: Callable[[], Awaitable[T]]) -> T:
-        if task := asyncio.current_task():
-            self._sent.add(task)
-            task.add_done_callback(self._sent.discard)
-        return await self.use_engine(work)
+    async def _use_engine_from_another_loop(self, work: Callable[[], Awaitable[T]]) -> T:
+        started: list[asyncio.Task[Any]] = []
+
+        async def call() -> T:
+            if task := asyncio.current_task():
+                started.append(task)
+                self._sent.add(task)
+                task.add_done_callback(self._sent.discard)
+            return await self.use_engine(work)
+
+        async def wait_for_call() -> None:
+            if started:
+                await asyncio.wait(started)
+
+        try:
+            return await run_on(self._loop, call())
+        except asyncio.CancelledError:
+            # The program cancelled only this call, and may go on. The call must end first, or its
+            # text would be streamed and recorded after the program's next steps.
+            if not self.is_stopped:
+                await run_on(self._loop, wait_for_call())
+            raise
 
     def _report_progress(self, done: int, total: int) -> None:
         try:

@@ -12,7 +12,7 @@ from typing import Any
 from guidegen.backends.threads import dismiss_workers
 from guidegen.engine.engine import Engine
 from guidegen.errors import DeadlineError, ModelError, TemplateError
-from guidegen.programs.caller import Caller, CallerMode, current_caller
+from guidegen.programs.caller import Caller, CallerMode, check_can_block, current_caller
 from guidegen.programs.program import Program
 from guidegen.programs.results import ResultBuilder
 from guidegen.programs.run import Run
@@ -49,16 +49,14 @@ class Runner:
         on_finish: Callable[[], None] | None = None,
     ) -> RunHandle:
         """Begin a run. Whatever happens to it, its handle will get a Result."""
-        if mode != "awaiting" and threading.current_thread() is self._thread:
-            raise TemplateError(
-                "A program cannot block on another run of its own model, which would wait for it. "
-                "Use `await p.run(other, inputs)`, or p.fork()."
-            )
+        if mode != "awaiting":
+            check_can_block(self._loop)
         if os.getpid() != self._process:
             raise ModelError("A model's threads do not survive a fork. Load it in each process.")
         dismiss_workers()
         run = Run(self._engine, options)
-        handle = RunHandle(Caller(mode, self._pool), partial(self._post, run.stop), on_finish)
+        cancel = partial(self._post, run.stop)
+        handle = RunHandle(Caller(mode, self._pool), self._loop, cancel, on_finish)
         builder = ResultBuilder(handle.put if is_streamed else None)
         with self._lock:
             if self._is_closed:

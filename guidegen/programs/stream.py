@@ -4,9 +4,10 @@ import asyncio
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from guidegen.programs.caller import Caller
+from guidegen.errors import InputError
+from guidegen.programs.caller import Caller, check_can_block
 from guidegen.programs.signals import Signal
 from guidegen.records.outputs import Chunk
 from guidegen.records.result import Result
@@ -14,13 +15,25 @@ from guidegen.records.result import Result
 T = TypeVar("T")
 
 
+def should_raise(errors: str) -> bool:
+    """Check an `errors` argument, and return whether it asks for a run's error to be raised."""
+    if errors not in ("raise", "return"):
+        raise InputError(f'errors must be "raise" or "return", not {errors!r}.')
+    return errors == "raise"
+
+
 class RunHandle:
     """The reader's end of a run. Its queue of chunks has no bound, so the model never waits."""
 
     def __init__(
-        self, caller: Caller, cancel: Callable[[], None], on_finish: Callable[[], None] | None
+        self,
+        caller: Caller,
+        model_loop: asyncio.AbstractEventLoop,
+        cancel: Callable[[], None],
+        on_finish: Callable[[], None] | None,
     ) -> None:
         self.caller = caller
+        self._model_loop = model_loop
         self.result: Result | None = None
         self._on_finish = on_finish
         self._cancel = cancel
@@ -50,8 +63,10 @@ class RunHandle:
 
     def wait(self, poll: Callable[[], T | None]) -> T:
         """Block until `poll`, which looks at this handle, returns something."""
-        if self.result is None and not self._is_cancelled:
-            self.caller.note_blocking()
+        if self.result is None:
+            check_can_block(self._model_loop)
+            if not self._is_cancelled:
+                self.caller.note_blocking()
         return self._changed.wait(poll)
 
     async def wait_async(self, poll: Callable[[], T | None]) -> T:
@@ -93,8 +108,11 @@ class Stream:
         """
         self._cancel()
 
-    def result(self) -> Result:
+    def result(self, *, errors: Literal["raise", "return"] = "raise") -> Result:
         """Wait for the run to end. In async code, use `await stream`.
+
+        Args:
+            errors: With `"return"`, a run that failed gives what it had done, with `error` set.
 
         Returns:
             The run's result. After `cancel`, it holds what had been streamed.
@@ -106,12 +124,13 @@ class Stream:
             >>> gg.scripted({"city": "Paris"}).stream("{{ gen('city') }}").result()["city"]
             'Paris'
         """
+        raises = should_raise(errors)
         try:
             result = self._handle.wait(self._result)
         except BaseException:  # such as Ctrl-C
             self.cancel()
             raise
-        if result.error:
+        if result.error and raises:
             raise result.error
         return result
 
@@ -119,7 +138,7 @@ class Stream:
         try:
             yield from self._handle.wait_async(self._result).__await__()
         except asyncio.CancelledError:
-            self.cancel()
+            yield from self._cancel_and_clean_up().__await__()
             raise
         return self.result()
 
@@ -151,7 +170,11 @@ class Stream:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self._cancel_and_clean_up()
+
+    async def _cancel_and_clean_up(self) -> None:
         self.cancel()
+        await self._handle.caller.end_functions()
 
     def _result(self) -> Result | None:
         return self._handle.result

@@ -1,7 +1,6 @@
 """The transcript that a program writes and makes calls on: the `p` of a Python program."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -79,7 +78,6 @@ class Transcript:
         self._last: Generation | None = None
         self._path: StepPath = ()
         self._steps = 0
-        self._calls_by_name: Counter[str | None] = Counter()
         self._items: list[ListItem] = []  # the current item of each open list, outermost first
         self._is_visible = True
         self._is_in_block = False
@@ -434,7 +432,7 @@ class Transcript:
             return [self.fork(detached=detached) for _ in range(count)]
         branch = self._child(ResultBuilder(parent=self._builder) if detached else self._builder)
         branch._history, branch._captures = self._history.copy(), self._captures.copy()
-        branch._last, branch._calls_by_name = self._last, self._calls_by_name.copy()
+        branch._last = self._last
         branch._is_visible = False
         return branch
 
@@ -577,7 +575,7 @@ class Transcript:
             turns=history.turns(),
             cached_encoding=history.cached_encoding,
             sampling_key=(int(given.get("seed", self._options["seed"])), *step),
-            place=CallPlace(self._calls_by_name[name], tuple(item.key for item in self._items)),
+            place=CallPlace(self._run.calls_by_name[name], tuple(item.key for item in self._items)),
             **fields,
         )
 
@@ -596,6 +594,7 @@ class Transcript:
     ) -> Any:
         """Have the engine answer a call, record the outcome, and return its value."""
         step, is_kept = call.sampling_key[1:], not given.get("hidden")
+        self._run.calls_by_name[call.name] += 1
         streamer = None
         if is_kept and self._is_visible and self._builder.is_streamed:
             streamer = CallStreamer(self._builder, call, self._history.role, convert)
@@ -657,7 +656,6 @@ class Transcript:
         """Add a call's outcome to the result, the text, the captures and the open list item."""
         self._builder.add_generation(step, generation)
         self._last = generation
-        self._calls_by_name[generation.name] += 1
         if not given.get("hidden"):
             self._add(Segment(generation.text, "generated"), generation.name)
         if generation.finish_reason == "cancelled" and generation.value is None:

@@ -89,7 +89,7 @@ class CallPlace:
     """Where a call stands in its program. A scripted model looks its answer up by this."""
 
     repeats: int = 0
-    """How many calls with the same name its transcript has made before."""
+    """How many calls with the same name its run has begun before, in any branch."""
     list_items: tuple[tuple[str, int], ...] = ()
     """The name and the current index of each `geneach` that it is inside, outermost first."""
     item_start: str | None = None

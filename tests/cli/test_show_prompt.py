@@ -113,3 +113,17 @@ def test_a_terminal_gets_the_prompt_whole_and_without_control_characters(cli, co
     assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", prompt)
     # It starts a line: a new one after streamed text, or the one from which the bar was erased.
     assert screen[: screen.index("--- Prompt")].endswith(("\n", "\n\x1b[0m", "\x1b[2K"))
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",)])
+def test_a_run_that_fails_shows_its_prompts_up_to_the_failed_call(cli, flags):
+    Path("t.j2").write_text(TEMPLATE.replace("gen()", "gen(regex='a{9}', max_tokens=1)"))
+    done = cli("run", "t.j2", "-v", "text=fig", "--show-prompt", *flags)
+    first = "<user>fig</user><assistant>"
+    assert shown(done.err) == {
+        'call 1, "first"': first,
+        "call 2": f'{first}"fig"</assistant><user>again</user><assistant>',
+    }
+    assert done.status
+    assert "Raise max_tokens" in f"{done.err}{done.status}"
+    assert not (flags and done.out)

@@ -1,5 +1,6 @@
 """`gg.scripted`, the model with which users test their programs."""
 
+import asyncio
 import datetime
 from enum import Enum
 
@@ -91,3 +92,34 @@ def test_a_missing_answer_is_named():
         gg.scripted({}).generate("")
     with pytest.raises(gg.InputError, match="needs a dict"):
         gg.scripted(["a"])
+
+
+def test_a_list_is_shared_by_forks_and_nested_programs():
+    async def voting(p):
+        votes = await asyncio.gather(*(branch.gen("x") for branch in p.fork(2)))
+        return [*votes, (await p.run("{{ gen('x') }}"))["x"], await p.gen("x")]
+
+    assert gg.scripted({"x": list("abcd")}).run(voting).returned == list("abcd")
+
+
+@pytest.mark.parametrize("answer", [None, {"a": 1}, lambda prompt: ["a"]])
+def test_data_is_no_answer_for_a_call_that_writes_text(answer):
+    with pytest.raises(gg.ConstraintError, match="give it a string"):
+        gg.scripted({"x": answer}).run("{{ gen('x') }}")
+
+
+def test_an_answer_may_come_from_an_async_function():
+    async def loud(prompt):
+        return prompt.upper()
+
+    assert gg.scripted({None: loud}).generate("hi").text == "HI"
+
+
+def test_a_timeout_stops_a_program_that_never_ends():
+    async def endless(p):
+        for _ in range(100_000):
+            with p.hidden():
+                await p.gen("x")
+
+    with pytest.raises(gg.DeadlineError):
+        gg.scripted({"x": "a"}).run(endless, timeout=0.01)

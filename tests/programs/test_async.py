@@ -1,7 +1,9 @@
 """The async methods, and where a caller's own functions run."""
 
 import asyncio
+import gc
 import threading
+import weakref
 from contextvars import ContextVar
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -227,8 +229,7 @@ def test_ending_a_run_reaches_the_program_and_stops_the_model(how):
         kinds = {"cancel": asyncio.CancelledError, "timeout": gg.DeadlineError}
         with pytest.raises(kinds.get(how, gg.ModelError)):
             await task
-        assert how == "cancel" or cleaned.is_set()
-        await asyncio.wait_for(cleaned.wait(), 30)
+        assert cleaned.is_set()
 
     asyncio.run(main())
     assert how == "close" or model.settle().is_idle
@@ -298,3 +299,103 @@ def test_amap_reads_only_as_far_as_it_needs_and_reports_failing_rows():
 
     assert asyncio.run(main()) == [type(None), gg.ModelError, type(None)]
     assert len(read) < 400
+
+
+@pytest.mark.parametrize("method", ["astream", "amap"])
+def test_leaving_early_waits_for_the_programs_clean_up(method):
+    lm, started, cleaned = gg.scripted({}), asyncio.Event(), []
+
+    async def waiting(p, ends=False):
+        if ends:
+            return await started.wait()
+        try:
+            started.set()
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.01)
+            cleaned.append(True)
+
+    async def main():
+        if method == "astream":
+            async with lm.astream(waiting):
+                await started.wait()
+        else:
+            results = lm.amap(waiting, [{"ends": True}, {}])
+            await anext(results)
+            await results.aclose()
+        assert cleaned == [True]
+
+    asyncio.run(main())
+
+
+def test_a_call_that_the_program_cancels_ends_before_the_program_goes_on():
+    model = Gated()
+
+    async def impatient(p):
+        call = asyncio.create_task(p.gen("a", n=2))
+        assert await asyncio.to_thread(model.reached.wait, 30)
+        call.cancel()
+        await asyncio.wait([call])
+        p.write("END")
+
+    async def main():
+        stream = model.lm.astream(impatient)
+        return [chunk async for chunk in stream], await stream
+
+    chunks, result = asyncio.run(main())
+    model.settle()
+    assert [chunk.choices[0].finish_reason for chunk in chunks[-3:-1]] == ["cancelled"] * 2
+    assert (chunks[-1].text, result.text, dict(result)) == ("END", "END", {})
+
+
+def test_amap_reports_a_source_that_was_cancelled():
+    async def rows():
+        yield {}
+        raise asyncio.CancelledError
+
+    async def main():
+        results = gg.scripted({}).amap("a", rows())
+        assert (await anext(results)).text == "a"
+        with pytest.raises(gg.InputError, match="source of rows"):
+            await asyncio.wait_for(anext(results), 30)
+
+    asyncio.run(main())
+
+
+def test_a_program_cannot_block_on_a_stream_of_its_own_model():
+    lm = gg.scripted({})
+
+    async def blocking(p):
+        lm.astream("a").result()
+
+    with pytest.raises(gg.TemplateError, match="cannot block"):
+        lm.run(blocking)
+
+
+def test_a_run_whose_loop_has_ended_fails_and_does_not_hang():
+    lm, started = gg.scripted({}), asyncio.Event()
+
+    async def waiting(p):
+        started.set()
+        await asyncio.Event().wait()
+
+    async def main():
+        stream = lm.astream(waiting)
+        await started.wait()
+        return stream
+
+    with pytest.raises(gg.TemplateError, match="was cancelled"):
+        asyncio.run(main()).result()
+
+
+@pytest.mark.parametrize("method", ["map", "amap"])
+def test_a_model_is_freed_after_mapping_without_the_garbage_collector(method):
+    lm, freed = gg.scripted({}), threading.Event()
+    weakref.finalize(lm, freed.set)
+    gc.disable()
+    try:
+        list(lm.map("a", [{}])) if method == "map" else asyncio.run(by_amap(lm, "a", {}))
+        del lm
+        assert freed.wait(30)
+    finally:
+        gc.enable()
