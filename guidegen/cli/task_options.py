@@ -7,6 +7,7 @@ from typer import Option
 
 from guidegen.cli import batch_options, options
 from guidegen.errors import InputError
+from guidegen.records.options.calls import DateOrder
 
 if TYPE_CHECKING:
     from guidegen.batch.job import BatchJob
@@ -30,6 +31,9 @@ _Instructions = Annotated[str | None, Option(help="The task, in your own words."
 _Examples = Annotated[
     Path | None, Option(metavar="FILE", help="Worked examples: rows with a text and a value.")
 ]
+_DateOrder = Annotated[
+    DateOrder | None, Option(help="How to read a date such as 03/04/21.", show_default=False)
+]
 
 
 class TaskChoice(NamedTuple):
@@ -43,6 +47,7 @@ class TaskChoice(NamedTuple):
     column: _Column = "text"
     instructions: _Instructions = None
     examples: _Examples = None
+    date_order: _DateOrder = None
     max_tokens: options.MaxTokens = None
 
     @property
@@ -64,6 +69,7 @@ class TaskChoice(NamedTuple):
             self.column,
             instructions=self.instructions,
             examples=read_examples(self.examples, note) if self.examples else [],
+            date_order=self.date_order,
             max_tokens=self.max_tokens,
         )
 

@@ -10,9 +10,12 @@ from .json_schema.quote_keyword import Quote as Quote
 from .json_schema.quoting import NothingToQuote as NothingToQuote
 from .json_schema.respacing import JsonRespacer as JsonRespacer
 from .json_schema.schema.implied_types import add_implied_types as add_implied_types
+from .json_schema.schema.inputs import document_with_decimals as document_with_decimals
 from .json_schema.schema.keywords import ENFORCED as ENFORCED
 from .json_schema.schema.positions import Position as Position
 from .json_schema.schema.positions import schema_positions as schema_positions
+from .json_schema.schema.python_types import DECIMAL_KEYWORD as DECIMAL_KEYWORD
+from .json_schema.schema.python_types import is_datetime_pattern as is_datetime_pattern
 from .json_schema.schema.references import schema_pointer as schema_pointer
 from .json_schema.schema.versions import subschemas as subschemas
 from .languages import prepare as prepare

@@ -153,12 +153,13 @@ def _choice(call: Call, answer: Any, index: int) -> Choice:
 
 def _as_json(answer: Any, constraint: Constraint) -> str:
     spacing = constraint.whitespace
-    return json.dumps(
+    text = json.dumps(
         jsonable(answer),
         ensure_ascii=False,
         indent=spacing if isinstance(spacing, int) else None,
         separators=(",", ":") if spacing == "compact" else None,
     )
+    return constraint.reader.literal(text) if constraint.reader else text
 
 
 def _cut_at_stop(text: str, call: Call) -> tuple[str, str | None]:

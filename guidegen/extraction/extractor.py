@@ -24,6 +24,7 @@ from guidegen.records.json_text import Span
 from guidegen.records.options.calls import (
     SMALLEST_CHUNK,
     CaptureOptions,
+    DateOrder,
     ExtractionPromptOptions,
     ExtractorArguments,
     ExtractorOptions,
@@ -40,6 +41,7 @@ def extractor(
     instructions: str | None = None,
     examples: Iterable[Mapping[str, Any] | tuple[str, Any]] = (),
     chunk_tokens: int | None = None,
+    date_order: DateOrder | None = None,
     **arguments: Unpack[ExtractorOptions],
 ) -> Program:
     """Make a program that reads a value of a schema from a text.
@@ -52,6 +54,8 @@ def extractor(
         instructions: The task in your own words.
         examples: Worked examples, each `{"text": ..., "value": ...}` or a `(text, value)` pair.
         chunk_tokens: Read a longer text in chunks of this size. By default, chunks fit the context.
+        date_order: How to read a date such as 03/04/21: `"day-first"`, `"month-first"` or
+            `"year-first"`. By default, the text's other dates may settle it.
         **arguments: Options for its `gen`. See `ExtractorOptions`.
 
     Returns:
@@ -68,6 +72,7 @@ def extractor(
         [{'age': 36}]
     """
     for_prompt = {"instructions": instructions, "examples": examples, "chunk_tokens": chunk_tokens}
+    for_prompt["date_order"] = date_order
     given = check_values("extractor", ExtractorArguments, {**for_prompt, **arguments})
     own = with_defaults(ExtractionPromptOptions, given)
     document = schema_document(schema)
@@ -79,7 +84,7 @@ def extractor(
     prepare(Constraint("schema", schema, for_gen.get("whitespace")))
     read = read_examples(own["examples"], schema)
     task = ExtractionTask(schema, document, own["instructions"], read)
-    form = AnswerForm(schema, whitespace=for_gen.get("whitespace"))
+    form = AnswerForm(schema, whitespace=for_gen.get("whitespace"), date_order=own["date_order"])
     return Extractor(task, form, for_gen, own["chunk_tokens"])
 
 
@@ -96,6 +101,7 @@ class Extractor(Program):
         self.task = task
         self.form = form
         told = checked_text(task_for(task.document, task.instructions, bool(task.examples)))
+        told = f"{told}\n{form.hint}" if form.hint else told
         shown = [(text, form.written(text, answer)) for text, answer in task.examples]
         prompt = ExtractionPrompt(told, shown)
         super().__init__(_Extractor(prompt, form, arguments, chunk_tokens).extract)
@@ -118,10 +124,11 @@ class _Extractor:
             if merged:
                 p.adopt(merged, **with_defaults(CaptureOptions, self.arguments))
             else:
-                await self._gen(p, text)
+                await self._gen(p, text, text)
 
-    async def _gen(self, p: Transcript, text: str) -> None:
-        await p.gen(source=text, **self.arguments | {"schema": self.form.schema_for(text)})
+    async def _gen(self, p: Transcript, text: str, whole: str) -> None:
+        schema = self.form.schema_for(text, whole)
+        await p.gen(source=text, **self.arguments | {"schema": schema})
 
     async def _chunks(self, p: Transcript, text: str) -> list[Span]:
         """Cut the text so that each chunk fits the context, with the prompt and the answer."""
@@ -182,7 +189,7 @@ class _Extractor:
         async def answer(branch: Transcript, chunk: str) -> Generation | NothingToQuote:
             with self.prompt.answering(branch, chunk):
                 try:
-                    await self._gen(branch, chunk)
+                    await self._gen(branch, chunk, text)
                 except NothingToQuote as error:
                     return error
             return branch.last

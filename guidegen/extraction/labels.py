@@ -4,27 +4,27 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from guidegen.constraints import prepare
 from guidegen.errors import GuidegenError, InputError
+from guidegen.extraction.form import AnswerForm
 from guidegen.extraction.task import Example
 from guidegen.programs.arguments import checked_text
-from guidegen.records.calls import Constraint
 from guidegen.records.outputs import jsonable
 
 
 def read_examples(rows: Iterable[Any], schema: Any) -> tuple[Example, ...]:
     """Return each row's text and its value as JSON, once the value is known to be valid."""
-    return tuple(_read_example(row, number, schema) for number, row in enumerate(rows, start=1))
+    form = AnswerForm(schema)
+    return tuple(_read_example(row, number, form) for number, row in enumerate(rows, start=1))
 
 
-def _read_example(example: Any, number: int, schema: Any) -> Example:
+def _read_example(example: Any, number: int, form: AnswerForm) -> Example:
     match example:
         case {"text": str(text), "value": value} | (str(text), value):
             answer = json.dumps(jsonable(value), ensure_ascii=False)
         case _:
             raise InputError(f'Example {number} must have a "text" and a "value": {example!r:.80}')
     try:
-        prepare(Constraint("schema", schema, quoted=checked_text(text))).value(answer)
+        form.language(checked_text(text)).value(answer)
     except GuidegenError as error:
         raise InputError(
             f"The value of example {number} does not fit the schema. {error}"

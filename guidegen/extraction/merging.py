@@ -11,14 +11,15 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from guidegen.constraints import Language, Rejection
+from guidegen.constraints import Rejection
 from guidegen.errors import ConstraintError
 from guidegen.extraction.answers import AnswerNode
+from guidegen.extraction.form import Checker
 from guidegen.records.json_text import JsonPath, Span, parts_of, pointer
 from guidegen.records.outputs import Choice, FinishReason
 
 
-def merge(answers: Sequence[tuple[Choice, Span]], language: Language) -> Choice:
+def merge(answers: Sequence[tuple[Choice, Span]], language: Checker) -> Choice:
     """Return the merged answer, given each chunk's answer and span, in the document's order.
 
     `language` is the schema, compiled with the whole document as the source of quotes. The finish
@@ -109,7 +110,7 @@ def _covers(whole: AnswerNode, part: AnswerNode) -> bool:
 # Repairing a merged value that breaks the schema
 
 
-def _first_invalid(root: AnswerNode, language: Language) -> JsonPath | None:
+def _first_invalid(root: AnswerNode, language: Checker) -> JsonPath | None:
     """Return the path of the first value that the schema refuses, or None if all is valid."""
     try:
         language.value(root.text)
@@ -118,7 +119,7 @@ def _first_invalid(root: AnswerNode, language: Language) -> JsonPath | None:
     return None
 
 
-def _repair(root: AnswerNode, path: JsonPath, language: Language) -> tuple[AnswerNode, bool]:
+def _repair(root: AnswerNode, path: JsonPath, language: Checker) -> tuple[AnswerNode, bool]:
     """Take one step towards a valid value, at the nearest merged container at or above `path`.
 
     The step is the first of these that applies: drop an invalid item, drop repeated items, drop the

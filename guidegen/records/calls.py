@@ -62,6 +62,10 @@ class AnswerReader(ABC):
         """Return the caller's value for finished text, or raise ConstraintError."""
 
     @abstractmethod
+    def literal(self, answer: str) -> str:
+        """Return the caller's own JSON, spelled so that reading it changes no value."""
+
+    @abstractmethod
     def read(self, choice: Choice) -> Choice:
         """Return a finished choice with the caller's JSON as its text, and with its fields."""
 

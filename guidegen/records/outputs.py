@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, Literal
 
 import pydantic_core
+from pydantic_core import core_schema
 from typing_extensions import TypeVar
 
 Value = TypeVar("Value", default=Any)
@@ -150,6 +151,21 @@ class Field:
     """Where the value stands in the source, if it does: `source[start:end]`."""
     filled: bool = False
     """Whether it was filled in to meet the token budget, and so is not the model's answer."""
+    ambiguous: bool = False
+    """Whether the text can be read in two ways, as 03/04/2021 can. It is output only if true."""
+
+    __pydantic_serializer__ = pydantic_core.SchemaSerializer(
+        core_schema.any_schema(
+            serialization=core_schema.plain_serializer_function_ser_schema(lambda f: f._shown())
+        )
+    )
+
+    def _shown(self) -> dict[str, Any]:
+        shown = {"confidence": self.confidence, "span": self.span, "filled": self.filled}
+        return shown | {"ambiguous": True} if self.ambiguous else shown
+
+    def __repr__(self) -> str:
+        return f"Field({', '.join(f'{name}={v!r}' for name, v in self._shown().items())})"
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,8 @@ from guidegen.errors import InputError
 def entry(row: Row, result: RowResult, column: str) -> dict[str, Any]:
     """Return one row's text and its error or values, as JSON data for page.js.
 
-    Each of `fields` is [path, value as text, its kind, confidence, span, whether filled in].
+    Each of `fields` is [path, value as text, its kind, confidence, span, whether filled in]. A
+    value that is ambiguous has a further `true`.
     """
     text = None
     with suppress(InputError):  # The result has that error already.
@@ -40,6 +41,7 @@ def entry(row: Row, result: RowResult, column: str) -> dict[str, Any]:
                 confidence and round(confidence, 4),
                 info.get("span"),
                 info.get("filled", False),
+                *[True] * info.get("ambiguous", False),
             ]
         )
     return shown | {"fields": fields, "cut": result["finish_reason"] == "length"}

@@ -35,7 +35,7 @@ function levelOf(score) {
 }
 
 /** Turn one entry of a row's `fields` into an object, and count it in its group. */
-function readField([path, value, kind, confidence, span, filled]) {
+function readField([path, value, kind, confidence, span, filled, ambiguous]) {
   const name = nameOf(path, () => "");
   if (!groups.has(name)) {
     const levels = { low: 0, middle: 0, high: 0, unknown: 0 };
@@ -43,7 +43,7 @@ function readField([path, value, kind, confidence, span, filled]) {
   }
   const group = groups.get(name), score = filled ? -1 : confidence ?? UNSCORED;
   group.levels[levelOf(score)]++;
-  return { path, value, kind, span, filled, group, score };
+  return { path, value, kind, span, filled, ambiguous, group, score };
 }
 
 const rows = byId("data").textContent.split("\n").filter(Boolean).map((line) => {
@@ -150,10 +150,11 @@ function fieldLine(field, marks) {
     element("span", "name", nameOf(field.path, String)),
     element("bdi", `value ${field.kind}${marks.length ? " found" : ""}`, field.value),
     element("span", "meter", bar),
-    element("span", "score", field.filled ? "filled in" : level === "unknown" ? "–" : `${percent}%`),
+    element("span", "score", field.filled ? "filled in" : field.ambiguous ? "ambiguous" : level === "unknown" ? "–" : `${percent}%`),
   );
   line.style.setProperty("--hue", field.group.hue);
   if (field.filled) line.title = "Filled in to meet the token budget. This is not the model's answer.";
+  if (field.ambiguous) line.title = "The text can be read in two ways here. Check which one is meant.";
   const light = (on) => [line, ...marks].forEach((node) => node.classList.toggle("lit", on));
   for (const node of [line, ...marks]) {
     node.addEventListener("mouseenter", () => light(true));

@@ -1,6 +1,7 @@
 """`JsonSchema`, which joins the steps from a caller's schema to a matcher and a checked value."""
 
 import json
+from functools import cached_property
 from typing import Any
 
 from guidegen.constraints.json_schema.cursors.layout import layout_for
@@ -10,6 +11,7 @@ from guidegen.constraints.json_schema.logic.solver import Solver
 from guidegen.constraints.json_schema.matcher import JsonMatcher
 from guidegen.constraints.json_schema.quote_keyword import QUOTE_KEYWORD
 from guidegen.constraints.json_schema.quoting import QuotingSchema
+from guidegen.constraints.json_schema.schema.closed_objects import applying_in_place
 from guidegen.constraints.json_schema.schema.document import SchemaDocument
 from guidegen.constraints.json_schema.schema.inputs import is_python_type, schema_document
 from guidegen.constraints.json_schema.schema.keywords import Lowering
@@ -45,13 +47,32 @@ class JsonSchema:
 
     def quoting(self, text: str) -> Language:
         """Return this schema with its quotes bound to the source `text`, if it has any."""
-        return QuotingSchema(self, self._plans, self._formula, text) if self._has_quotes else self
+        if not self._has_quotes:
+            return self
+        return QuotingSchema(self, self._plans, self._formula, text, self._refuse_quoted_numbers)
 
     def matcher(self, vocabulary: Vocabulary) -> Matcher:
         if self._has_quotes:
+            self._refuse_quoted_numbers()
             raise ConstraintError("The schema has quotes, but no text to quote. Pass source=.")
         first = start(self._plans, self._formula)
         return JsonMatcher(first, masks_for(vocabulary), self._plans.layout.is_flexible)
+
+    def _refuse_quoted_numbers(self) -> None:
+        """Raise ConstraintError if `x-quote` is on a number, which no matcher holds to a text."""
+        if self._quoted_number:
+            raise ConstraintError(
+                f'"{QUOTE_KEYWORD}" on a number works only in the extractor, and there only if the '
+                "field takes no strings and has no enum. Use extract(), or make this a string."
+            ).at(self._quoted_number)
+
+    @cached_property
+    def _quoted_number(self) -> str | None:
+        for quoted in self._document.subschemas:
+            for each in applying_in_place([quoted]) if quoted.keywords.get(QUOTE_KEYWORD) else ():
+                if any(name in each.keywords.get("type", ()) for name in ("number", "integer")):
+                    return quoted.pointer(QUOTE_KEYWORD)
+        return None
 
     def value(self, text: str) -> Any:
         """Parse and validate finished text, and convert it to the Python type if there is one."""

@@ -1,5 +1,6 @@
 """A schema that has quotes, bound to the source text that they are copied from."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,18 @@ class NothingToQuote(ConstraintError):
 class QuotingSchema:
     """The `Language` of a schema for one source text. It shares the schema's cached plans."""
 
-    def __init__(self, schema: Language, plans: Plans, formula: Formula, text: str) -> None:
+    def __init__(
+        self, schema: Language, plans: Plans, formula: Formula, text: str, check: Callable[[], None]
+    ) -> None:
+        """`check` raises if the schema's quotes cannot be enforced while the model writes."""
+        self._check = check
         self._plans = plans
         self._formula = formula
         self._schema = schema
         self._source = source_of(text)
 
     def matcher(self, vocabulary: Vocabulary) -> Matcher:
+        self._check()
         places = index_of(self._source, trie_for(vocabulary), True).start()
         first = SourceBoundCursor.at(start(self._plans, self._formula), places)
         if first.closing() is None:

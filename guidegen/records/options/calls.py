@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict, Unpack
+from typing import Annotated, Any, Literal, TypedDict, Unpack, get_args
 
 from guidegen.records.options.declaration import (
     FLAG,
@@ -22,6 +22,9 @@ from guidegen.records.options.declaration import (
 
 SMALLEST_CHUNK = 16
 """The fewest tokens that a chunk of a long text may be limited to."""
+
+DateOrder = Literal["day-first", "month-first", "year-first"]
+"""The order of the parts of a date that is written in digits."""
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 NO_EMBEDDER = "none"
@@ -210,6 +213,8 @@ class ExtractionPromptOptions(TypedDict, total=False):
     """Worked examples, each `{"text": ..., "value": ...}` or a `(text, value)` pair."""
     chunk_tokens: Annotated[int | None, Option(whole_number(SMALLEST_CHUNK))]
     """Read a longer text in overlapping chunks of this size. By default, chunks fit the context."""
+    date_order: Annotated[DateOrder | None, Option(one_of(*get_args(DateOrder)))]
+    """How to read a date such as 03/04/21. By default, the text's other dates may settle it."""
 
 
 class ExtractorArguments(ExtractionPromptOptions, ExtractorOptions, total=False):

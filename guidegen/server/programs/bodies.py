@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from guidegen.programs.arguments import checked
+from guidegen.records.options.calls import DateOrder
 from guidegen.server.bodies import RequestObject
 from guidegen.server.limits import check_limits, default_limits
 from guidegen.server.option_fields import options_from_json
@@ -48,6 +49,7 @@ class ExtractRequest(RunOptionsRequest):
     instructions: str | None = None
     examples: list[ExtractExample] | None = Field(None, max_length=limits.EXAMPLES)
     chunk_tokens: int | None = Field(None, ge=1)
+    date_order: DateOrder | None = None
 
     @model_validator(mode="after")
     def _has_few_chunks(self) -> Self:

@@ -10,7 +10,7 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 
 from guidegen.errors import GuidegenError, InputError
-from guidegen.extraction.extractor import extractor
+from guidegen.extraction.extractor import Extractor, extractor
 from guidegen.extraction.mistakes import check_text
 from guidegen.files import TEMPLATES, read_text
 from guidegen.programs.program import Program
@@ -63,12 +63,14 @@ async def extract(body: ExtractRequest, service: ServiceDependency) -> Response:
         instructions=body.instructions,
         examples=[(example.text, example.value) for example in body.examples or ()],
         chunk_tokens=body.chunk_tokens,
+        date_order=body.date_order,
     )
     outputs = _run_outputs(service, program, {"text": body.text}, settings)
     if body.stream:
-        return EventStream(
-            _events(outputs, "partial", ExtractionProgress(body.text).event, _extraction_fields)
+        progress = ExtractionProgress(
+            body.text, program.form if isinstance(program, Extractor) else None
         )
+        return EventStream(_events(outputs, "partial", progress.event, _extraction_fields))
     return await _result_response(outputs, _extraction_fields)
 
 

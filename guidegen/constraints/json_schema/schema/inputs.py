@@ -26,6 +26,12 @@ def schema_document(source: Any) -> dict[str, Any] | bool:
     return document
 
 
+def document_with_decimals(source: Any) -> dict[str, Any] | bool:
+    """Return what `schema_document` does, but with a Python type's Decimals as marked numbers."""
+    is_type = is_python_type(source)
+    return schema_document(PythonType(source).schema_with_decimals() if is_type else source)
+
+
 def _parse(text: str, path: str | None) -> dict[str, Any] | bool:
     remedy = "Correct the file." if path else "For a file, pass a pathlib.Path."
     try:

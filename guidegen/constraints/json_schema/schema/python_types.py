@@ -17,6 +17,9 @@ from guidegen.constraints.matcher import Rejection
 from guidegen.errors import ConstraintError
 from guidegen.records.json_text import span_of
 
+DECIMAL_KEYWORD = "x-decimal"
+"""Marks a Decimal in the schema from `PythonType.schema_with_decimals`."""
+
 _KEY_PATTERNS = {
     "int": r"^(?:0|-?[1-9]\d{0,18})$",
     "float": r"^-?(?:0|[1-9]\d{0,18})(?:\.\d{1,17})?$",
@@ -105,6 +108,19 @@ class _FullSchemaGenerator(GenerateJsonSchema):
         return described
 
 
+class _DecimalMarkingGenerator(_FullSchemaGenerator):
+    """Describes a Decimal as a marked number. Pydantic's own schema is that of `float | str`."""
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        number, *_ = super().decimal_schema(schema)["anyOf"]
+        return {**number, DECIMAL_KEYWORD: True}
+
+
+def is_datetime_pattern(pattern: str) -> bool:
+    """Return whether a pattern is the one that describes Python's datetime."""
+    return pattern.startswith(f"^{LOCAL_DATE_TIME}")
+
+
 def _closed(described: JsonSchemaValue) -> JsonSchemaValue:
     """Forbid extra keys, unless the class has its own setting for them."""
     if "properties" in described:
@@ -137,6 +153,12 @@ class PythonType:
             raise ConstraintError(f"{annotation!r:.80} has no JSON Schema: {reason}") from error
         self.has_validators = _has_validators(self._adapter.core_schema)
         self._has_decimals = "'type': 'decimal'" in repr(self._adapter.core_schema)
+
+    def schema_with_decimals(self) -> JsonSchemaValue:
+        """Return the schema, but with each Decimal as a number that has `DECIMAL_KEYWORD`."""
+        if not self._has_decimals:
+            return self.schema
+        return self._adapter.json_schema(schema_generator=_DecimalMarkingGenerator)
 
     def convert(self, text: str) -> Any:
         """Return the instance for `text`. If the type's validators refuse it, raise a Rejection."""

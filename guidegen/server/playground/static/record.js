@@ -111,8 +111,9 @@ export class Record {
   }
 }
 
-function confidenceOf({ confidence, filled }) {
+function confidenceOf({ confidence, filled, ambiguous }) {
   if (filled) return element("span", "confidence rare", "filled in");
+  if (ambiguous) return element("span", "confidence rare", "ambiguous");
   if (confidence === null) return element("span", "confidence");
   return element(
     "span",

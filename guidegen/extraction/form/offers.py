@@ -1,0 +1,158 @@
+"""What one text offers a slot: the mentions that the model may point at, and their values."""
+
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal, InvalidOperation
+from typing import Any, NamedTuple
+
+from guidegen.extraction.form.mentions import Mention
+from guidegen.extraction.form.slots import Slot
+from guidegen.records.json_text import Span
+
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
+_YEAR = re.compile(r"(?<![0-9])[0-9]{4}(?![0-9])")
+
+
+class Found(NamedTuple):
+    """A value that stands in the text."""
+
+    reading: str
+    span: Span
+    spelling: str
+    """How the model should point at it."""
+    is_ambiguous: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """A date or a number of an answer."""
+
+    json: str
+    """The value in the user's JSON."""
+    places: list[Found]
+    """Where the text has it. This is empty for a value that is only implied."""
+
+
+class Offer:
+    """The mentions of one text that fit one slot."""
+
+    def __init__(self, slot: Slot, mentions: list[Mention], text: str) -> None:
+        self._slot = slot
+        self._text = text
+        self._by_spelling: dict[str, list[Found]] = defaultdict(list)
+        self._by_value: dict[object, list[Found]] = defaultdict(list)
+        self._by_misreading: dict[object, list[Found]] = defaultdict(list)
+        self.needs_pointing = False
+        """Whether the text writes some value otherwise than JSON does."""
+        for mention in mentions:
+            self._add(mention)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_value)
+
+    def schema(self) -> dict[str, Any] | bool | None:
+        """Return what the model writes the slot's value under, or None if that is the slot."""
+        slot = self._slot
+        if not (self.needs_pointing or slot.is_quoted):
+            return None
+        spellings = [*self._by_spelling]
+        if not slot.is_number:
+            spellings += [found.reading for each in self._by_value.values() for found in each]
+        options = [{"type": "string", "enum": [*dict.fromkeys(spellings)]}] if spellings else []
+        options += [] if slot.is_quoted else [self._implied()]
+        options += [{"type": name} for name in slot.other_types]
+        return {"anyOf": options} if options else False
+
+    def read(self, token: str) -> Read | None:
+        """Return the meaning of a JSON scalar that the model wrote, if it is of the slot's kind."""
+        is_string = token[0] == '"'
+        spelling = json.loads(token) if is_string else token
+        # An escape marks a value as meant literally. See `as_literal`.
+        is_pointer = is_string and not token.startswith('"\\u00')
+        if is_pointer and (places := self._by_spelling.get(spelling)):
+            return Read(self._slot.json(places[0].reading), places)
+        if (value := self._value(spelling)) is None:
+            return None
+        places = self._by_value.get(value, [])
+        if is_pointer and not places and (meant := self._by_misreading.get(value)):
+            return Read(self._slot.json(meant[0].reading), meant)
+        if not self._slot.is_number:
+            return Read(json.dumps(spelling), places)
+        is_respelled = self._slot.is_decimal or (is_string and self._slot.fits(spelling))
+        return Read(self._slot.json(spelling) if is_respelled else token, places)
+
+    def as_literal(self, token: str) -> str:
+        """Return the user's JSON scalar so that it is not taken for a pointer at another value."""
+        read = self.read(token)
+        if token[0] != '"' or not read or (value := self._value(json.loads(token))) is None:
+            return token
+        is_same = value == self._value(read.json.strip('"'))
+        return token if is_same else f'"\\u{ord(token[1]):04x}{token[2:]}'
+
+    def places_of(self, token: str) -> list[Found] | None:
+        """Return where the text has the user's JSON scalar, or None if it is of another kind."""
+        value = self._value(json.loads(token) if token[0] == '"' else token)
+        return None if value is None else self._by_value.get(value, [])
+
+    def written(self, token: str) -> str:
+        """Return the user's JSON scalar as the model should write it."""
+        places = self.places_of(token)
+        if places is None:
+            return token
+        plain = json.loads(token) if token[0] == '"' else token
+        if not (self.needs_pointing or self._slot.is_quoted):
+            return plain if self._slot.is_number else token
+        for found in places:
+            if self._by_spelling[found.spelling][0].reading == found.reading:
+                return json.dumps(found.spelling, ensure_ascii=False)
+        if self._slot.is_number:
+            is_string = self._slot.implied_pattern and plain not in self._by_spelling
+            return json.dumps(plain) if is_string else plain
+        return token
+
+    def _add(self, mention: Mention) -> None:
+        readings = [reading for reading in mention.readings if self._slot.fits(reading)]
+        if self._slot.kind == "integer" and len(readings) > 1:  # As a count, 25.000 is not 25.
+            readings = [reading for reading in readings if "." not in reading]
+        spelling, is_ambiguous = mention.spellings[0], len(readings) > 1
+        places = [Found(reading, mention.span, spelling, is_ambiguous) for reading in readings]
+        if not places:
+            # The model must not copy a date's digits into a year, even if the date is of no use.
+            self.needs_pointing |= not self._slot.is_number
+            return
+        for each in mention.spellings:
+            same = self._by_spelling[each]
+            same += places[:1] if not same or same[0].reading == readings[0] else []
+        for found in places:
+            self._by_value[self._value(found.reading)].append(found)
+        for wrong in mention.misreadings:
+            self._by_misreading[self._value(wrong)].append(places[0])
+        as_json = self._slot.json(readings[0]).strip('"')
+        self.needs_pointing |= is_ambiguous or as_json != spelling
+
+    def _value(self, plain: str) -> object:
+        """Return what equal dates or numbers have in common, or None if `plain` is not one."""
+        try:
+            if self._slot.is_number:
+                return Decimal(plain) if plain.lstrip("-")[:1].isdigit() else None
+            is_whole = len(plain) == 10 if self._slot.kind == "date" else len(plain) > 10
+            return datetime.fromisoformat(plain.upper()) if is_whole else None
+        except (InvalidOperation, ValueError):
+            return None
+
+    def _implied(self) -> dict[str, Any]:
+        """Return the schema of a value that the text does not spell.
+
+        A model that starts to copy must be able to finish. So a number is a string, where the comma
+        of `1,200` does not end it, and `14/01` cannot become the year 1401.
+        """
+        rules = self._slot.rules
+        if self._slot.is_number:
+            pattern = self._slot.implied_pattern
+            return {"type": "string", "pattern": pattern} if pattern else rules
+        years = {year for year in _YEAR.findall(self._text) if year[:2] not in ("19", "20")}
+        likely = {"pattern": f"^(?:{'|'.join(['19', '20', *sorted(years)])}).*$"}
+        return {"allOf": [rules, likely]} if "pattern" in rules else rules | likely
