@@ -22,6 +22,10 @@ class Destination:
     """The format that `--to` names, if it is given."""
     overwrite: bool
     report: Path | None = None
+    limit: int | None = None
+    """How many of the first rows to write. It is no part of the job's identity."""
+    display: Writer | None = None
+    """What draws the results for a terminal, in place of a format."""
 
     @property
     def paths(self) -> list[Path]:
@@ -36,6 +40,8 @@ class Destination:
         return name if name in _SEPARATORS else "jsonl"
 
     def writer(self, table: Table, columns: ResultColumns) -> Writer:
+        if self.display:
+            return self.display
         if self.format == "jsonl":
             return JsonLinesWriter()
         return CsvWriter(table, columns, _SEPARATORS[self.format], bom=self.output is not None)

@@ -62,14 +62,14 @@ class BatchJob:
         self,
         table: Table,
         mapper: Mapper,
-        start: int,
+        numbers: range,
         on_prompts: Callable[[int, Sequence[CallPrompt]], None],
     ) -> Iterator[tuple[Row, RowResult]]:
-        """Run the rows from number `start` on, and yield each with its result or its error.
+        """Run the rows with these `numbers`, and yield each with its result or its error.
 
         A model that fails on row after row is taken to be down. So rows on which it fails are held
-        back until another row succeeds or the table ends. If there are too many, they are never
-        yielded, and a resumed job runs them again.
+        back until another row succeeds or the table ends. If there are too many, or `numbers`
+        ends first, they are never yielded, and a resumed job runs them again.
 
         `on_prompts` is called once, with the number and prompts of the first row that has any.
 
@@ -77,8 +77,8 @@ class BatchJob:
             ModelError: The model is down.
         """
         held_back: list[tuple[Row, RowResult]] = []
-        failures, has_given_prompts = 0, False
-        for number, row, outcome in self._outcomes(table, mapper, start):
+        failures, has_given_prompts, last_failure = 0, False, ""
+        for number, row, outcome in self._outcomes(table, mapper, numbers):
             if outcome.prompts and not has_given_prompts:
                 has_given_prompts = True
                 on_prompts(number, outcome.prompts)
@@ -87,6 +87,7 @@ class BatchJob:
                 cause = outcome.result.message
                 result["error"] = f"{row.place}: {cause}"
                 failures += outcome.result.is_model_error
+                last_failure = cause if outcome.result.is_model_error else last_failure
                 if failures == _MOST_CONSECUTIVE_MODEL_FAILURES:
                     raise ModelError(f"The model failed on {failures} rows in a row. {cause}")
             else:
@@ -96,16 +97,18 @@ class BatchJob:
             if not failures:
                 yield from held_back
                 held_back.clear()
+        if failures and numbers.stop < len(table):
+            raise ModelError(f"The model failed just before the limit on rows. {last_failure}")
         yield from held_back
 
     def _outcomes(
-        self, table: Table, mapper: Mapper, start: int
+        self, table: Table, mapper: Mapper, numbers: range
     ) -> Iterator[tuple[int, Row, Outcome]]:
         """Yield each row's number, the row and its outcome. Bad rows never reach the mapper."""
         # The mapper reads ahead of what is written, so it gets its own iterator over the table.
-        ahead = map(self._inputs_or_error, islice(table, start, None))
+        ahead = map(self._inputs_or_error, islice(table, numbers.start, numbers.stop))
         mapped = mapper(inputs for inputs in ahead if not isinstance(inputs, InputError))
-        for number, row in islice(enumerate(table), start, None):
+        for number, row in islice(enumerate(table), numbers.start, numbers.stop):
             if isinstance(error := self._inputs_or_error(row), InputError):
                 yield number, row, Outcome(RowFailure.of(error))
             else:

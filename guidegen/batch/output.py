@@ -65,12 +65,12 @@ class JobOutput:
     def can_resume(self) -> bool:
         return self._resumable_path is not None
 
-    def resume(self, identity: Identity, overwrite: bool) -> None:
+    def resume(self, identity: Identity, overwrite: bool, wanted: int) -> None:
         """Decide whether to continue what an earlier run wrote, and count its rows.
 
-        If this same job is unfinished and its files are intact, it is continued, even with
-        `--overwrite` or a deleted output. So repeating a stopped command never loses its work. To
-        restart such a job, delete its journal, `FILE.resume`, along with the output.
+        If this same job has fewer than `wanted` rows and its files are intact, it is continued,
+        even with `--overwrite` or a deleted output. So repeating a stopped command never loses its
+        work. To restart such a job, delete its journal, `FILE.resume`, along with the output.
 
         In every other case, `--overwrite` or an empty or missing output starts from the first row.
 
@@ -86,7 +86,7 @@ class JobOutput:
             if may_replace:
                 return
             raise
-        is_unfinished = 0 < counts.rows < len(self._table)
+        is_unfinished = 0 < counts.rows < wanted
         if is_unfinished or not may_replace:
             self._is_resumed, self.counts = True, counts
 

@@ -45,6 +45,8 @@ class JobRun:
         self._table = table
         self._destination = destination
         self._identify_model = identify_model
+        self.wanted = min(len(table), destination.limit or len(table))
+        """How many of the first rows are to be done when this run ends."""
         self.output = JobOutput(destination.output, table, destination.writer(table, job.columns))
 
     def resume(self) -> None:
@@ -54,7 +56,7 @@ class JobRun:
             InputError: The output or the report holds something else, and must not be replaced.
         """
         identity, destination = self._identity(), self._destination
-        self.output.resume(identity, destination.overwrite)
+        self.output.resume(identity, destination.overwrite, self.wanted)
         if destination.report and not destination.overwrite:
             check_report(destination.report, digest(identity))
 
@@ -73,11 +75,11 @@ class JobRun:
             report_column: The column with the text that the report shows.
         """
         output, done = self.output, self.output.counts.rows
-        if remaining := len(self._table) - done:
+        if remaining := max(self.wanted - done, 0):
             with open_mapper(remaining) as mapper, progress:
                 output.begin(self._identity())
                 for row, result in self._job.results(
-                    self._table, mapper, done, progress.on_prompts
+                    self._table, mapper, range(done, self.wanted), progress.on_prompts
                 ):
                     with progress.writing_row():
                         output.add(row, result)

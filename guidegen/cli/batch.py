@@ -18,6 +18,7 @@ from guidegen.batch.run import JobRun
 from guidegen.cli.display import INTERRUPTED, note, print_prompts
 from guidegen.cli.mappers import MapperOpener, open_local_mapper
 from guidegen.cli.options import ModelChoice
+from guidegen.cli.result_table import TableWriter
 from guidegen.errors import GuidegenError
 
 
@@ -37,14 +38,20 @@ def run_job(
         counts, total = run.output.counts, len(table)
         if done := counts.rows:
             note(f"{destination.output}: {done:,} of {total:,} rows were done by an earlier run.")
-        bar = _RowProgress(run.output, total, show_prompt)
-        with _advice_if_stopped(run.output, total):
+        bar = _RowProgress(run.output, run.wanted, show_prompt)
+        with _advice_if_stopped(run.output, max(run.wanted, done)):
             run.complete(partial(open_mapper, job, model), bar, report_column)
     if bar.is_awaiting_prompts:
         print_prompts([])
+    if isinstance(destination.display, TableWriter):
+        for line in destination.display.table.legend:
+            note(line)
     if counts.first_error:
         note(f"The first error: {counts.first_error}")
     note(counts)
+    if counts.rows < total:
+        advice = "goes on from there" if run.output.can_resume else "does them all"
+        note(f"That is {counts.rows:,} of {total:,} rows. Without --limit, the command {advice}.")
     raise Exit(1 if counts.failed else 0)
 
 

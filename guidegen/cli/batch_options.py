@@ -27,6 +27,10 @@ To = Annotated[
     Literal["jsonl", "csv", "tsv"] | None,
     Option(help="The output's format. Default: by the file's suffix, or jsonl."),
 ]
+Limit = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="Do only the first N rows. With -o, a later run can go on."),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
 Ray = Annotated[
     str | None,

@@ -19,7 +19,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but the tab and th
 
 def note(message: object) -> None:
     """Print a message for the user. It goes to standard error, so it never mixes with results."""
-    print(message, file=sys.stderr)
+    print(_escape_controls(str(message)) if sys.stderr.isatty() else message, file=sys.stderr)
 
 
 def print_prompts(prompts: Sequence[tuple[str | None, str]], row_number: int | None = None) -> None:
@@ -34,7 +34,7 @@ def print_prompts(prompts: Sequence[tuple[str | None, str]], row_number: int | N
         call = f"call {number}" if name is None else f'call {number}, "{name}"'
         row = "" if row_number is None else f", for row {row_number}"
         text = f"--- Prompt of {call}{row} ---\n{prompt}\n--- End of the prompt ---"
-        note(_escape_controls(text) if sys.stderr.isatty() else text)
+        note(text)
 
 
 def _escape_controls(text: str) -> str:

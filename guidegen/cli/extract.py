@@ -1,5 +1,7 @@
 """`guidegen extract`: extract a value of a schema from each row of some files."""
 
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -25,22 +27,34 @@ def extract(
         Path | None, Option(metavar="FILE.html", help="Also write a page for checking the results.")
     ] = None,
     overwrite: batch_options.Overwrite = False,
+    limit: batch_options.Limit = None,
     show_prompt: options.ShowPrompt = False,
     ray: batch_options.Ray = None,
     workers: batch_options.Workers = None,
 ) -> None:
-    """Extract a value of a schema from each row of some files."""
+    """Extract a value of a schema from each row of some files.
+
+    A terminal shows the results as a table. A pipe gets JSON Lines.
+    """
+    from rich.console import Console
+
     from guidegen.batch.destination import Destination
     from guidegen.batch.rows import Table
     from guidegen.cli.batch import run_job
     from guidegen.cli.mappers import mapper_opener
+    from guidegen.cli.result_table import ResultTable, TableWriter
 
     open_mapper = mapper_opener(ray, workers, task.schema)
     job = task.job()
-    destination = Destination(None if output == Path("-") else output, to, overwrite, report)
+    destination = Destination(None if output == Path("-") else output, to, overwrite, report, limit)
     destination.check([*files, *task.files])
     excluded = [*task.files, *destination.paths]
     with Table(files, reading.options(task.column), exclude=excluded) as table:
+        if output is None and to is None and sys.stdout.isatty():
+            drawn = ResultTable(
+                job.identity["schema"], min(len(table), limit or len(table)), Console()
+            )
+            destination = replace(destination, display=TableWriter(drawn, task.column))
         run_job(
             job,
             table,

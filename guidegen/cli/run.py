@@ -38,6 +38,7 @@ def run(
     output: batch_options.OutputFile = None,
     to: batch_options.To = None,
     overwrite: batch_options.Overwrite = False,
+    limit: batch_options.Limit = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     show_prompt: options.ShowPrompt = False,
     kind: batch_options.Format = None,
@@ -60,7 +61,7 @@ def run(
     program = Program.from_file(path)
     inputs = dict(map(_read_variable, variables or []))
     settings = checked("run", {"max_tokens": max_tokens, "temperature": temperature, "seed": seed})
-    destination = Destination(None if output == Path("-") else output, to, overwrite)
+    destination = Destination(None if output == Path("-") else output, to, overwrite, limit=limit)
     if files:
         names = tuple(name for name in program.inputs if name not in inputs)
         remedy = "The template's inputs need columns."
@@ -78,8 +79,8 @@ def run(
             show_prompt=show_prompt,
         )
         return
-    if to or kind or encoding or sheet:
-        raise InputError("--to, --format, --encoding and --sheet go with --inputs FILE.")
+    if to or kind or encoding or sheet or limit:
+        raise InputError("--to, --limit, --format, --encoding and --sheet go with --inputs FILE.")
     program.check_inputs(inputs)
     _check_output(destination.output, overwrite)
     with (

@@ -1,6 +1,5 @@
 import json
 
-import httpx2
 import pytest
 
 from tests.byte_models import END, scripted
@@ -89,8 +88,5 @@ def test_a_wrong_request_is_refused_before_any_event(client, body, words, stream
     ("text", "schema", "message"),
     [(" \n", SCHEMA, "is empty"), (TEXT, {"city": "string"}, "lists its fields under")],
 )
-def test_a_blank_text_or_a_mistaken_schema_is_refused(serve, stream, text, schema, message):
-    body = {"text": text, "schema": schema, "stream": stream}
-    response = httpx2.post(serve(reader(VALUE)).removesuffix("/v1") + EXTRACT, json=body)
-    assert response.status_code == 400
-    assert message in response.json()["error"]["message"]
+def test_a_blank_text_or_a_mistaken_schema_is_refused(client, stream, text, schema, message):
+    assert message in client.post(EXTRACT, 400, text=text, schema=schema, stream=stream)["message"]
