@@ -10,6 +10,7 @@ from .errors import ModelError as ModelError
 from .errors import ServerError as ServerError
 from .errors import TemplateError as TemplateError
 from .errors import UndefinedError as UndefinedError
+from .extraction.classification.classifier import classifier as classifier
 from .extraction.extractor import extractor as extractor
 from .files import bundled as bundled
 from .integrations.processors import LlamaCppProcessor as LlamaCppProcessor
@@ -28,6 +29,7 @@ from .programs.transcript import Raw as Raw
 from .programs.transcript import Transcript as Transcript
 from .records.options.calls import CallDefaults as CallDefaults
 from .records.options.calls import CaptureOptions as CaptureOptions
+from .records.options.calls import ClassifyOptions as ClassifyOptions
 from .records.options.calls import ExtractOptions as ExtractOptions
 from .records.options.calls import ExtractorOptions as ExtractorOptions
 from .records.options.calls import GenerateOptions as GenerateOptions

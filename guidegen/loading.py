@@ -185,11 +185,12 @@ def scripted(answers: Mapping[str, Any] | Mapping[str | None, Any]) -> Model:
 
     Args:
         answers: The answer for each call's name, or under `None` for calls without a name. An
-            extractor's call is named `"value"`. An answer is one of:
+            extractor's call is named `"value"`, and a classifier's `"label"`. An answer is one of:
 
             - the text, the option, or the schema's value;
             - a function that takes the prompt and returns that;
             - a list with an answer for each time that a run makes the call, if it has no schema;
+            - for a classifier, also a dict from labels to their probabilities;
             - for a `geneach`, the list of its items.
 
     Returns:

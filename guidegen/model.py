@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
-from typing import Any, Literal, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ from guidegen.programs.runner import Runner
 from guidegen.programs.shortcuts import PlainPrompt, one_call
 from guidegen.programs.stream import RunHandle, Stream, should_raise
 from guidegen.records.options.calls import (
+    ClassifierArguments,
+    ClassifyOptions,
     ExtractOptions,
     GenerateOptions,
     ModelSelectOptions,
@@ -32,6 +34,14 @@ from guidegen.text.chat import ChatTemplate
 T = TypeVar("T")
 Inputs = Mapping[str, Any]
 _RunArguments = tuple[Program, Inputs | None, Mapping[str, Any]]
+
+if TYPE_CHECKING:
+
+    class _LabelList(Generation[list[T]]):
+        """The outcome of `classify(multi=True)`, whose probabilities are those of single labels."""
+
+        @property
+        def probabilities(self) -> dict[T, float] | None: ...  # type: ignore[override]
 
 
 class Model:
@@ -365,6 +375,148 @@ class Model:
         run = await asyncio.to_thread(_extracting, text, schema, arguments)
         return (await self._start(*run, "awaiting")).generations[0]
 
+    @overload
+    def classify(
+        self,
+        text: str,
+        labels: Iterable[T],
+        *,
+        multi: Literal[False] = False,
+        threshold: None = None,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> Generation[T]: ...
+    @overload
+    def classify(
+        self,
+        text: str,
+        labels: Iterable[T],
+        *,
+        multi: Literal[False] = False,
+        threshold: float,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> Generation[T | None]: ...
+    @overload
+    def classify(
+        self,
+        text: str,
+        labels: Iterable[T],
+        *,
+        multi: Literal[True],
+        threshold: float | None = None,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> "_LabelList[T]": ...
+    @overload
+    def classify(
+        self,
+        text: str,
+        labels: object,
+        *,
+        multi: bool = False,
+        threshold: float | None = None,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> Generation[Any]: ...
+    def classify(
+        self,
+        text: str,
+        labels: object,
+        *,
+        multi: bool = False,
+        threshold: float | None = None,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> Generation[Any]:
+        """Give a text a label, with a probability for each. For many texts, `map` a `classifier`.
+
+        With more than 5 labels or 16 examples, the first call downloads a small embedding model.
+        Later calls with the same labels and examples reuse what it has fitted.
+
+        Args:
+            text: The text.
+            labels: A list, an Enum, a Literal, or a dict from each label to its description.
+            multi: Whether a text has any number of labels. The value is then a list.
+            threshold: The least probability to accept. Below it the value is None, or with `multi`
+                the label is left out.
+            **arguments: `instructions`, `examples` and more. See `ClassifyOptions`.
+
+        Returns:
+            The outcome. Its `value` is the label as you gave it, and its `probabilities` have every
+                label, likeliest first.
+
+        Raises:
+            InputError: The text is None, NaN or blank, or a label, example or option is wrong.
+            ModelError: The embedding model cannot be downloaded.
+            ContextError: The text and the labels do not fit in the context.
+
+        Examples:
+            >>> lm = gg.scripted({"label": {"bug": 0.4, "billing": 0.6}})
+            >>> lm.classify("I paid twice.", ["bug", "billing"]).value
+            'billing'
+            >>> print(lm.classify("I paid twice.", ["bug", "billing"], threshold=0.8).value)
+            None
+        """
+        run = _classifying(text, labels, {"multi": multi, "threshold": threshold, **arguments})
+        return self._start(*run, "blocking").result().generations[0]
+
+    @overload
+    async def aclassify(
+        self,
+        text: str,
+        labels: Iterable[T],
+        *,
+        multi: Literal[False] = False,
+        threshold: None = None,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> Generation[T]: ...
+    @overload
+    async def aclassify(
+        self,
+        text: str,
+        labels: Iterable[T],
+        *,
+        multi: Literal[False] = False,
+        threshold: float,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> Generation[T | None]: ...
+    @overload
+    async def aclassify(
+        self,
+        text: str,
+        labels: Iterable[T],
+        *,
+        multi: Literal[True],
+        threshold: float | None = None,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> "_LabelList[T]": ...
+    @overload
+    async def aclassify(
+        self,
+        text: str,
+        labels: object,
+        *,
+        multi: bool = False,
+        threshold: float | None = None,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> Generation[Any]: ...
+    async def aclassify(
+        self,
+        text: str,
+        labels: object,
+        *,
+        multi: bool = False,
+        threshold: float | None = None,
+        **arguments: Unpack[ClassifyOptions],
+    ) -> Generation[Any]:
+        """Do as `classify` does, without blocking the event loop.
+
+        Examples:
+            >>> import asyncio
+            >>> lm = gg.scripted({"label": "bug"})
+            >>> asyncio.run(lm.aclassify("It crashes.", ["bug", "billing"])).value
+            'bug'
+        """
+        given = {"multi": multi, "threshold": threshold, **arguments}
+        run = await asyncio.to_thread(_classifying, text, labels, given)
+        return (await self._start(*run, "awaiting")).generations[0]
+
     def embed(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
         """Turn texts into vectors: the mean of each text's last hidden states, not normalised.
 
@@ -478,6 +630,14 @@ def _extracting(text: str, schema: object, given: Mapping[str, Any]) -> _RunArgu
     check_names("extract", given, declarations(ExtractOptions))
     for_extractor, for_run = _split(given)
     return extractor(schema, **for_extractor), {"text": text}, for_run
+
+
+def _classifying(text: str, labels: object, given: Mapping[str, Any]) -> _RunArguments:
+    from guidegen.extraction.classification.classifier import classifier
+
+    check_names("classify", given, [*declarations(ClassifierArguments), *declarations(RunControls)])
+    for_classifier, for_run = _split(given)
+    return classifier(labels, **for_classifier), {"text": text}, for_run
 
 
 def _split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

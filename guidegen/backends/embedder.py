@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guidegen.errors import ModelError, describe
-from guidegen.records.options.calls import NO_EMBEDDER
+from guidegen.records.options.calls import DEFAULT_EMBEDDER, NO_EMBEDDER
 
 if TYPE_CHECKING:
     from guidegen.backends.hf.sentence_encoder import SentenceEncoder
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 _MANY_TEXTS = 64
 
@@ -26,7 +28,7 @@ class Embedder:
     """Turns texts into unit vectors. Making one loads nothing, and imports no torch."""
 
     def __init__(self, source: str) -> None:
-        self.source = source
+        self.source = DEFAULT_MODEL if source == DEFAULT_EMBEDDER else source
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """Return a row for each of one or more texts.

@@ -55,6 +55,10 @@ class Engine(Protocol):
         """Whether turns may have roles."""
 
     @property
+    def gives_probabilities(self) -> bool:
+        """Whether a `select` can report the probability of every option."""
+
+    @property
     def chat_template(self) -> ChatTemplate | None:
         """The model's chat template, if it has one and this process is the one that renders it."""
 

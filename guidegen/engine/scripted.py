@@ -32,6 +32,7 @@ class ScriptedEngine:
     concurrency = 32
     context = 1_000_000
     can_chat = True
+    gives_probabilities = True
 
     def __init__(self, answers: Mapping[Any, Any]) -> None:
         self._answers = answers

@@ -75,9 +75,16 @@ class TextIndex:
     Args:
         texts: One or more texts.
         embedder: A value of the `embedder` option. Without a model, only words are compared.
+        meaning_share: The embedder's part of a similarity.
     """
 
-    def __init__(self, texts: Sequence[str], embedder: str | Path | None) -> None:
+    def __init__(
+        self,
+        texts: Sequence[str],
+        embedder: str | Path | None,
+        meaning_share: float = _MEANING_SHARE,
+    ) -> None:
+        self._meaning_share = meaning_share
         self._texts = tuple(texts)
         self._embedder = embedder_named(embedder)
         self._lock = threading.Lock()
@@ -111,7 +118,7 @@ class TextIndex:
             return by_words
         # einsum does without BLAS, whose threads would spin beside the engine's.
         by_meaning: Floats = np.einsum("tw,w->t", vectors, vector)
-        return _MEANING_SHARE * by_meaning + (1 - _MEANING_SHARE) * by_words
+        return self._meaning_share * by_meaning + (1 - self._meaning_share) * by_words
 
     def _index(self) -> tuple[WordIndex, Floats | None]:
         with self._lock:
@@ -120,5 +127,6 @@ class TextIndex:
                 self._built = WordIndex(self._texts), vectors
             return self._built
 
-    def __reduce__(self) -> tuple[type["TextIndex"], tuple[Sequence[str], str | None]]:
-        return TextIndex, (self._texts, self._embedder.source if self._embedder else None)
+    def __reduce__(self) -> tuple[type["TextIndex"], tuple[Sequence[str], str | None, float]]:
+        source = self._embedder.source if self._embedder else None
+        return TextIndex, (self._texts, source, self._meaning_share)

@@ -94,6 +94,16 @@ def checked_text(text: str) -> str:
     return text
 
 
+def text_to_classify(text: Any) -> str:
+    """Return `text`, or raise InputError if it is missing or blank, as an empty cell is."""
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(
+            f"The text to classify must be a string that is not blank, not {text!r:.60}. "
+            "Leave out the rows that have none."
+        )
+    return checked_text(text)
+
+
 def make_call(
     function: str, given: Mapping[str, Any], defaults: Mapping[str, Any], **rest: Any
 ) -> Call:

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from guidegen.errors import GuidegenError, InputError, TemplateError, UndefinedError, suggest
-from guidegen.files import read_text
+from guidegen.files import TEMPLATES, read_text
+from guidegen.programs.arguments import text_to_classify
 from guidegen.programs.caller import current_caller
 from guidegen.programs.jinja.template import Template
 from guidegen.programs.transcript import Transcript
 
 Functions = Mapping[str, Callable[..., Any]]
+
+_BUNDLED_CLASSIFY = str(TEMPLATES / "classify.j2")
 
 
 class _ProgramBody(Protocol):
@@ -160,6 +163,10 @@ class Program:
                 f"not {inputs!r:.60}."
             )
         self.check_inputs(inputs, captured=p)
+        # The bundled template would print an empty cell as "nan". It cannot check for that itself,
+        # since a change to its text would keep the jobs that use it from resuming.
+        if self._body.name == _BUNDLED_CLASSIFY and _is_empty_cell(inputs.get("text", "captured")):
+            text_to_classify(inputs["text"])
         return await self._body.execute(p, inputs)
 
     def __reduce__(self) -> tuple[Callable[[], "Program"], tuple[()]]:
@@ -239,6 +246,12 @@ class _PythonBody:
             return await (start() if self._is_ours else current_caller.get().run_program(start))
         except GuidegenError as error:
             raise error.inside(_callers_place(error)) from error.__cause__
+
+
+def _is_empty_cell(value: object) -> bool:
+    """Return whether a value is blank text, or a missing value of Python, numpy or pandas."""
+    missing = () if isinstance(value, str) else ("None", "nan", "<NA>", "NaT")
+    return str(value).strip() in ("", *missing)
 
 
 def _is_ours(module: str) -> bool:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast, overload
 
-from guidegen.engine.engine import Reply
+from guidegen.engine.engine import Engine, Reply
 from guidegen.errors import InputError, TemplateError, UndefinedError, suggest
 from guidegen.programs.arguments import checked, checked_text, make_call, options_by_text
 from guidegen.programs.fields import located
@@ -679,3 +679,8 @@ class Transcript:
     def _capture(self, name: str, value: Any, append: bool) -> None:
         self._captures.add(name, value, append)
         self._builder.add_capture(self._next_step(), name, value, append)
+
+
+def engine_of(p: Transcript) -> Engine:
+    """Return a transcript's engine, for guidegen's own programs that adapt to what it can do."""
+    return p._run.engine

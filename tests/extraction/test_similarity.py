@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 import guidegen as gg
-from guidegen.backends.embedder import Embedder
+from guidegen.backends.embedder import DEFAULT_MODEL, Embedder
 from guidegen.extraction.similarity import TextIndex, WordIndex
-from guidegen.records.options.calls import DEFAULT_EMBEDDER
 
 TEXTS = ["My parcel never arrived.", "I was charged twice.", "The app crashes at login."]
 
@@ -33,7 +32,7 @@ def test_words_match_without_spaces():
 
 
 def test_meaning_matches_without_a_shared_word():
-    index = pickle.loads(pickle.dumps(TextIndex(TEXTS, DEFAULT_EMBEDDER)))
+    index = pickle.loads(pickle.dumps(TextIndex(TEXTS, DEFAULT_MODEL)))
     assert asyncio.run(index.nearest("Where is the delivery?", 1)) == [0]
     assert index.pairwise()[1] == pytest.approx(index.similarities(TEXTS[1]), abs=1e-5)
 
@@ -41,19 +40,19 @@ def test_meaning_matches_without_a_shared_word():
 def test_a_vector_is_the_mean_of_stock_transformers_whatever_its_batch():
     import transformers
 
-    tokens = transformers.AutoTokenizer.from_pretrained(DEFAULT_EMBEDDER)(
+    tokens = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)(
         TEXTS[0], return_tensors="pt"
     )
-    states = transformers.AutoModel.from_pretrained(DEFAULT_EMBEDDER)(**tokens).last_hidden_state
+    states = transformers.AutoModel.from_pretrained(DEFAULT_MODEL)(**tokens).last_hidden_state
     mean = states[0].mean(0).detach().numpy()
     for others in ([], TEXTS * 30, ["long " * 700, ""]):
-        vector = Embedder(DEFAULT_EMBEDDER).embed([*others, TEXTS[0]])[-1]
+        vector = Embedder(DEFAULT_MODEL).embed([*others, TEXTS[0]])[-1]
         assert vector == pytest.approx(mean / np.linalg.norm(mean), abs=1e-5)
 
 
 def test_the_end_of_a_long_text_counts():
     start = "The weather was mild. " * 80
-    vectors = Embedder(DEFAULT_EMBEDDER).embed([start + text * 40 for text in TEXTS[:2]])
+    vectors = Embedder(DEFAULT_MODEL).embed([start + text * 40 for text in TEXTS[:2]])
     assert vectors[0] @ vectors[1] < 0.95
 
 

@@ -45,6 +45,8 @@ class LocalEngine:
     Calls are tokenised and compiled on a thread pool, and computed by the `Loop` on its thread.
     """
 
+    gives_probabilities = True
+
     def __init__(
         self, backend: Backend, overflow: str = "error", speculator: Speculator | None = None
     ) -> None:

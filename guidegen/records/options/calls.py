@@ -26,7 +26,8 @@ SMALLEST_CHUNK = 16
 DateOrder = Literal["day-first", "month-first", "year-first"]
 """The order of the parts of a date that is written in digits."""
 
-DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_EMBEDDER = "auto"
+"""Stands for the default model, which is used only for a task with many labels or examples."""
 NO_EMBEDDER = "none"
 """Stands for `embedder=None` on the command line, and wherever None would count as left out."""
 
@@ -201,7 +202,38 @@ class EmbedderOption(TypedDict, total=False):
     """How texts are compared with examples and labels."""
 
     embedder: Annotated[str | Path | None, Option(_EMBEDDER, DEFAULT_EMBEDDER)]
-    """The sentence embedding model, as a hub id or a folder. None compares by words alone."""
+    """The sentence embedding model, as a hub id or a folder. None compares by words alone.
+
+    `"auto"` is all-MiniLM-L6-v2, and is used only where there are many labels or examples.
+    """
+
+
+class ThresholdOption(TypedDict, total=False):
+    """When a label is too doubtful to give."""
+
+    threshold: Annotated[float | None, Option(_PROBABILITY)]
+    """The least probability to accept for a label. Below it the value is None.
+
+    Where the value is a list of labels, it has those that reach this, which is 0.5 by default.
+    """
+
+
+class _ClassifierOptions(EmbedderOption, total=False):
+    instructions: Annotated[str | None, Option(TEXT)]
+    """The task in your own words. The labels are listed after it."""
+    examples: Annotated[Iterable[Mapping[str, Any] | tuple[str, Any]], Option(default=())]
+    """Labelled texts, each `{"text": ..., "label": ...}` or a `(text, label)` pair."""
+
+
+class ClassifierArguments(_ClassifierOptions, ThresholdOption, total=False):
+    """All the keyword arguments of `classifier`."""
+
+    multi: Annotated[bool, Option(FLAG, False)]
+    """Whether a text has any number of labels. The value is then a list."""
+
+
+class ClassifyOptions(_ClassifierOptions, RunControls, total=False):
+    """The options of `Model.classify`, besides `multi` and `threshold`, which decide its type."""
 
 
 class ExtractionPromptOptions(TypedDict, total=False):

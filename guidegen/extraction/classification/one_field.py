@@ -1,0 +1,183 @@
+"""Serves an extractor whose schema only asks for a label, by scoring the labels."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from guidegen.constraints import Rejection, prepare
+from guidegen.engine.scripted import ScriptedEngine
+from guidegen.errors import ContextError, InputError
+from guidegen.extraction.classification.answers import (
+    cannot_give_probabilities,
+    confidences,
+    usage_since,
+)
+from guidegen.extraction.classification.label_schema import LabelSchema, label_schema
+from guidegen.extraction.classification.prompt import LabelPrompt
+from guidegen.extraction.classification.scorer import LabelScorer, Verdict, scorer_for
+from guidegen.extraction.classification.task import (
+    LabelledText,
+    LabelTask,
+    label_key,
+    readable_names,
+)
+from guidegen.extraction.task import ExtractionTask
+from guidegen.programs.arguments import checked_text, text_to_classify
+from guidegen.programs.fields import located
+from guidegen.programs.transcript import Transcript, engine_of
+from guidegen.records.calls import Constraint
+from guidegen.records.options.calls import NO_EMBEDDER, CaptureOptions, ExtractorOptions
+from guidegen.records.options.declaration import declarations, with_defaults
+from guidegen.records.outputs import Choice, Generation
+
+# The options of `gen` that mean the same, or nothing, when labels are scored and not written.
+_HONOURED = {"seed", "on_limit", "followed_by", "stop", "stop_regex", *declarations(CaptureOptions)}
+
+
+def one_field_classifier(
+    task: ExtractionTask,
+    arguments: Mapping[str, Any],
+    *,
+    threshold: float | None,
+    embedder: str | None,
+    chunk_tokens: int | None,
+) -> "OneFieldClassifier | None":
+    """Return the classifier for an extractor's task, or None if the task is not classification.
+
+    `arguments` are those of the extractor's `gen`.
+
+    Raises:
+        InputError: There is a threshold, and the task is not classification.
+    """
+    if (shape := label_schema(task.document)) is None:
+        if threshold is not None:
+            raise InputError(
+                "threshold is for a schema with one field, which is an enum without null or a list "
+                "of such. For other schemas, leave it out and read each field's confidence."
+            )
+        return None
+    positions = {label_key(label): position for position, label in enumerate(shape.labels)}
+    examples = []
+    for text, answer in task.examples:
+        value = json.loads(answer)
+        value = value.get(shape.path[0]) if shape.path and isinstance(value, dict) else value
+        keys = [*map(label_key, value if isinstance(value, list) else [value])]
+        if not positions.keys() >= {*keys}:  # The example teaches leaving the field out.
+            if threshold is not None:
+                raise InputError(f"With a threshold, each example needs a label: {text!r:.60}")
+            return None
+        examples.append(LabelledText(text, tuple(sorted({positions[key] for key in keys}))))
+    told = task.instructions or "".join(
+        f"Give the {name} of the user's text." for name in shape.path
+    )
+    labelling = LabelTask(
+        readable_names(shape.labels),
+        shape.descriptions,
+        checked_text("\n".join(filter(None, [told, *shape.notes]))),
+        tuple(examples),
+        shape.sizes is not None,
+        embedder or NO_EMBEDDER,
+    )
+    scorer = scorer_for(labelling)
+    return OneFieldClassifier(task.schema, shape, scorer, arguments, threshold, chunk_tokens)
+
+
+class _NotClassified(Exception):
+    """A text must be answered by writing JSON. The message says why, as a clause."""
+
+
+@dataclass(frozen=True)
+class OneFieldClassifier:
+    """Answers for an extractor wherever it can honour all that was asked."""
+
+    schema: Any
+    shape: LabelSchema
+    scorer: LabelScorer
+    arguments: Mapping[str, Any]
+    threshold: float | None
+    chunk_tokens: int | None
+
+    async def answer(self, p: Transcript, text: str) -> bool:
+        """Write and capture the text's value, or return False if the model must write it instead.
+
+        Raises:
+            InputError: The text is blank, or there is a threshold that cannot be honoured.
+        """
+        text, engine, before = text_to_classify(text), engine_of(p), p.usage
+        if isinstance(engine, ScriptedEngine):  # A script gives the whole value, and is certain.
+            return False
+        if not engine.gives_probabilities:
+            if self.threshold is not None:
+                raise cannot_give_probabilities()
+            return False
+        try:
+            verdict = await self._verdict(p, text)
+            choice = await asyncio.to_thread(self._choice, verdict, text)
+            await self._check_budget(p, choice.text)
+        except _NotClassified as reason:
+            if self.threshold is not None:
+                raise InputError(f"threshold cannot be used, since {reason}.") from None
+            return False
+        answer = Generation("value", [choice], usage_since(before, p), verdict.prompt)
+        with LabelPrompt.bare(self.scorer.task).answering(p, text, opening=""):
+            p.adopt(answer, **with_defaults(CaptureOptions, self.arguments))
+        return True
+
+    async def _verdict(self, p: Transcript, text: str) -> Verdict:
+        given: dict[str, Any] = {**p.options, **self.arguments}
+        for name, option in declarations(ExtractorOptions).items():
+            is_set = given.get(name) not in (None, option.default) and name != "max_tokens"
+            if is_set and name not in _HONOURED and (name, given[name]) != ("think", 0):
+                raise _NotClassified(f"{name} makes the model write its answer. Leave one out")
+        if self.chunk_tokens and await _is_longer(p, text, self.chunk_tokens):
+            raise _NotClassified("the text is longer than chunk_tokens. Leave one out")
+        try:
+            return await self.scorer.score(p, text)
+        except ContextError:
+            raise _NotClassified("the text and the labels do not fit in the context") from None
+
+    async def _check_budget(self, p: Transcript, answer: str) -> None:
+        budget = self.arguments.get("max_tokens", p.options.get("max_tokens"))
+        if budget and await _is_longer(p, answer, budget):
+            raise _NotClassified("the answer is longer than max_tokens. Raise that")
+
+    def _choice(self, verdict: Verdict, text: str) -> Choice:
+        labels, sizes, ranking = self.shape.labels, self.shape.sizes, verdict.ranking
+        shares = {labels[label]: verdict.probabilities[label] for label in ranking}
+        value, several = labels[ranking[0]], None
+        if sizes is not None:
+            count = len(verdict.applying(self.threshold))
+            several = ranking[: min(max(count, sizes.start), sizes.stop - 1)]
+            value = [labels[label] for label in several]
+        fields = confidences(verdict, several, self.shape.path)
+        answer = Choice(text="null", finish_reason="complete", probabilities=shares, fields=fields)
+        weakest = ranking[:1] if several is None else several[-1:]
+        if any(verdict.probabilities[label] < (self.threshold or 0) for label in weakest):
+            return answer
+        written = json.dumps(
+            {self.shape.path[0]: value} if self.shape.path else value, ensure_ascii=False
+        )
+        try:
+            parsed = prepare(Constraint("schema", self.schema)).value(written)
+        except Rejection as rejection:
+            raise _NotClassified(f"the schema refuses the likeliest label ({rejection})") from None
+        answer = replace(answer, text=written, value=parsed)
+        spans = located(answer, Constraint("schema", self.schema, quoted=text)).fields
+        return replace(
+            answer,
+            fields={
+                at: replace(spans.get(at, f), confidence=f.confidence) for at, f in fields.items()
+            },
+        )
+
+
+async def _is_longer(p: Transcript, text: str, tokens: int) -> bool:
+    """Return whether a text has more than so many tokens. No token is shorter than a byte."""
+
+    async def count(empty: Transcript) -> int:
+        empty.write(text)
+        return await empty.count_tokens()
+
+    return len(text.encode()) > tokens and (await p.run(count)).returned > tokens
