@@ -16,12 +16,17 @@ that one of the functions below gives.
 
 
 def extraction_result(result: Result) -> RowResult:
-    """Return the value that an extractor found, with each field's confidence and span."""
+    """Return the value that an extractor found, with each field's confidence and span.
+
+    If the schema only asks for a label, there are also the labels' probabilities, likeliest first.
+    """
     answer = result.generations[0]
+    shares = {label: round(share, 4) for label, share in (answer.probabilities or {}).items()}
     return {
         "value": jsonable(answer.value),
         "finish_reason": answer.finish_reason,
         "fields": jsonable(answer.fields),
+        **({"probabilities": jsonable(shares)} if shares else {}),
     }
 
 

@@ -7,7 +7,7 @@ from typer import Option
 
 from guidegen.cli import batch_options, options
 from guidegen.errors import InputError
-from guidegen.records.options.calls import DateOrder
+from guidegen.records.options.calls import DEFAULT_EMBEDDER, DateOrder
 
 if TYPE_CHECKING:
     from guidegen.batch.job import BatchJob
@@ -34,6 +34,14 @@ _Examples = Annotated[
 _DateOrder = Annotated[
     DateOrder | None, Option(help="How to read a date such as 03/04/21.", show_default=False)
 ]
+_Threshold = Annotated[
+    float | None,
+    Option(
+        metavar="P",
+        help="For a schema with one enum field: the least probability to accept. "
+        "Below it the value is null.",
+    ),
+]
 
 
 class TaskChoice(NamedTuple):
@@ -49,6 +57,8 @@ class TaskChoice(NamedTuple):
     examples: _Examples = None
     date_order: _DateOrder = None
     max_tokens: options.MaxTokens = None
+    threshold: _Threshold = None
+    embedder: options.Embedder = None
 
     @property
     def files(self) -> list[Path]:
@@ -71,6 +81,8 @@ class TaskChoice(NamedTuple):
             examples=read_examples(self.examples, note) if self.examples else [],
             date_order=self.date_order,
             max_tokens=self.max_tokens,
+            threshold=self.threshold,
+            embedder=DEFAULT_EMBEDDER if self.embedder is None else self.embedder,
         )
 
 

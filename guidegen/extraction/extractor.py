@@ -10,6 +10,7 @@ from typing import Any, Unpack
 from guidegen.constraints import NothingToQuote, close_objects, prepare, schema_document
 from guidegen.errors import ContextError
 from guidegen.extraction.chunks import chunks_of
+from guidegen.extraction.classification.one_field import OneFieldClassifier, one_field_classifier
 from guidegen.extraction.form import AnswerForm
 from guidegen.extraction.labels import read_examples
 from guidegen.extraction.merging import merge
@@ -22,6 +23,8 @@ from guidegen.programs.transcript import Transcript
 from guidegen.records.calls import Constraint
 from guidegen.records.json_text import Span
 from guidegen.records.options.calls import (
+    DEFAULT_EMBEDDER,
+    NO_EMBEDDER,
     SMALLEST_CHUNK,
     CaptureOptions,
     DateOrder,
@@ -42,12 +45,15 @@ def extractor(
     examples: Iterable[Mapping[str, Any] | tuple[str, Any]] = (),
     chunk_tokens: int | None = None,
     date_order: DateOrder | None = None,
+    threshold: float | None = None,
+    embedder: str | Path | None = DEFAULT_EMBEDDER,
     **arguments: Unpack[ExtractorOptions],
 ) -> Program:
     """Make a program that reads a value of a schema from a text.
 
     Objects take no keys but those that the schema lists, unless it says otherwise. A text that is
-    too long for the context is read in overlapping chunks, whose answers are merged.
+    too long for the context is read in overlapping chunks, whose answers are merged. A schema whose
+    only field is an enum, or a list of them, is answered as `classifier` would answer it.
 
     Args:
         schema: A JSON Schema, or a Python type such as a pydantic model.
@@ -56,6 +62,9 @@ def extractor(
         chunk_tokens: Read a longer text in chunks of this size. By default, chunks fit the context.
         date_order: How to read a date such as 03/04/21: `"day-first"`, `"month-first"` or
             `"year-first"`. By default, the text's other dates may settle it.
+        threshold: For a schema of labels, the least probability to accept. Below it the value
+            is None.
+        embedder: The sentence embedding model, as a hub id or a folder, or None for none.
         **arguments: Options for its `gen`. See `ExtractorOptions`.
 
     Returns:
@@ -73,7 +82,8 @@ def extractor(
     """
     for_prompt = {"instructions": instructions, "examples": examples, "chunk_tokens": chunk_tokens}
     for_prompt["date_order"] = date_order
-    given = check_values("extractor", ExtractorArguments, {**for_prompt, **arguments})
+    for_labels = {"threshold": threshold, "embedder": NO_EMBEDDER if embedder is None else embedder}
+    given = check_values("extractor", ExtractorArguments, {**for_prompt, **for_labels, **arguments})
     own = with_defaults(ExtractionPromptOptions, given)
     document = schema_document(schema)
     if isinstance(schema, Mapping | Path | str):
@@ -85,7 +95,8 @@ def extractor(
     read = read_examples(own["examples"], schema)
     task = ExtractionTask(schema, document, own["instructions"], read)
     form = AnswerForm(schema, whitespace=for_gen.get("whitespace"), date_order=own["date_order"])
-    return Extractor(task, form, for_gen, own["chunk_tokens"])
+    classifier = one_field_classifier(task, for_gen, own)
+    return Extractor(task, form, for_gen, own["chunk_tokens"], classifier)
 
 
 class Extractor(Program):
@@ -97,6 +108,7 @@ class Extractor(Program):
         form: AnswerForm,
         arguments: dict[str, Any],
         chunk_tokens: int | None,
+        classifier: OneFieldClassifier | None = None,
     ) -> None:
         self.task = task
         self.form = form
@@ -104,7 +116,7 @@ class Extractor(Program):
         told = f"{told}\n{form.hint}" if form.hint else told
         shown = [(text, form.written(text, answer)) for text, answer in task.examples]
         prompt = ExtractionPrompt(told, shown)
-        super().__init__(_Extractor(prompt, form, arguments, chunk_tokens).extract)
+        super().__init__(_Extractor(prompt, form, arguments, chunk_tokens, classifier).extract)
 
 
 @dataclass(frozen=True)
@@ -115,9 +127,12 @@ class _Extractor:
     form: AnswerForm
     arguments: dict[str, Any]
     chunk_tokens: int | None
+    classifier: OneFieldClassifier | None
 
     async def extract(self, p: Transcript, text: str) -> None:
         check_text(text)
+        if self.classifier and await self.classifier.answer(p, text):
+            return
         chunks = await self._chunks(p, checked_text(text))
         merged = await self._merged(p, text, chunks) if len(chunks) > 1 else None
         with self.prompt.answering(p, text):

@@ -197,7 +197,7 @@ class Choice(Generic[Value]):
     partial: Any = None
     """In a chunk of a JSON answer, the value so far."""
     probabilities: dict[Value, float] | None = None
-    """The probability of each option of a `select`, if `probabilities` asked for them."""
+    """The probability of each label, or of each option of a `select` that asked for them."""
     span: tuple[int, int] | None = None
     """Where a quote stands in its source: `source[start:end]`."""
     fields: dict[str, Field] = field(default_factory=dict, repr=False)
@@ -330,7 +330,7 @@ class Generation(_Choices[Value]):
 
     @property
     def probabilities(self) -> dict[Value, float] | None:
-        """The probability of each option of a `select`, if `probabilities` asked for them."""
+        """The probability of each label, or of each option of a `select` that asked for them."""
         return self.choices[0].probabilities
 
     @property

@@ -56,7 +56,10 @@ class LabelMatcher:
         scores = np.einsum("t,tl->l", _kernel(similarities), self._weights)
         scores += np.einsum("t,tl->l", similarities, self._centroids)
         order = np.argsort(-similarities[self._count :], kind="stable")
-        return Match(self._scale * (scores - self._offset), [self._examples[i] for i in order])
+        # Held-out examples vouch only for texts that are as near to the others as they were.
+        trust = np.clip(similarities.max() / self._familiar, 0, 1) ** 2
+        logits = trust * self._scale * (scores - self._offset) + (1 - trust) * self._base_logits
+        return Match(logits, [self._examples[i] for i in order])
 
     def _fit(self) -> None:
         count, similarities = self._count, self._index.pairwise().astype(np.float64)
@@ -73,6 +76,8 @@ class LabelMatcher:
         held_out = (targets - self._weights / np.diag(inverse)[:, None])[count:]
         held_out += _CENTROID_WEIGHT * (similarities[count:] @ targets) / (sizes - truth)
         self._scale, self._offset = _calibration(held_out, truth, self._is_multi)
+        self._familiar = max(np.quantile(similarities[count:].max(axis=1), 0.05), 1e-6)
+        self._base_logits = np.log(sizes / (len(targets) + 1 - sizes) if self._is_multi else sizes)
 
 
 def _kernel(similarities: Scores) -> Scores:

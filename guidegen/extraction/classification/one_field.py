@@ -24,11 +24,11 @@ from guidegen.extraction.classification.task import (
     readable_names,
 )
 from guidegen.extraction.task import ExtractionTask
-from guidegen.programs.arguments import checked_text, text_to_classify
+from guidegen.programs.arguments import checked_text
 from guidegen.programs.fields import located
 from guidegen.programs.transcript import Transcript, engine_of
 from guidegen.records.calls import Constraint
-from guidegen.records.options.calls import NO_EMBEDDER, CaptureOptions, ExtractorOptions
+from guidegen.records.options.calls import CaptureOptions, ExtractionPromptOptions, ExtractorOptions
 from guidegen.records.options.declaration import declarations, with_defaults
 from guidegen.records.outputs import Choice, Generation
 
@@ -39,18 +39,16 @@ _HONOURED = {"seed", "on_limit", "followed_by", "stop", "stop_regex", *declarati
 def one_field_classifier(
     task: ExtractionTask,
     arguments: Mapping[str, Any],
-    *,
-    threshold: float | None,
-    embedder: str | None,
-    chunk_tokens: int | None,
+    options: ExtractionPromptOptions,
 ) -> "OneFieldClassifier | None":
     """Return the classifier for an extractor's task, or None if the task is not classification.
 
-    `arguments` are those of the extractor's `gen`.
+    `arguments` are those of the extractor's `gen`, and `options` its own, with their defaults.
 
     Raises:
         InputError: There is a threshold, and the task is not classification.
     """
+    threshold, chunk_tokens = options["threshold"], options["chunk_tokens"]
     if (shape := label_schema(task.document)) is None:
         if threshold is not None:
             raise InputError(
@@ -78,7 +76,7 @@ def one_field_classifier(
         checked_text("\n".join(filter(None, [told, *shape.notes]))),
         tuple(examples),
         shape.sizes is not None,
-        embedder or NO_EMBEDDER,
+        str(options["embedder"]),
     )
     scorer = scorer_for(labelling)
     return OneFieldClassifier(task.schema, shape, scorer, arguments, threshold, chunk_tokens)
@@ -103,9 +101,9 @@ class OneFieldClassifier:
         """Write and capture the text's value, or return False if the model must write it instead.
 
         Raises:
-            InputError: The text is blank, or there is a threshold that cannot be honoured.
+            InputError: There is a threshold that cannot be honoured.
         """
-        text, engine, before = text_to_classify(text), engine_of(p), p.usage
+        text, engine, before = checked_text(text), engine_of(p), p.usage
         if isinstance(engine, ScriptedEngine):  # A script gives the whole value, and is certain.
             return False
         if not engine.gives_probabilities:

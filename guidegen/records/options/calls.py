@@ -236,7 +236,7 @@ class ClassifyOptions(_ClassifierOptions, RunControls, total=False):
     """The options of `Model.classify`, besides `multi` and `threshold`, which decide its type."""
 
 
-class ExtractionPromptOptions(TypedDict, total=False):
+class ExtractionPromptOptions(EmbedderOption, ThresholdOption, total=False):
     """What an extractor tells the model, and how it reads a long text."""
 
     instructions: Annotated[str | None, Option(TEXT)]
