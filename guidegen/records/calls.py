@@ -58,6 +58,10 @@ class AnswerReader(ABC):
     """Whether `value` may refuse text that meets `schema`."""
 
     @abstractmethod
+    def lenient_schema(self) -> Any:
+        """Return `schema` with the caller's own spellings too, for a server that may ignore it."""
+
+    @abstractmethod
     def value(self, written: str) -> Any:
         """Return the caller's value for finished text, or raise ConstraintError."""
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import string
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal
@@ -36,6 +36,8 @@ def language_of(call: Call) -> Language | None:
     """Compile a call's constraint, if it has one. The options of a `select` become a regex."""
     if call.options is not None:
         return prepare(Constraint("regex", "|".join(map(re.escape, call.options))))
+    if call.constraint and (reader := call.constraint.reader):
+        return prepare(replace(call.constraint, source=reader.lenient_schema()))
     return prepare(call.constraint) if call.constraint else None
 
 

@@ -253,6 +253,20 @@ def test_a_long_text_is_read_in_chunks_that_fit(remote, kind):
     assert count_tokens(text) > 400 and len(server.bodies) > 1
 
 
+@pytest.mark.parametrize("kind", ["vllm", "openai"])
+@pytest.mark.parametrize(
+    "reply",
+    ['{"day": "14/01/2018", "total": "1,200.50"}', '{"day": "2018-01-14", "total": 1200.50}'],
+)
+def test_dates_and_numbers_are_read_as_copied_or_as_json_spells_them(remote, kind, reply):
+    fields = {"day": {"type": "string", "format": "date"}, "total": {"type": "number"}}
+    lm, server = remote(says(reply), kind=kind)
+    answer = lm.extract("14/01/2018: 1,200.50", {"properties": fields, "required": [*fields]})
+    assert answer.text == '{"day": "2018-01-14", "total": 1200.50}'
+    assert [field.span for field in answer.fields.values()] == [(0, 10), (12, 20)]
+    assert "14/01/2018" in str({**server.bodies[-1], "messages": None})
+
+
 def test_embeddings_come_in_the_order_of_the_texts(remote):
     lm, _ = remote()
     assert lm.embed(["a" * n for n in range(1, 41)]).tolist() == [[n, 1] for n in range(1, 41)]

@@ -8,12 +8,18 @@ from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any, NamedTuple
 
+from guidegen.constraints import is_datetime_pattern
 from guidegen.extraction.form.mentions import Mention
 from guidegen.extraction.form.slots import Slot
 from guidegen.records.json_text import Span
 
-_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?")
-_YEAR = re.compile(r"(?<![0-9])[0-9]{4}(?![0-9])")
+_OTHER_YEAR = re.compile(r"(?<![0-9])(?!19|20)[12][0-9]{3}(?![0-9])")
+_MOST_YEARS = 20
+_MONTH_AND_DAY = (
+    "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
+)
+_LEAP_DAY = "((19|20)(0[48]|[2468][048]|[13579][26])|2000)-02-29"
+_TIME_AND_ZONE = "T([01][0-9]|2[0-3])(:[0-5][0-9]){2}([.][0-9]{1,6})?(Z|[+-][01][0-9]:[0-5][0-9])$"
 
 
 class Found(NamedTuple):
@@ -153,6 +159,10 @@ class Offer:
         if self._slot.is_number:
             pattern = self._slot.implied_pattern
             return {"type": "string", "pattern": pattern} if pattern else rules
-        years = {year for year in _YEAR.findall(self._text) if year[:2] not in ("19", "20")}
-        likely = {"pattern": f"^(?:{'|'.join(['19', '20', *sorted(years)])}).*$"}
-        return {"allOf": [rules, likely]} if "pattern" in rules else rules | likely
+        years = sorted(set(_OTHER_YEAR.findall(self._text)))[:_MOST_YEARS]
+        day = f"^(({'|'.join(['(19|20)[0-9]{2}', *years])})-({_MONTH_AND_DAY})|{_LEAP_DAY})"
+        own = rules.get("pattern", "")
+        if is_datetime_pattern(own):  # Servers take one pattern more readily than an `allOf`.
+            return rules | {"pattern": day + own[own.index("[Tt ]") :]}
+        likely = {"pattern": day + ("$" if self._slot.kind == "date" else _TIME_AND_ZONE)}
+        return {"allOf": [rules, likely]} if own else rules | likely

@@ -18,12 +18,12 @@ def range_pattern(rules: dict[str, Any], fits: Callable[[str], bool], is_whole: 
     if "multipleOf" in rules or low >= high:
         return None
     least, most = low + (not fits(str(low))), high - (not fits(str(high)))
-    zeros, fraction = ("" if is_whole else r"(?:\.0{1,6})?"), r"\.0{0,6}[1-9][0-9]{0,9}"
+    zeros, fraction = ("" if is_whole else r"(\.0{1,6})?"), r"\.0{0,6}[1-9][0-9]{0,9}"
     parts = [("", max(least, 0), most, zeros), ("-", max(-most, 1), -least, zeros)]
     if not is_whole:
         parts += [("", max(low, 0), high - 1, fraction), ("-", max(-high, 0), -low - 1, fraction)]
-    options = [f"{sign}(?:{'|'.join(_blocks(a, b))}){end}" for sign, a, b, end in parts if a <= b]
-    return f"^(?:{'|'.join(options)})$" if options else None
+    options = [f"{sign}({'|'.join(_blocks(a, b))}){end}" for sign, a, b, end in parts if a <= b]
+    return f"^({'|'.join(options)})$" if options else None
 
 
 def _bounds(rules: dict[str, Any], *names: str) -> list[float]:

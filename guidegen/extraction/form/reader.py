@@ -44,6 +44,7 @@ class TextReader(AnswerReader):
         pointing = {s: written[offer] for s, offer in offers.items() if written[offer] is not None}
         parts = self._unquoted | (form.nulls.rewritten if form.nulls else {})
         parts |= {id(slot.schema): _in_place_of(slot, new) for slot, new in pointing.items()}
+        self._parts = parts
         self._is_rewritten = bool(parts) or any(slot.is_decimal for slot in offers)
         self.schema = _with_parts(form.document, parts) if self._is_rewritten else form.schema
         # Two spellings of one value differ as written, and are repeats only once they are read.
@@ -52,6 +53,17 @@ class TextReader(AnswerReader):
         )
         validates = isinstance(self._language, Validating) and self._language.may_reject
         self.may_reject = bool(validates or may_repeat)
+
+    def lenient_schema(self) -> Any:
+        if not self._is_rewritten:
+            return self.schema
+        parts = dict(self._parts)
+        for slot in self._offers:
+            own = [slot.rules, *({"type": name} for name in slot.other_types)]
+            own += [{"type": "string", "pattern": r"^-?\d+(\.\d+)?$"}] * slot.is_decimal
+            written = self._offers[slot].schema()
+            parts[id(slot.schema)] = _in_place_of(slot, {"anyOf": [*own, written or False]})
+        return _with_parts(self._form.document, parts)
 
     def check_quotable(self) -> None:
         """Raise NothingToQuote if every valid value needs a date or number that the text lacks."""

@@ -51,6 +51,18 @@ def test_a_stream_tells_each_field_once_as_the_result_will(client):
     assert told == [*result["fields"].items()][:-1]
 
 
+def test_a_copied_date_is_streamed_as_parsed_in_the_given_order(serve):
+    client = Client(serve(reader({"day": "03/04/2021", "city": "Rome"})))
+    fields = {"day": {"type": "string", "format": "date"}, "city": {"type": "string"}}
+    request = {"text": "03/04/2021 Rome", "schema": {"properties": fields}, "draft": False}
+    *partials, result, _ = client.events(EXTRACT, date_order="month-first", **request)
+    assert result["value"] == {"day": "2021-03-04", "city": "Rome"}
+    assert {"day": "2021-03-04", "city": "Ro"} in [partial["value"] for partial in partials]
+    told = [pair for partial in partials for pair in partial["fields"].items()]
+    assert told == [("/day", result["fields"]["/day"])]
+    assert client.post(EXTRACT, **request)["fields"]["/day"]["ambiguous"] is True
+
+
 def test_a_long_text_streams_one_merged_result(serve):
     client = Client(serve(reader({"city": "Rome"})))
     text, schema = "Words go by. " * 20 + "Rome.", {"properties": {"city": {"type": "string"}}}
