@@ -7,11 +7,14 @@ from typer import Option
 
 from guidegen.cli import batch_options, options
 from guidegen.errors import InputError
-from guidegen.records.options.calls import DEFAULT_EMBEDDER, DateOrder
+from guidegen.records.options.calls import DEFAULT_EMBEDDER, DateOrder, ExtractionPromptOptions
+from guidegen.records.options.declaration import declarations
 
 if TYPE_CHECKING:
     from guidegen.batch.job import BatchJob
     from guidegen.batch.rows import ReadOptions
+
+_DECLARED = declarations(ExtractionPromptOptions)
 
 _Schema = Annotated[
     str | None, Option(metavar="FILE", help="A JSON Schema as JSON or YAML, or module:Class.")
@@ -30,6 +33,10 @@ _Column = Annotated[str, Option(metavar="NAME", help="The column with the text."
 _Instructions = Annotated[str | None, Option(help="The task, in your own words.")]
 _Examples = Annotated[
     Path | None, Option(metavar="FILE", help="Worked examples: rows with a text and a value.")
+]
+_Shots = Annotated[int, Option(metavar="N", help="The most examples to show in a prompt.")]
+_Nearest = Annotated[
+    bool, Option("--nearest", help="Show each row the examples most like it. This is slower.")
 ]
 _DateOrder = Annotated[
     DateOrder | None, Option(help="How to read a date such as 03/04/21.", show_default=False)
@@ -55,6 +62,8 @@ class TaskChoice(NamedTuple):
     column: _Column = "text"
     instructions: _Instructions = None
     examples: _Examples = None
+    shots: _Shots = _DECLARED["shots"].default
+    nearest: _Nearest = _DECLARED["nearest"].default
     date_order: _DateOrder = None
     max_tokens: options.MaxTokens = None
     threshold: _Threshold = None
@@ -79,6 +88,8 @@ class TaskChoice(NamedTuple):
             self.column,
             instructions=self.instructions,
             examples=read_examples(self.examples, note) if self.examples else [],
+            shots=self.shots,
+            nearest=self.nearest,
             date_order=self.date_order,
             max_tokens=self.max_tokens,
             threshold=self.threshold,

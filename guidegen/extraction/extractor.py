@@ -1,41 +1,33 @@
 """The program that turns a text into a value of a schema."""
 
-import asyncio
-import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from guidegen.constraints import NothingToQuote, close_objects, prepare, schema_document
-from guidegen.errors import ContextError
-from guidegen.extraction.chunks import chunks_of
-from guidegen.extraction.classification.one_field import OneFieldClassifier, one_field_classifier
+from guidegen.constraints import close_objects, prepare, schema_document
+from guidegen.extraction.classification.one_field import one_field_classifier
+from guidegen.extraction.evidence import Evidence
+from guidegen.extraction.examples import ExampleChooser
 from guidegen.extraction.form import AnswerForm
 from guidegen.extraction.labels import read_examples
-from guidegen.extraction.merging import merge
 from guidegen.extraction.mistakes import check_text, intended_schema
 from guidegen.extraction.prompt import ExtractionPrompt, task_for
+from guidegen.extraction.reading import TextReader
+from guidegen.extraction.similarity import TextIndex
 from guidegen.extraction.task import ExtractionTask
 from guidegen.programs.arguments import checked, checked_text
 from guidegen.programs.program import Program
 from guidegen.programs.transcript import Transcript
 from guidegen.records.calls import Constraint
-from guidegen.records.json_text import Span
 from guidegen.records.options.calls import (
     DEFAULT_EMBEDDER,
     NO_EMBEDDER,
-    SMALLEST_CHUNK,
-    CaptureOptions,
     DateOrder,
     ExtractionPromptOptions,
     ExtractorArguments,
     ExtractorOptions,
 )
 from guidegen.records.options.declaration import check_values, with_defaults
-from guidegen.records.outputs import Generation, Usage
-
-_LONGEST_ANSWER = 4096
 
 
 def extractor(
@@ -43,6 +35,8 @@ def extractor(
     *,
     instructions: str | None = None,
     examples: Iterable[Mapping[str, Any] | tuple[str, Any]] = (),
+    shots: int = 8,
+    nearest: bool = False,
     chunk_tokens: int | None = None,
     date_order: DateOrder | None = None,
     threshold: float | None = None,
@@ -59,6 +53,8 @@ def extractor(
         schema: A JSON Schema, or a Python type such as a pydantic model.
         instructions: The task in your own words.
         examples: Worked examples, each `{"text": ..., "value": ...}` or a `(text, value)` pair.
+        shots: The most examples to show in a prompt. The extractor learns from all of them.
+        nearest: Whether to show each text the examples that are most like it, which is slower.
         chunk_tokens: Read a longer text in chunks of this size. By default, chunks fit the context.
         date_order: How to read a date such as 03/04/21: `"day-first"`, `"month-first"` or
             `"year-first"`. By default, the text's other dates may settle it.
@@ -80,10 +76,17 @@ def extractor(
         >>> [result["value"] for result in lm.map(ages, [{"text": "Ada is 36."}])]
         [{'age': 36}]
     """
-    for_prompt = {"instructions": instructions, "examples": examples, "chunk_tokens": chunk_tokens}
-    for_prompt["date_order"] = date_order
-    for_labels = {"threshold": threshold, "embedder": NO_EMBEDDER if embedder is None else embedder}
-    given = check_values("extractor", ExtractorArguments, {**for_prompt, **for_labels, **arguments})
+    named = {
+        "instructions": instructions,
+        "examples": examples,
+        "shots": shots,
+        "nearest": nearest,
+        "chunk_tokens": chunk_tokens,
+        "date_order": date_order,
+        "threshold": threshold,
+        "embedder": NO_EMBEDDER if embedder is None else embedder,
+    }
+    given = check_values("extractor", ExtractorArguments, {**named, **arguments})
     own = with_defaults(ExtractionPromptOptions, given)
     document = schema_document(schema)
     if isinstance(schema, Mapping | Path | str):
@@ -95,8 +98,7 @@ def extractor(
     read = read_examples(own["examples"], schema)
     task = ExtractionTask(schema, document, own["instructions"], read)
     form = AnswerForm(schema, whitespace=for_gen.get("whitespace"), date_order=own["date_order"])
-    classifier = one_field_classifier(task, for_gen, own)
-    return Extractor(task, form, for_gen, own["chunk_tokens"], classifier)
+    return Extractor(task, form, for_gen, own)
 
 
 class Extractor(Program):
@@ -107,119 +109,53 @@ class Extractor(Program):
         task: ExtractionTask,
         form: AnswerForm,
         arguments: dict[str, Any],
-        chunk_tokens: int | None,
-        classifier: OneFieldClassifier | None = None,
+        options: ExtractionPromptOptions,
     ) -> None:
         self.task = task
         self.form = form
-        told = checked_text(task_for(task.document, task.instructions, bool(task.examples)))
-        told = f"{told}\n{form.hint}" if form.hint else told
-        shown = [(text, form.written(text, answer)) for text, answer in task.examples]
-        prompt = ExtractionPrompt(told, shown)
-        super().__init__(_Extractor(prompt, form, arguments, chunk_tokens, classifier).extract)
+        super().__init__(_Extraction(task, form, arguments, options).extract)
 
 
-@dataclass(frozen=True)
-class _Extractor:
-    """The program itself. `arguments` are those of its `gen`."""
+class _Extraction:
+    """The extractor's function, with all that is worked out once for its task."""
 
-    prompt: ExtractionPrompt
-    form: AnswerForm
-    arguments: dict[str, Any]
-    chunk_tokens: int | None
-    classifier: OneFieldClassifier | None
+    def __init__(
+        self,
+        task: ExtractionTask,
+        form: AnswerForm,
+        arguments: dict[str, Any],
+        options: ExtractionPromptOptions,
+    ) -> None:
+        self._examples = task.examples
+        self._form = form
+        self._arguments = arguments
+        self._chunk_tokens = options["chunk_tokens"]
+        self._classifier = one_field_classifier(task, arguments, options)
+        self._evidence = Evidence(task)
+        shots = options["shots"]
+        has_examples = bool(task.examples and shots)
+        texts = [example.text for example in task.examples]
+        index = (
+            TextIndex(texts, options["embedder"]) if options["nearest"] and has_examples else None
+        )
+        self._chooser = ExampleChooser(task.examples, shots, index)
+        self._shown: dict[int, tuple[str, str]] = {}
+        told = checked_text(task_for(task.document, task.instructions, has_examples))
+        self._told = f"{told}\n{form.hint}" if form.hint else told
 
     async def extract(self, p: Transcript, text: str) -> None:
         check_text(text)
-        if self.classifier and await self.classifier.answer(p, text):
+        checked_text(text)
+        if self._classifier and await self._classifier.answer(p, text):
             return
-        chunks = await self._chunks(p, checked_text(text))
-        merged = await self._merged(p, text, chunks) if len(chunks) > 1 else None
-        with self.prompt.answering(p, text):
-            if merged:
-                p.adopt(merged, **with_defaults(CaptureOptions, self.arguments))
-            else:
-                await self._gen(p, text, text)
+        chosen = await self._chooser.choose(text, p.context)
+        prompt = ExtractionPrompt(self._told, [self._as_shown(position) for position in chosen])
+        reader = TextReader(prompt, self._form, self._evidence, self._arguments, self._chunk_tokens)
+        await reader.read(p, text)
 
-    async def _gen(self, p: Transcript, text: str, whole: str) -> None:
-        schema = self.form.schema_for(text, whole)
-        await p.gen(source=text, **self.arguments | {"schema": schema})
-
-    async def _chunks(self, p: Transcript, text: str) -> list[Span]:
-        """Cut the text so that each chunk fits the context, with the prompt and the answer."""
-        # No token is shorter than a byte, so most rows need no counting.
-        size = len(text.encode())
-        if self.prompt.shared_bytes + size <= p.context // 4 and size <= (
-            self.chunk_tokens or size
-        ):
-            return [(0, len(text))]
-        probe = p.fork()
-
-        async def measure(chunk: str) -> int:
-            branch = probe.fork()
-            with self.prompt.answering(branch, chunk):
-                return await branch.count_tokens()
-
-        async def count(chunk: str) -> int:
-            return await measure(chunk) - shared
-
-        shared = await measure("")
-        free = p.context - shared
-        limits: dict[str, Any] = {"think": 0, **p.options, **self.arguments}
-        if "max_tokens" in limits:
-            wanted = limits["max_tokens"] + limits["think"]
-        else:
-            wanted = min(free // 3, _LONGEST_ANSWER)
-        most = free - min(wanted, free // 2)
-        if most >= SMALLEST_CHUNK:
-            return await chunks_of(text, min(most, self.chunk_tokens or most), count)
-        if await count(text) < free:
-            return [(0, len(text))]
-        raise ContextError(
-            f"The instructions, fields and examples take {shared} tokens, and the context holds "
-            f"{p.context}. That leaves no room for the text and its answer. Use fewer examples."
-        )
-
-    async def _merged(self, p: Transcript, text: str, chunks: list[Span]) -> Generation:
-        """Return one Generation that stands for the answers of all the chunks."""
-        started = time.perf_counter()
-        answers = await self._answers(p, text, chunks)
-
-        def merge_all() -> list[Any]:
-            language = self.form.language(text)
-            by_index = zip(*(generation.choices for generation in answers.values()), strict=True)
-            return [merge(list(zip(each, answers, strict=True)), language) for each in by_index]
-
-        choices, usage = await asyncio.to_thread(merge_all), Usage()
-        for generation in answers.values():
-            usage = usage.plus(generation.usage, time.perf_counter() - started)
-        prompts = "\f".join(generation.prompt for generation in answers.values())
-        return Generation("value", choices, usage, prompts)
-
-    async def _answers(
-        self, p: Transcript, text: str, chunks: list[Span]
-    ) -> dict[Span, Generation]:
-        """Extract from all chunks at once. A chunk that lacks a required quote has no answer."""
-
-        async def answer(branch: Transcript, chunk: str) -> Generation | NothingToQuote:
-            with self.prompt.answering(branch, chunk):
-                try:
-                    await self._gen(branch, chunk, text)
-                except NothingToQuote as error:
-                    return error
-            return branch.last
-
-        tasks = [
-            asyncio.create_task(answer(p.fork(detached=True), text[start:end]))
-            for start, end in chunks
-        ]
-        try:
-            outcomes = await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-        pairs = zip(chunks, outcomes, strict=True)
-        answers = {chunk: found for chunk, found in pairs if isinstance(found, Generation)}
-        if not answers and isinstance(outcomes[0], NothingToQuote):
-            raise outcomes[0]
-        return answers
+    def _as_shown(self, position: int) -> tuple[str, str]:
+        """Return an example's text, and its answer in the form that the model writes."""
+        if position not in self._shown:
+            text, answer = self._examples[position]
+            self._shown[position] = text, self._form.written(text, answer)
+        return self._shown[position]

@@ -21,7 +21,7 @@ _LONGEST_ENUM = 4000  # characters; a longer list of values is left out of the p
 
 @dataclass(frozen=True)
 class ExtractionPrompt:
-    """The part of an extractor's prompt that is the same for every text."""
+    """The part of an extractor's prompt that comes before the text."""
 
     task: str
     """The instructions and the list of fields, from `task_for`."""
@@ -59,7 +59,7 @@ def task_for(document: dict[str, Any] | bool, instructions: str | None, has_exam
     """
     root, *fields = islice(schema_fields(document), 1 + _MOST_FIELDS)
     lines = []
-    for path, description, enum_values in fields:
+    for path, description, enum_values, _ in fields:
         if description or not has_examples:
             notes = _notes(description, [] if has_examples else enum_values)
             lines.append(f"- {path}: {notes}" if notes else f"- {path}")

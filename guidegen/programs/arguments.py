@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from enum import Enum
 from numbers import Real
 from typing import Any
 
 from guidegen.errors import ConstraintError, InputError
-from guidegen.records.calls import AnswerReader, Call, Constraint
+from guidegen.records.calls import AnswerReader, Call, Constraint, SteeredSchema
 from guidegen.records.options.calls import (
     GenArguments,
     ListArguments,
@@ -59,6 +59,9 @@ def constraint_of(arguments: Mapping[str, Any]) -> Constraint | None:
     for kind in ("regex", "grammar"):
         if kind in arguments:
             return Constraint(kind, arguments[kind])
+    if isinstance(steered := arguments.get("schema"), SteeredSchema):
+        constraint = constraint_of({**arguments, "schema": steered.schema})
+        return constraint and replace(constraint, steering=steered.steering)
     if "schema" in arguments:
         whitespace, source = arguments.get("whitespace"), arguments.get("source")
         if isinstance(reader := arguments["schema"], AnswerReader):

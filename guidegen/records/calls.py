@@ -1,7 +1,7 @@
 """What a program asks of an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -78,6 +78,21 @@ class AnswerReader(ABC):
         """Return a function that converts one choice's chunks, in order, as `read` does."""
 
 
+Steering = Callable[[str], Mapping[str, float]]
+"""Takes the output so far, and returns a bonus in nats for each of some texts that may follow.
+
+It only prefers some valid outputs to others, so an engine that cannot apply it may leave it out.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class SteeredSchema:
+    """A schema with a steering. An extractor passes one as the `schema=` of its `gen`."""
+
+    schema: Any
+    steering: Steering
+
+
 @dataclass(frozen=True, slots=True)
 class Constraint:
     """A regex, schema, grammar or text to quote as the caller gave it, not yet compiled."""
@@ -90,6 +105,7 @@ class Constraint:
     """For a schema, the user's `source=`: the text that its quoted strings are copied from."""
     reader: AnswerReader | None = None
     """What makes the caller's value of JSON that meets `source`, if that JSON is not the value."""
+    steering: Steering | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,14 +6,16 @@ backends/logits.py. This module decides the mask and the sampling key, and what 
 
 import itertools
 from collections.abc import Container
+from dataclasses import replace
 
 import numpy as np
 
-from guidegen.backends.backend import Logits, SampleRequest
+from guidegen.backends.backend import Adjustment, Logits, SampleRequest
 from guidegen.engine.local.budget import end_at_budget
 from guidegen.engine.local.committed import CommittedTokens
 from guidegen.engine.local.endings import commit_ending, spanning_endings
 from guidegen.engine.local.sequence import top_logprobs
+from guidegen.engine.local.steering import steering_offsets, with_steered_logprob
 from guidegen.records.outputs import Origin
 from guidegen.text.vocabulary import Mask
 
@@ -26,6 +28,7 @@ class TokenSampler:
     def __init__(self, sampling_key: tuple[int, ...], index: int) -> None:
         self._sampling_key = sampling_key
         self._index = index
+        self._steered: dict[int, float] = {}  # the steering's offsets for the next token
 
     def request_for(
         self, sequence: CommittedTokens, ahead: tuple[int, ...], allowed: Mask | None, can_end: bool
@@ -36,11 +39,16 @@ class TokenSampler:
         """
         call, penalties = sequence.call, sequence.penalties
         may_end = can_end and sequence.count + len(ahead) >= call.min_tokens
+        adjustment = penalties.adjustment(ahead) if penalties else None
+        # A request for a draft position is only a hint to the back end, so it can go without.
+        if call.constraint and call.constraint.steering and not ahead:
+            self._steered = steering_offsets(sequence, call.constraint.steering)
+            adjustment = _with_offsets(adjustment, self._steered)
         return SampleRequest(
             _mask(sequence, allowed, may_end),
             call.sampling,
             self._key(sequence, len(ahead), 0),
-            penalties.adjustment(ahead) if penalties else None,
+            adjustment,
         )
 
     def sample(
@@ -77,6 +85,8 @@ class TokenSampler:
             if sequence.room <= 0:
                 end_at_budget(sequence)
                 return True
+            if self._steered:
+                draw = with_steered_logprob(draw, logits, self._steered, request.mask)
             top = top_logprobs(logits, sequence.call.logprobs, sequence.vocabulary)
             origin: Origin = "drafted" if token in drafted else "sampled"
             if sequence.commit(token, draw, top, origin):
@@ -92,6 +102,14 @@ class TokenSampler:
         """Return the sampling key of one draw. It depends on no batch and no draft."""
         position = len(sequence.tokens) + ahead - sequence.fixed_length
         return repr((self._sampling_key, self._index, position, attempt)).encode()
+
+
+def _with_offsets(adjustment: Adjustment | None, offsets: dict[int, float]) -> Adjustment | None:
+    if not offsets:
+        return adjustment
+    own = adjustment or Adjustment()
+    added = {token: own.offsets.get(token, 0.0) + offset for token, offset in offsets.items()}
+    return replace(own, offsets={**own.offsets, **added})
 
 
 def _mask(sequence: CommittedTokens, allowed: Mask | None, may_end: bool) -> Mask | None:

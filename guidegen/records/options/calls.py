@@ -243,6 +243,10 @@ class ExtractionPromptOptions(EmbedderOption, ThresholdOption, total=False):
     """The task in your own words. The schema's fields are listed after it."""
     examples: Annotated[Iterable[Mapping[str, Any] | tuple[str, Any]], Option(default=())]
     """Worked examples, each `{"text": ..., "value": ...}` or a `(text, value)` pair."""
+    shots: Annotated[int, Option(whole_number(0), 8)]
+    """The most examples to show in a prompt. From more, they are chosen to cover the task."""
+    nearest: Annotated[bool, Option(FLAG, False)]
+    """Whether to show each text the examples that are most like it. It is several times slower."""
     chunk_tokens: Annotated[int | None, Option(whole_number(SMALLEST_CHUNK))]
     """Read a longer text in overlapping chunks of this size. By default, chunks fit the context."""
     date_order: Annotated[DateOrder | None, Option(one_of(*get_args(DateOrder)))]

@@ -17,6 +17,8 @@ class SchemaField(NamedTuple):
     """The first `description` that applies to the field, on one line, or else empty."""
     enum_values: list[Any]
     """The values of each `enum` that applies to the field or to its items. They may repeat."""
+    is_boolean: bool
+    """Whether a `type` that applies to the field names booleans."""
 
 
 def schema_fields(document: dict[str, Any] | bool) -> Iterator[SchemaField]:
@@ -56,7 +58,8 @@ def _field(path: str, heads: Subschemas) -> SchemaField:
     description = next((" ".join(text.split()) for text in texts if isinstance(text, str)), "")
     with_items = group + applying_in_place(_items(group))
     values = [value for schema in with_items for value in schema.keywords.get("enum", ())]
-    return SchemaField(path, description, values)
+    is_boolean = any("boolean" in schema.keywords.get("type", ()) for schema in group)
+    return SchemaField(path, description, values, is_boolean)
 
 
 def _items(group: Subschemas) -> Subschemas:

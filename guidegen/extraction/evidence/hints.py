@@ -1,0 +1,148 @@
+"""What the evidence says about one text, as a bonus for each way in which its answer may go on."""
+
+import math
+from dataclasses import dataclass, field
+
+from guidegen.extraction.evidence.json_position import (
+    JsonPosition,
+    OpenContainer,
+    key_path,
+    position_after,
+    spelled,
+)
+from guidegen.extraction.evidence.tagger import Passage
+
+Bonuses = dict[str, float]
+"""What to add to the log probability of each of some JSON texts. Any other text gets nothing."""
+
+_FLOOR = 0.03
+"""The probability below which learnt evidence is not trusted, since it saw few examples."""
+
+
+def learnt_bonus(probability: float, weight: float) -> float:
+    """Return the bonus for a text to which a learnt model gives `probability`."""
+    return weight * math.log1p(probability / _FLOOR)
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """The `Steering` for one text's answer."""
+
+    text: str
+    values: dict[str, Bonuses] = field(default_factory=dict)
+    """By field, the bonuses that do not depend on the rest of the answer."""
+    keys: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By an object's field, the bonus for writing each key, in case the schema lets it be left out."""
+    passages: list[Passage] = field(default_factory=list)
+    tagged: frozenset[str] = frozenset()
+    """The fields for which `passages` speak, so that having none is evidence too."""
+    passage_weight: float = 0.0
+
+    def __call__(self, answer: str) -> Bonuses:
+        """Return the bonuses for what may come after `answer`, the JSON text so far."""
+        at = position_after(answer)
+        if at.expects == "separator":
+            return self._endings(at)
+        if at.expects == "key":
+            keys = self._unwritten_keys(at.stack[-1])
+            return _after(at.begun, {spelled(key): bonus for key, bonus in keys.items()})
+        if at.expects == "colon":
+            return {}
+        bonuses = _after(at.begun, self._value_bonuses(at))
+        if at.begun.startswith('"'):
+            # One token can hold both the closing quote and the comma or bracket after it.
+            own = bonuses.get('"', 0.0)
+            endings = self._endings(position_after(answer + '"'))
+            bonuses |= {'"' + ending: own + bonus for ending, bonus in endings.items()}
+        return bonuses
+
+    def _value_bonuses(self, at: JsonPosition) -> Bonuses:
+        bonuses = dict(self.values.get(at.path, {}))
+        shares: dict[str, float] = {}
+        if at.path in self.tagged:
+            shares = self._next_passage(at.path, at)
+        elif at.stack and at.stack[-1].key is not None:
+            shares = self._kinds(at.stack[-1])
+        for text, share in shares.items():
+            bonuses[text] = bonuses.get(text, 0.0) + learnt_bonus(share, self.passage_weight)
+        if at.stack and at.stack[-1].closer == "]" and not at.begun:
+            bonuses["]"] = -self._going_on(at.stack[-1], at)
+        return bonuses
+
+    def _next_passage(self, path: str, at: JsonPosition) -> dict[str, float]:
+        """Return the probability of each passage as the field's next value, and that of null."""
+        passages = self._unused(path, at)
+        shares: dict[str, float] = {}
+        for passage in passages:
+            share = passage.probability
+            if "[]" in path:  # Items come in the text's order, so none may be left before it.
+                share *= _none_of([each for each in passages if each.end <= passage.start])
+            text = self._spelled(passage)
+            shares[text] = min(shares.get(text, 0.0) + share, 1.0)
+        return shares | {"null": _none_of(passages)}
+
+    def _kinds(self, item: OpenContainer) -> dict[str, float]:
+        """Return the probability of each value of an item's enum, given the passage it has."""
+        written = {(key_path(item.path, key), text) for key, text in item.members.items()}
+        weights: dict[str, float] = {}
+        for passage in self.passages:
+            path, kind = passage.tag
+            if kind and kind[0] == item.key and (path, self._spelled(passage)) in written:
+                weights[kind[1]] = weights.get(kind[1], 0.0) + passage.probability
+        total = sum(weights.values())
+        return {text: weight / total for text, weight in weights.items()}
+
+    def _endings(self, at: JsonPosition) -> Bonuses:
+        """Return the bonuses for a comma and for closing brackets, after a finished value."""
+        bonuses, closers, so_far = {}, "", 0.0
+        for container in reversed(at.stack):
+            going_on = self._going_on(container, at)
+            bonuses[closers + ","] = so_far + min(going_on, 0.0)
+            closers, so_far = closers + container.closer, so_far - max(going_on, 0.0)
+        bonuses[closers] = so_far
+        return bonuses if any(bonuses.values()) else {}
+
+    def _going_on(self, container: OpenContainer, at: JsonPosition) -> float:
+        """Return how much the evidence prefers another member to the container's end."""
+        if container.closer == "}":
+            return max(self._unwritten_keys(container).values(), default=0.0)
+        item = container.member_path
+        paths = [path for path in self.tagged if item in (path, path.rpartition(".")[0])]
+        if not paths or "[]" in container.path:
+            return 0.0
+        ends = _none_of([passage for path in sorted(paths) for passage in self._unused(path, at)])
+        weight = self.passage_weight
+        return learnt_bonus(1 - ends, weight) - learnt_bonus(ends, weight)
+
+    def _unwritten_keys(self, container: OpenContainer) -> dict[str, float]:
+        keys = self.keys.get(container.path, {})
+        return {key: bonus for key, bonus in keys.items() if key not in container.members}
+
+    def _unused(self, path: str, at: JsonPosition) -> list[Passage]:
+        """Return the field's passages that overlap none which the answer has used already."""
+        free = self.passages
+        for used_path, text in at.strings:
+            same = (p for p in free if p.tag.path == used_path and self._spelled(p) == text)
+            if used := next(same, None):
+                free = [p for p in free if p.end <= used.start or used.end <= p.start]
+        return [passage for passage in free if passage.tag.path == path]
+
+    def _spelled(self, passage: Passage) -> str:
+        return spelled(self.text[passage.start : passage.end])
+
+
+def _none_of(passages: list[Passage]) -> float:
+    """Return the probability that none of the passages is a value."""
+    totals: dict[int, float] = {}  # Passages with one start exclude each other, so they add up.
+    for passage in passages:
+        totals[passage.start] = totals.get(passage.start, 0.0) + passage.probability
+    return math.prod(max(1 - total, 0.0) for total in totals.values())
+
+
+def _after(begun: str, bonuses: Bonuses) -> Bonuses:
+    """Return the rest of each text that starts with `begun`."""
+    return {
+        text[len(begun) :]: bonus
+        for text, bonus in bonuses.items()
+        if text.startswith(begun) and text != begun
+    }

@@ -1,0 +1,86 @@
+"""Where unfinished JSON text stands: which containers are open, and what is being written."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+_LITERALS = ("true", "false", "null")
+_PIECE = re.compile(r'"(?:[^"\\]|\\.?)*+(?P<closed>")?|[][{},:]|[^][{},:"\s]+')
+
+
+@dataclass(slots=True)
+class OpenContainer:
+    """An object or a list that has not been closed yet."""
+
+    path: str
+    """Its field, as `schema_fields` spells it: `people[].address`."""
+    closer: Literal["}", "]"]
+    members: dict[str, str] = field(default_factory=dict)
+    """The JSON text of each scalar member so far, by key. A container's text is empty."""
+    key: str | None = None
+    """In an object, the key whose value is being written."""
+
+    @property
+    def member_path(self) -> str:
+        """The field of the member that is being written."""
+        return f"{self.path}[]" if self.closer == "]" else key_path(self.path, self.key or "")
+
+
+@dataclass(slots=True)
+class JsonPosition:
+    """The end of some unfinished JSON text."""
+
+    stack: list[OpenContainer] = field(default_factory=list)
+    """The open containers, outermost first."""
+    expects: Literal["key", "colon", "value", "separator"] = "value"
+    begun: str = ""
+    """The part of the key or the value that has been written."""
+    strings: list[tuple[str, str]] = field(default_factory=list)
+    """The field and the JSON text of each finished string value."""
+
+    @property
+    def path(self) -> str:
+        """The field of the value that is being written."""
+        return self.stack[-1].member_path if self.stack else ""
+
+
+def position_after(text: str) -> JsonPosition:
+    """Return the position at the end of `text`, which is the start of a valid JSON text."""
+    at = JsonPosition()
+    for piece in _PIECE.finditer(text):
+        word, top = piece[0], at.stack[-1] if at.stack else None
+        if word in ("{", "["):
+            _finish_value(at, "")
+            at.stack.append(OpenContainer(at.path, "}" if word == "{" else "]"))
+            at.expects = "key" if word == "{" else "value"
+        elif word in ("}", "]"):
+            at.stack.pop()
+            at.expects = "separator"
+        elif word in (",", ":"):
+            at.expects = "key" if word == "," and top and top.closer == "}" else "value"
+        elif piece.end() == len(text) and not piece["closed"] and word not in _LITERALS:
+            at.begun = word
+        elif at.expects == "key" and top:
+            top.key, at.expects = json.loads(word), "colon"
+        else:
+            _finish_value(at, word)
+    return at
+
+
+def _finish_value(at: JsonPosition, text: str) -> None:
+    if text.startswith('"'):
+        at.strings.append((at.path, text))
+    if at.stack and (key := at.stack[-1].key) is not None:
+        at.stack[-1].members[key] = text
+    at.expects = "separator"
+
+
+def key_path(path: str, key: str) -> str:
+    """Return the field of an object's member."""
+    return f"{path}.{key}" if path else key
+
+
+def spelled(value: Any) -> str:
+    """Return a value's JSON text, as models are shown it."""
+    return json.dumps(value, ensure_ascii=False)

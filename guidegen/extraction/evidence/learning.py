@@ -1,0 +1,204 @@
+"""Learns from a task's schema and examples what in a text speaks for each value."""
+
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice, pairwise
+from typing import Any
+
+from guidegen.constraints import schema_fields
+from guidegen.extraction.evidence.crf import Crf, Features
+from guidegen.extraction.evidence.hints import Bonuses, Hints, learnt_bonus
+from guidegen.extraction.evidence.json_position import key_path, spelled
+from guidegen.extraction.evidence.mentions import Mentions, TextWords, affirmation, words_of
+from guidegen.extraction.evidence.tagger import PassageTagger, Tag
+from guidegen.extraction.task import Example, ExtractionTask
+
+_MENTION_BONUS = 4.0
+"""In nats, for an option that the text names in full, and for null if it names none."""
+_AFFIRMATION_BONUS = 3.0
+"""For true if the text repeats a boolean's key, or for false if it negates it."""
+_LEARNT_WEIGHT = 2.5
+"""How much a learnt model's log probability counts beside the language model's, at the most."""
+_HALF_WEIGHT_EXAMPLES = 30
+_FEWEST_EXAMPLES = 8
+"""Fewer examples than this are all in the prompt, and too few to learn from."""
+_MOST_FIELDS = 200
+
+_STATED, _ABSENT = "stated", "absent"  # The classes of a field, besides JSON texts
+Enums = tuple[tuple[str, tuple[str, ...]], ...]
+"""The fields that have an enum, each with its strings."""
+
+
+class Evidence:
+    """The evidence for one task. Making it costs little, and the first text fits its models."""
+
+    def __init__(self, task: ExtractionTask) -> None:
+        fields = list(islice(schema_fields(task.document), _MOST_FIELDS))
+        self._flags = tuple(
+            f.path for f in fields if f.is_boolean and f.path and "[]" not in f.path
+        )
+        self._enums: Enums = tuple(
+            (field.path, tuple(dict.fromkeys(v for v in field.enum_values if isinstance(v, str))))
+            for field in fields
+            if field.enum_values
+        )
+        self._examples = task.examples
+
+    @property
+    def exists(self) -> bool:
+        """Whether any text could get hints."""
+        return bool(self._enums or self._flags) or len(self._examples) >= _FEWEST_EXAMPLES
+
+    def hints(self, text: str) -> Hints:
+        """Return what the evidence says about `text`. This blocks."""
+        with _fitting:
+            fitted = _fitted(self._enums, self._flags, self._examples)
+        return fitted.hints(text)
+
+
+class _FittedEvidence:
+    def __init__(self, enums: Enums, flags: Sequence[str], examples: Sequence[Example]) -> None:
+        self._flags = flags
+        self._closed = {path for path, _ in enums}
+        self._mentions = {path: Mentions(path, words) for path, words in enums if "[]" not in path}
+        texts = [example.text for example in examples]
+        values = [json.loads(example.answer) for example in examples]
+        rows = [dict(_outside_lists(value)) for value in values]
+        self._named_shares = {path: self._named_share(path, texts, rows) for path in self._mentions}
+        self._tagger: PassageTagger | None = None
+        self._tagged: frozenset[str] = frozenset()
+        self._paths: list[str] = []
+        self._classifiers: dict[str, tuple[list[str], Crf]] = {}
+        self._weight = _weight(len(examples))
+        if len(examples) >= _FEWEST_EXAMPLES:
+            self._fit_tagger(texts, values)
+            self._fit_classifiers(texts, rows)
+
+    def hints(self, text: str) -> Hints:
+        words = TextWords(text)
+        values = {path: self._mention_bonuses(path, words) for path in self._mentions}
+        for path, affirmed in self._affirmations(text).items():
+            values[path] = {spelled(affirmed > 0): _AFFIRMATION_BONUS * abs(affirmed)}
+        absences = dict.fromkeys(self._paths, 0.0)
+        features = [self._features(text)] if self._classifiers else []
+        for path, (classes, crf) in self._classifiers.items():
+            marginals = crf.marginals(features)
+            shares = {classes[label]: share for label, [share] in marginals.items()}
+            absences[path] = shares.pop(_ABSENT, 0.0)
+            if path not in self._tagged:
+                other = learnt_bonus(shares.pop(_STATED, 0.0), self._weight)
+                own = values.setdefault(path, {})
+                for value, share in shares.items():
+                    own[value] = own.get(value, 0.0) + learnt_bonus(share, self._weight) - other
+        keys: dict[str, dict[str, float]] = {}
+        for path, absent in absences.items():
+            parent, _, key = path.rpartition(".")
+            bonus = learnt_bonus(1 - absent, self._weight) - learnt_bonus(absent, self._weight)
+            keys.setdefault(parent, {})[key] = bonus
+        keys.get("", {}).pop("", None)  # The whole value has no key.
+        if self._tagger is None:
+            return Hints(text, values, keys)
+        passages, weight = self._tagger.passages(text), _weight(self._tagger.example_count)
+        return Hints(text, values, keys, passages, self._tagged, weight)
+
+    def _affirmations(self, text: str) -> dict[str, float]:
+        found = {path: affirmation(path.rpartition(".")[2], text) for path in self._flags}
+        return {path: affirmed for path, affirmed in found.items() if affirmed}
+
+    def _mention_bonuses(self, path: str, words: TextWords) -> Bonuses:
+        """Favour the options that the text names, or null if it names none.
+
+        Some enums, such as a sentiment, are never named. So null is favoured only as far as the
+        examples name their own values.
+        """
+        shares = self._mentions[path].in_text(words)
+        trust_in_mention, trust_in_silence = self._named_shares[path]
+        bonuses = {spelled(o): _MENTION_BONUS * trust_in_mention * s for o, s in shares.items()}
+        return bonuses or {"null": _MENTION_BONUS * trust_in_silence}
+
+    def _named_share(
+        self, path: str, texts: Sequence[str], rows: Sequence[dict[str, Any]]
+    ) -> tuple[float, float]:
+        """Return how often examples name their value, if one more did and if one more did not."""
+        named = [
+            value in self._mentions[path].in_text(TextWords(text))
+            for text, row in zip(texts, rows, strict=True)
+            if isinstance(value := row.get(path), str)
+        ]
+        return (sum(named) + 1) / (len(named) + 1), sum(named) / (len(named) + 1)
+
+    def _fit_tagger(self, texts: Sequence[str], values: Sequence[Any]) -> None:
+        """Fit a tagger for the string fields whose values mostly stand in their texts."""
+        strings = [list(self._strings(value)) for value in values]
+        balance: dict[str, int] = {}
+        for text, own in zip(texts, strings, strict=True):
+            for tag, string in own:
+                balance[tag.path] = balance.get(tag.path, 0) + (1 if string in text else -1)
+        self._tagged = frozenset(path for path, surplus in balance.items() if surplus > 0)
+        if self._tagged:
+            copied = [[pair for pair in own if pair[0].path in self._tagged] for own in strings]
+            self._tagger = PassageTagger(list(zip(texts, copied, strict=True)))
+
+    def _strings(
+        self, value: Any, path: str = "", kind: tuple[str, str] | None = None
+    ) -> Iterator[tuple[Tag, str]]:
+        """Yield each free string of a value. In a list's item, the first enum is its kind."""
+        if isinstance(value, list):
+            for item in value:
+                yield from self._strings(item, f"{path}[]")
+        elif isinstance(value, dict):
+            closed = (key for key in value if "[]" in path and key_path(path, key) in self._closed)
+            kind = next(((key, spelled(value[key])) for key in closed), None)
+            for key, member in value.items():
+                yield from self._strings(member, key_path(path, key), kind)
+        elif isinstance(value, str) and value and path.removesuffix("[]") not in self._closed:
+            yield Tag(path, kind), value
+
+    def _fit_classifiers(self, texts: Sequence[str], rows: Sequence[dict[str, Any]]) -> None:
+        """Fit a classifier for each field outside of lists on which the examples differ."""
+        features = [self._features(text) for text in texts]
+        self._paths = list(dict.fromkeys(path for row in rows for path in row))[:_MOST_FIELDS]
+        for path in self._paths:
+            labels = [self._class_of(path, row) for row in rows]
+            classes = list(dict.fromkeys(labels))
+            if len(classes) > 1 and (path not in self._tagged or _ABSENT in classes):
+                pairs = zip(features, labels, strict=True)
+                crf = Crf(([own], [classes.index(label)]) for own, label in pairs)
+                self._classifiers[path] = classes, crf
+
+    def _class_of(self, path: str, row: dict[str, Any]) -> str:
+        if path not in row:
+            return _ABSENT
+        value = row[path]
+        is_listed = path in self._closed and not isinstance(value, list | dict)
+        return spelled(value) if is_listed or isinstance(value, bool | None) else _STATED
+
+    def _features(self, text: str) -> Features:
+        """Describe a text by its words, their stems and pairs, and the options that it names."""
+        words, text_words = words_of(text), TextWords(text)
+        named = [
+            f"names {path}={option}"
+            for path, mentions in self._mentions.items()
+            for option in mentions.in_text(text_words)
+        ]
+        named += [f"affirms {path}={a > 0}" for path, a in self._affirmations(text).items()]
+        stems = [f"{word[:4]}-" for word in words]
+        return list(dict.fromkeys(["-", *words, *stems, *map(" ".join, pairwise(words)), *named]))
+
+
+_fitting = threading.Lock()
+_fitted = lru_cache(maxsize=8)(_FittedEvidence)  # `lm.extract` makes a new extractor at each call.
+
+
+def _weight(example_count: int) -> float:
+    return _LEARNT_WEIGHT * example_count / (example_count + _HALF_WEIGHT_EXAMPLES)
+
+
+def _outside_lists(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the field and the value of each part of `value` that is not inside a list."""
+    yield path, value
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from _outside_lists(member, key_path(path, key))

@@ -1,0 +1,154 @@
+"""Evidence from the text steers a model that is unsure, and yields to one that is sure."""
+
+import json
+import math
+import pickle
+import random
+
+import pytest
+
+import guidegen as gg
+from guidegen.extraction.evidence.json_position import position_after
+from guidegen.extraction.evidence.mentions import Mentions, TextWords, affirmation
+from tests.byte_models import CHAT, END, scripted
+
+
+def closed(**properties):
+    return {"type": "object", "properties": properties, "required": [*properties]}
+
+
+TEXT_OR_NULL = {"type": ["string", "null"], "x-quote": True}
+PET = closed(pet={"enum": ["guinea pig", "cat", None]}, note={"const": 1})
+TRIP = closed(origin=TEXT_OR_NULL, destination=TEXT_OR_NULL, urgent={"type": ["boolean", "null"]})
+THINGS = closed(
+    things={"type": "array", "items": closed(text=TEXT_OR_NULL, kind={"enum": ["city", "year"]})}
+)
+CITIES = ["Oslo", "Rome", "New York", "Lima", "San Remo", "Kyiv", "Bern", "Cape Town", "Quito"]
+
+
+def unsure(liked="n]}", share=0.6, **options):
+    """A model that reads nothing. It leans towards null and towards ending a list."""
+    shares = dict.fromkeys(map(chr, range(32, 127)), 0.3) | dict.fromkeys(liked, share) | {END: 1}
+    return scripted(lambda _: shares, chat_template=CHAT, context=20_000, **options)
+
+
+def trips(count, omit_nulls=False):
+    draw, rows = random.Random(0), []
+    for _ in range(count):
+        origin, destination = draw.choice([*CITIES, None, None, None]), draw.choice(CITIES)
+        hurry, urgent = draw.choice([("", None), (" at once", True), (" some day", False)])
+        text = f"Fly {f'from {origin} ' if origin else ''}to {destination}{hurry}."
+        value = {"origin": origin, "destination": destination, "urgent": urgent}
+        rows.append((text, {k: v for k, v in value.items() if v is not None or not omit_nulls}))
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("text", "path", "expects", "begun"),
+    [
+        ("", "", "value", ""),
+        ('{"a', "", "key", '"a'),
+        ('{"a": ', "a", "value", ""),
+        ('{"a": [{"b": "x, \\"y]', "a[].b", "value", '"x, \\"y]'),
+        ('{"a": [{"b": "x\\', "a[].b", "value", '"x\\'),
+        ('{"a": [{"b": null}', "a[]", "separator", ""),
+        ('{\n "a": {"b": [1]},\n "c": 12', "c", "value", "12"),
+    ],
+)
+def test_the_position_in_unfinished_json(text, path, expects, begun):
+    at = position_after(text)
+    assert (at.path, at.expects, at.begun) == (path, expects, begun)
+
+
+def test_an_option_is_named_by_its_own_words_in_any_ending():
+    mentions = Mentions("food", ["Fast food", "French", "town_centre", "A"])
+    assert mentions.in_text(TextWords("A place with french food")) == {"French": 1}
+    assert mentions.in_text(TextWords("the center")) == {"town_centre": 0.6}
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "expected"),
+    [
+        ("is_paid", "The bill was paid. No reminder is needed.", 1),
+        ("paid", "It hasn't been paid.", -1),
+        ("paid", "Paid: no", -1),
+        ("paid", "Two bills are unpaid", -1),
+        ("petFriendly", "A friendly host", 8 / 11),
+        ("not_paid", "It is not paid", 1),
+        ("paid", "Nothing on that.", 0),
+    ],
+)
+def test_a_booleans_key_is_affirmed_or_denied(key, text, expected):
+    assert affirmation(key, text) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("whitespace", ["spaced", "compact", 2])
+def test_an_option_that_the_text_names_beats_a_leaning_towards_null(whitespace):
+    texts = ["I keep two guinea pigs.", "My cat is ill.", "I live alone."]
+    values = [unsure().extract(text, PET, whitespace=whitespace).value["pet"] for text in texts]
+    assert values == ["guinea pig", "cat", None]
+
+
+def test_a_model_that_is_sure_is_not_overruled():
+    assert unsure(share=1000).extract("I have no cat.", PET).value["pet"] is None
+
+
+def test_confidence_counts_the_evidence():
+    # Null has 0.6 and the quote 0.3. Then "c" and "g" have 0.3 each. "cat" gets 4 nats each time.
+    boost = math.exp(4)
+    expected = 0.3 * boost / (0.3 * boost + 0.6) * boost / (boost + 1)
+    assert unsure().extract("A cat.", PET).fields["/pet"].confidence == pytest.approx(expected)
+
+
+def test_silence_favours_null_only_if_the_examples_name_their_values():
+    def pet_of(*texts):
+        examples = [(text, {"pet": "cat", "note": 1}) for text in texts]
+        return unsure('"c').extract("I live alone.", PET, examples=examples).value["pet"]
+
+    assert (pet_of(), pet_of("It purrs.", "It meows."), pet_of("A cat.")) == ("cat", "cat", None)
+
+
+@pytest.mark.parametrize("omit_nulls", [False, True])
+def test_many_examples_teach_which_passage_and_value_each_field_has(omit_nulls):
+    schema = TRIP | {"required": []} if omit_nulls else TRIP
+    program = gg.extractor(schema, examples=trips(80, omit_nulls))
+    texts = ["Fly from La Paz to Riga at once.", "Fly to Port Louis some day.", "Fly to Doha."]
+    values = [r["value"] for r in unsure().map(program, [{"text": text} for text in texts])]
+    assert [{k: v for k, v in value.items() if v is not None} for value in values] == [
+        {"origin": "La Paz", "destination": "Riga", "urgent": True},
+        {"destination": "Port Louis", "urgent": False},
+        {"destination": "Doha"},
+    ]
+
+
+def test_many_examples_teach_a_lists_items_their_kinds_and_its_end():
+    draw, examples = random.Random(0), []
+    for _ in range(80):
+        words = [draw.choice([draw.choice(CITIES), str(draw.randrange(1900, 2030))]) for _ in "abc"]
+        words = list(dict.fromkeys(words))[: draw.randrange(4)]
+        things = [{"text": word, "kind": "year" if word.isdigit() else "city"} for word in words]
+        examples.append((f"we saw {' and '.join(words) or 'nothing'} then", {"things": things}))
+    program = gg.extractor(THINGS, examples=examples)
+    rows = [{"text": "we saw 1871 and La Paz and Riga then"}, {"text": "we saw nothing then"}]
+    found, empty = (r["value"]["things"] for r in unsure().map(program, rows))
+    assert [tuple(t.values()) for t in found] == [
+        ("1871", "year"),
+        ("La Paz", "city"),
+        ("Riga", "city"),
+    ]
+    assert empty == []
+
+
+def test_a_steered_result_is_the_same_in_a_batch_without_drafts_and_in_another_process():
+    program, rows = gg.extractor(TRIP, examples=trips(12)), [{"text": t} for t, _ in trips(30)]
+    settings = {"temperature": 1, "seed": 4}
+    together = [result.generations[0].tokens for result in unsure().map(program, rows, **settings)]
+    lm, copy = unsure(draft=None), pickle.loads(pickle.dumps(program))
+    assert together[-6:] == [
+        lm.run(copy, row, **settings).generations[0].tokens for row in rows[-6:]
+    ]
+
+
+def test_evidence_never_makes_a_value_invalid():
+    schema = closed(pet={"enum": ["cat", "dog"], "not": {"const": "cat"}}, note={"const": 1})
+    assert json.loads(unsure().extract("A cat.", schema).text)["pet"] == "dog"
