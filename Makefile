@@ -5,8 +5,9 @@ VENUES = examples/venues
 .PHONY: demo test lint installs docs option-tables
 
 demo: .venv/base
-	.venv/bin/guidegen extract $(VENUES)/rows.jsonl --schema $(VENUES)/schema.json \
-		--examples $(VENUES)/examples.jsonl --instructions "$$(cat $(VENUES)/instructions.txt)"
+	.venv/bin/guidegen eval $(VENUES)/rows.jsonl --label-column gold --show-rows \
+		--schema $(VENUES)/schema.json --examples $(VENUES)/examples.jsonl \
+		--instructions "$$(cat $(VENUES)/instructions.txt)"
 
 test: .venv/all
 	.venv/bin/pytest

@@ -61,6 +61,7 @@ nav:
   - Extracting data:
       - extraction.md
       - files.md
+      - evaluation.md
       - ray.md
   - Models and speed:
       - models.md

@@ -10,6 +10,8 @@ from .errors import ModelError as ModelError
 from .errors import ServerError as ServerError
 from .errors import TemplateError as TemplateError
 from .errors import UndefinedError as UndefinedError
+from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.scores import Evaluation as Evaluation
 from .extraction.classification.classifier import classifier as classifier
 from .extraction.extractor import extractor as extractor
 from .files import bundled as bundled

@@ -9,6 +9,8 @@ The parts, in the order in which a job uses them:
 - `output` and `journal` store each `RowResult`, `writers` renders it as JSON Lines or CSV, and
   `report` makes a page for checking the results.
 
+`label_files` reads labelled rows, which may be a job's output, as examples or for an evaluation.
+
 How a job is resumed
 --------------------
 A job with `-o FILE` keeps two files. The **journal**, `FILE.resume`, is the source of truth. Its

@@ -1,7 +1,7 @@
 """The two kinds of batch job: extracting a schema's values, and running a template."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,16 +14,13 @@ from guidegen.batch.identity import (
     template_identity,
 )
 from guidegen.batch.job import BatchJob, Inputs
-from guidegen.batch.rows import ReadOptions, Row, Table
+from guidegen.batch.rows import Row
 from guidegen.batch.writers import ResultColumns
 from guidegen.constraints import close_objects, schema_document
 from guidegen.errors import ConstraintError, InputError
 from guidegen.extraction.extractor import extractor
 from guidegen.programs.program import Program
 from guidegen.records.options.calls import ExtractorArguments
-
-Example = tuple[str, Any]
-"""A worked example: a text, and the value to extract from it."""
 
 
 def extraction_job(
@@ -51,7 +48,7 @@ def extraction_job(
         run_options={},
         inputs_of=inputs_of,
         result_of=row_results.extraction_result,
-        columns=_schema_columns(schema),
+        columns=schema_columns(schema),
         identity={
             "schema": schema_document(schema),
             "column": column,
@@ -91,8 +88,7 @@ def template_job(
         run_options=run_options,
         inputs_of=inputs_of,
         result_of=result_of,
-        # A call whose name is computed is not among the captures, so its value goes to the rest.
-        columns=ResultColumns("values", program.captures, True, ("text", "finish_reason")),
+        columns=template_columns(program),
         identity={
             "template": template_identity(path),
             "variables": variables,
@@ -102,26 +98,13 @@ def template_job(
     )
 
 
-def read_examples(path: Path, note: Callable[[str], None]) -> list[Example]:
-    """Read rows with a `text` and a `value`. In a spreadsheet, the value's cell holds JSON."""
-    examples = []
-    with Table([path], ReadOptions(("text", "value"), note)) as table:
-        for row in table:
-            cells = row.pick(["text", "value"])
-            if row.error or "value" not in cells or not isinstance(cells.get("text"), str):
-                fault = row.error or 'An example needs a "text" and a "value".'
-                raise InputError(fault).at(row.place)
-            value = cells["value"]
-            if isinstance(value, str) and path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
-                try:
-                    value = json.loads(value)
-                except ValueError as error:
-                    raise InputError(f"The value must be JSON. {error}.").at(row.place) from None
-            examples.append((cells["text"], value))
-    return examples
+def template_columns(program: Program) -> ResultColumns:
+    """Return the CSV columns of a template's results: one for each capture that it spells out."""
+    # A call whose name is computed is not among the captures, so its value goes to the rest.
+    return ResultColumns("values", program.captures, True, ("text", "finish_reason"))
 
 
-def _schema_columns(schema: Any) -> ResultColumns:
+def schema_columns(schema: Any) -> ResultColumns:
     """Return the CSV columns of a schema's values: one for each property of the top object."""
     if not isinstance(schema, Mapping):  # What a Python type writes may differ from what it reads.
         schema = TypeAdapter(schema).json_schema(mode="serialization")

@@ -103,6 +103,11 @@ def _cell(value: Any) -> str:
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 
+def unescaped(cell: str) -> str:
+    """Return a cell's text without the apostrophe that `_cell` puts before a formula."""
+    return cell[1:] if cell.startswith("'") and _cell(cell[1:]) == cell else cell
+
+
 def _least_sure(result: RowResult) -> dict[str, Any]:
     """Return the name and confidence of the least confident field. A filled one counts as 0."""
     scores = [

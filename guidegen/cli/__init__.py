@@ -1,7 +1,7 @@
 """The `guidegen` command. Heavy imports are inside its functions, so that `--help` is fast.
 
-`main` gathers the commands: `run` (with `run_rows` for many rows), `extract`, `check`, `serve`,
-`bench` (with `bench_extraction`) and `train_draft`. The flags that they share are in `options` and
-`batch_options`. A command over rows goes through `batch`, and `mappers` runs those rows here or on
-Ray. `display` writes to the terminal.
+`main` gathers the commands: `run` (with `run_rows` for many rows), `extract`, `evaluate` (with
+`evaluation_run`), `check`, `serve`, `bench` (with `bench_extraction`) and `train_draft`. The flags
+that they share are in `options`, `task_options` and `batch_options`. A command over rows goes
+through `batch`, and `mappers` runs those rows here or on Ray. `display` writes to the terminal.
 """

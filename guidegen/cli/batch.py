@@ -1,7 +1,7 @@
 """Running a batch job from the command line: its messages, its progress bar and its exit status."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -12,7 +12,7 @@ from typer import Exit
 from guidegen.batch.destination import Destination
 from guidegen.batch.job import BatchJob
 from guidegen.batch.output import JobOutput
-from guidegen.batch.row_results import CallPrompt
+from guidegen.batch.row_results import CallPrompt, RowResult
 from guidegen.batch.rows import Table
 from guidegen.batch.run import JobRun
 from guidegen.cli.display import INTERRUPTED, note, print_prompts
@@ -31,8 +31,12 @@ def run_job(
     show_prompt: bool,
     report_column: str = "",
     open_mapper: MapperOpener = open_local_mapper,
+    take_results: Callable[[Iterable[RowResult]], None] | None = None,
 ) -> None:
-    """Run the rows that are not done yet, and exit: with status 1 if any row of the job failed."""
+    """Run the rows that are not done yet, and exit: with status 1 if any row of the job failed.
+
+    With `take_results`, it passes every row's result to that and returns, with no summary.
+    """
     with JobRun(job, table, destination, model.identity) as run:
         run.resume()
         counts, total = run.output.counts, len(table)
@@ -41,11 +45,15 @@ def run_job(
         bar = _RowProgress(run.output, run.wanted, show_prompt)
         with _advice_if_stopped(run.output, max(run.wanted, done)):
             run.complete(partial(open_mapper, job, model), bar, report_column)
+        if take_results:
+            take_results(result for _, result in run.output)
     if bar.is_awaiting_prompts:
         print_prompts([])
     if isinstance(destination.display, TableWriter):
         for line in destination.display.table.legend:
             note(line)
+    if take_results:
+        return
     if counts.first_error:
         note(f"The first error: {counts.first_error}")
     note(counts)

@@ -31,6 +31,9 @@ Limit = Annotated[
     int | None,
     Option(min=1, metavar="N", help="Do only the first N rows. With -o, a later run can go on."),
 ]
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", help="Also write a page for checking the results.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
 Ray = Annotated[
     str | None,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from guidegen.cli import batch_options, options, task_options
 
@@ -23,9 +23,7 @@ def extract(
     reading: task_options.ReadChoice,
     output: batch_options.OutputFile = None,
     to: batch_options.To = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Also write a page for checking the results.")
-    ] = None,
+    report: batch_options.Report = None,
     overwrite: batch_options.Overwrite = False,
     limit: batch_options.Limit = None,
     show_prompt: options.ShowPrompt = False,

@@ -9,6 +9,7 @@ import typer
 
 from guidegen.cli.bench import bench
 from guidegen.cli.check import check
+from guidegen.cli.evaluate import evaluate
 from guidegen.cli.extract import extract
 from guidegen.cli.run import run
 from guidegen.cli.serve import serve
@@ -24,8 +25,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run, extract, check, serve, bench, train_draft):
-    app.command()(command)
+for command in (run, extract, evaluate, check, serve, bench, train_draft):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -59,7 +59,7 @@ def run(
 
     path = options.path_or_bundled(template)
     program = Program.from_file(path)
-    inputs = dict(map(_read_variable, variables or []))
+    inputs = dict(map(read_variable, variables or []))
     settings = checked("run", {"max_tokens": max_tokens, "temperature": temperature, "seed": seed})
     destination = Destination(None if output == Path("-") else output, to, overwrite, limit=limit)
     if files:
@@ -102,7 +102,7 @@ def run(
         raise result.error
 
 
-def _read_variable(assignment: str) -> tuple[str, Any]:
+def read_variable(assignment: str) -> tuple[str, Any]:
     """Return the name and value of a `-v` option: NAME=TEXT, NAME:=JSON or NAME@=FILE."""
     name, equals, value = assignment.partition("=")
     if not equals or not name.rstrip(":@").isidentifier():

@@ -1,7 +1,7 @@
 """The options that `extract` and `eval` share: what to extract, and how to read the rows."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Option
 
@@ -32,7 +32,21 @@ _Fields = Annotated[
 _Column = Annotated[str, Option(metavar="NAME", help="The column with the text.")]
 _Instructions = Annotated[str | None, Option(help="The task, in your own words.")]
 _Examples = Annotated[
-    Path | None, Option(metavar="FILE", help="Worked examples: rows with a text and a value.")
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Labelled rows to learn from: a text and a value, or a column for each field.",
+    ),
+]
+_LabelColumn = Annotated[
+    str | None, Option(metavar="NAME", help="The column with a row's whole label, if not value.")
+]
+_Texts = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="To read guidegen's JSON Lines output as labels: the input that it was made from.",
+    ),
 ]
 _Shots = Annotated[int, Option(metavar="N", help="The most examples to show in a prompt.")]
 _Nearest = Annotated[
@@ -65,6 +79,8 @@ class TaskChoice(NamedTuple):
     shots: _Shots = _DECLARED["shots"].default
     nearest: _Nearest = _DECLARED["nearest"].default
     date_order: _DateOrder = None
+    label_column: _LabelColumn = None
+    texts: _Texts = None
     max_tokens: options.MaxTokens = None
     threshold: _Threshold = None
     embedder: options.Embedder = None
@@ -76,18 +92,18 @@ class TaskChoice(NamedTuple):
 
     def job(self) -> "BatchJob":
         """Read and check the task, and return the job that does it for each row."""
-        from guidegen.batch.job_kinds import extraction_job, read_examples
-        from guidegen.cli.display import note
+        from guidegen.batch.job_kinds import extraction_job
         from guidegen.extraction.schemas import load_schema, schema_of_fields
 
         if bool(self.schema) == bool(self.fields):
             raise InputError("Say what to extract, with either --schema FILE or --field NAME:TYPE.")
+        schema = load_schema(self.schema) if self.schema else schema_of_fields(self.fields or [])
         return extraction_job(
-            load_schema(self.schema) if self.schema else schema_of_fields(self.fields or []),
+            schema,
             self.schema or "--field",
             self.column,
             instructions=self.instructions,
-            examples=read_examples(self.examples, note) if self.examples else [],
+            examples=self._read_examples(schema),
             shots=self.shots,
             nearest=self.nearest,
             date_order=self.date_order,
@@ -95,6 +111,21 @@ class TaskChoice(NamedTuple):
             threshold=self.threshold,
             embedder=DEFAULT_EMBEDDER if self.embedder is None else self.embedder,
         )
+
+    def _read_examples(self, schema: Any) -> list[tuple[str, Any]]:
+        from guidegen.batch.job_kinds import extraction_job
+        from guidegen.batch.label_files import read_example_file
+        from guidegen.cli.display import note
+        from guidegen.extraction.extractor import Extractor
+        from guidegen.extraction.labels import LabelReader
+
+        if not self.examples:
+            return []
+        # The labels are read by the schema as an extractor has checked and understood it.
+        bare = extraction_job(schema, self.schema or "--field", self.column)
+        assert isinstance(bare.program, Extractor)
+        labels = LabelReader(bare.program.task.schema, self.column, self.label_column)
+        return read_example_file(self.examples, labels, bare.columns, self.texts, note)
 
 
 class ReadChoice(NamedTuple):

@@ -17,6 +17,7 @@ from .json_schema.schema.positions import schema_positions as schema_positions
 from .json_schema.schema.python_types import DECIMAL_KEYWORD as DECIMAL_KEYWORD
 from .json_schema.schema.python_types import is_datetime_pattern as is_datetime_pattern
 from .json_schema.schema.references import schema_pointer as schema_pointer
+from .json_schema.schema.shapes import Shape as Shape
 from .json_schema.schema.versions import subschemas as subschemas
 from .languages import prepare as prepare
 from .matcher import Language as Language

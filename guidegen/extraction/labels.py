@@ -1,32 +1,312 @@
-"""Reading labelled rows: texts with their right answers, as examples or for an evaluation."""
+"""Reading labelled rows: texts with their right answers, as examples or for an evaluation.
 
+A row holds its label whole, under `value`, or has a column for each field. `batch/label_files.py`
+reads such rows from files.
+"""
+
+import difflib
 import json
-from collections.abc import Iterable
-from typing import Any
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import Any, NamedTuple
 
-from guidegen.errors import GuidegenError, InputError
+from guidegen.constraints import Rejection, Shape, schema_document
+from guidegen.errors import GuidegenError, InputError, suggest
+from guidegen.extraction.class_names import other_names
 from guidegen.extraction.form import AnswerForm
+from guidegen.extraction.label_values import LabelFault, ValueReader, container_in, is_blank
 from guidegen.extraction.task import Example
 from guidegen.programs.arguments import checked_text
+from guidegen.records.column_names import column_key, find_column
+from guidegen.records.json_text import parts_of
 from guidegen.records.outputs import jsonable
+
+_FAULTS_SHOWN = 5
+_COLUMNS_SHOWN = 20
+
+
+class LabelledRow(NamedTuple):
+    """A row as it was given, before its label is read."""
+
+    cells: Mapping[str, Any]
+    place: str
+    """Where it is, such as `labels.csv:7` or `example 3`."""
+    number: int = 0
+    """Its position among the rows, from 0."""
+    is_in_file: bool = False
+
+    def error(self, cause: str) -> InputError:
+        """Return the error for a row that is no labelled row. `cause` follows its subject."""
+        if self.is_in_file:
+            return InputError(f"The row {cause}").at(self.place)
+        return InputError(f"{self.place.capitalize()} {cause}")
+
+
+class Label(NamedTuple):
+    """A row whose label is valid."""
+
+    row: LabelledRow
+    example: Example
+    parsed: Any
+    """The label as an extractor returns it: JSON data, or an instance of the schema's class."""
 
 
 def read_examples(rows: Iterable[Any], schema: Any) -> tuple[Example, ...]:
     """Return each row's text and its value as JSON, once the value is known to be valid."""
-    form = AnswerForm(schema)
-    return tuple(_read_example(row, number, form) for number, row in enumerate(rows, start=1))
+    given = labelled_rows(rows, "example")
+    labels = LabelReader(schema).read(given, warnings.warn) if given else []
+    return tuple(label.example for label in labels)
 
 
-def _read_example(example: Any, number: int, form: AnswerForm) -> Example:
-    match example:
-        case {"text": str(text), "value": value} | (str(text), value):
-            answer = json.dumps(jsonable(value), ensure_ascii=False)
-        case _:
-            raise InputError(f'Example {number} must have a "text" and a "value": {example!r:.80}')
-    try:
-        form.language(checked_text(text)).value(answer)
-    except GuidegenError as error:
-        raise InputError(
-            f"The value of example {number} does not fit the schema. {error}"
-        ) from None
-    return Example(text, answer)
+def labelled_rows(
+    rows: Any, noun: str, text_column: str = "text", label_column: str = "value"
+) -> list[LabelledRow]:
+    """Number the rows that a caller gave: dicts, `(text, value)` pairs, or a pandas DataFrame."""
+    if hasattr(rows, "columns") and hasattr(rows, "to_dict"):
+        rows = rows.to_dict("records")
+    if isinstance(rows, str | PathLike | Mapping) or not isinstance(rows, Iterable):
+        raise InputError(f"Give a list with one {noun} in each item, not {rows!r:.60}.")
+    found = []
+    for number, row in enumerate(rows):
+        place = f"{noun} {number + 1}"
+        match row:
+            case Mapping():
+                cells = {str(name): cell for name, cell in row.items()}
+            case (str(text), value):
+                cells = {text_column: text, label_column: value}
+            case _:
+                raise InputError(
+                    f'{place.capitalize()} must have a "text" and a "value": {row!r:.80}'
+                )
+        found.append(LabelledRow(cells, place, number))
+    return found
+
+
+@dataclass(frozen=True)
+class LabelReader:
+    """Reads and checks the labels of one schema."""
+
+    schema: Any
+    """What values are checked against: a Python type, or a JSON Schema with its objects closed."""
+    text_column: str = "text"
+    label_column: str | None = None
+    """The column that holds the whole label. By default it is `value`, or each field has one."""
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape.of(schema_document(self.schema))
+
+    @cached_property
+    def values(self) -> ValueReader:
+        return ValueReader(other_names(self.schema))
+
+    @cached_property
+    def _form(self) -> AnswerForm:
+        return AnswerForm(self.schema)
+
+    def read(self, rows: Sequence[LabelledRow], note: Callable[[str], None]) -> list[Label]:
+        """Return the rows' labels. Rows that are guidegen's error lines are noted and left out.
+
+        Raises:
+            InputError: A field has no column, or some labels are wrong. It lists the first few.
+        """
+        columns = {column: None for row in rows for column in row.cells}
+        fields = self._field_columns(columns)
+        whole = find_column(self.label_column or "value", columns)
+        label_columns = [*fields.values(), *filter(None, [whole])]
+        is_whole = any(self._holds_whole_label(row, whole, fields) for row in rows)
+        has_both = fields.keys() - {"value"} and all(whole in row.cells for row in rows)
+        if is_whole and has_both and not self.label_column and rows[0].is_in_file:
+            note(f'The labels are read from "{whole}", and the columns of the fields are ignored.')
+        labels, faults = [], []
+        for row in without_error_lines(rows, label_columns, note):
+            by_field = None if is_whole and whole in row.cells else fields
+            if by_field is not None:
+                self._check_columns(row, columns, fields)
+            try:
+                labels.append(self._label(row, whole, by_field))
+            except InputError as error:
+                faults.append(error)
+        raise_faults(faults)
+        if not is_whole and len(fields) > 1:
+            _note_blank_rows([label.row for label in labels], fields.values(), note)
+        return labels
+
+    def _field_columns(self, columns: Collection[str]) -> dict[str, str]:
+        """Return the column of each field that has one, under any of the field's names."""
+        text = find_column(self.text_column, columns)
+        others = [column for column in columns if column != text]
+        found = {}
+        for name in (*self.values.other_names, *self.shape.properties):
+            key = self.values.key_for(name, self.shape)
+            if key in self.shape.properties and (column := find_column(name, others)):
+                found[key] = column
+        return {key: found[key] for key in self.shape.properties if key in found}
+
+    def _holds_whole_label(
+        self, row: LabelledRow, whole: str | None, fields: Mapping[str, str]
+    ) -> bool:
+        """Return whether the label is in the column `whole`, and not in those of the fields."""
+        if whole is None or whole not in row.cells:
+            return False
+        if self.label_column or not fields:
+            return True
+        cell = row.cells[whole]
+        value = container_in(cell) if isinstance(cell, str) else jsonable(cell)
+        if not isinstance(value, dict):
+            return False
+        keys = {self.values.key_for(name, self.shape) for name in value}
+        is_only_column = len(fields) < len(self.shape.properties) and [*fields.values()] == [whole]
+        return is_only_column or not keys or not keys.isdisjoint(self.shape.properties)
+
+    def _check_columns(
+        self, row: LabelledRow, columns: Collection[str], fields: Mapping[str, str]
+    ) -> None:
+        """Raise unless each field has a column, since a missing one must not be taken for null."""
+        if fields and len(fields) == len(self.shape.properties) and not self.label_column:
+            return
+        if not fields and find_column("value", columns):  # Other rows have one.
+            columns = row.cells
+        text = find_column(self.text_column, columns)
+        spare = [column for column in columns if column not in (text, *fields.values())]
+        listed = ", ".join(repr(column[:40]) for column in list(columns)[:_COLUMNS_SHOWN])
+        if self.label_column:
+            hint = suggest(self.label_column, spare)
+            raise row.error(f'has no "{self.label_column}".{hint} The columns are {listed}.')
+        missing = [name for name in self.shape.properties if name not in fields]
+        hints = "".join(_misspelling(name, spare) for name in missing)
+        if not fields and not hints:
+            flag = "--label-column" if row.is_in_file else "label_column="
+            raise row.error(
+                f'must have a "{self.text_column}" and a "value", or a column for each field. '
+                f"The columns are {listed}." + f" {flag} can name the label's." * bool(spare)
+            )
+        names = ", ".join(f'"{name}"' for name in missing)
+        if any(column_key(name) == column_key(self.text_column) for name in missing):
+            hints += f' "{text}" is taken for the text, so put that in a column of another name.'
+        remedy = hints or " Add it, and leave a cell blank where the value is null."
+        raise row.error(f"has no column for the field{'s' * (len(missing) > 1)} {names}.{remedy}")
+
+    def _label(
+        self, row: LabelledRow, whole: str | None, fields: Mapping[str, str] | None
+    ) -> Label:
+        """Read one row, whose label is in the columns `fields`, or else in the column `whole`."""
+        text = row.cells.get(find_column(self.text_column, row.cells) or self.text_column)
+        if not isinstance(text, str):
+            found = "nothing" if is_blank(text) else f"{text!r:.40}"
+            raise row.error(f'must have a string under "{self.text_column}", and has {found}.')
+        try:
+            if fields is None:
+                value = jsonable(row.cells[whole or ""])
+                with suppress(Rejection):  # A label that is valid already stays exactly as it is.
+                    return self._checked(row, text, value)
+            else:
+                value = self._from_columns(row, fields)
+            value = self.values.read(value, self.shape, text)
+            try:
+                return self._checked(row, text, value)
+            except Rejection as rejection:
+                raise _fault_of(rejection, value) from None
+        except (LabelFault, GuidegenError) as fault:
+            subject = "The label" if row.is_in_file else f"The value of {row.place}"
+            error = InputError(f"{subject} does not fit the schema. {fault}")
+            raise error.at(row.place if row.is_in_file else None) from None
+
+    def _from_columns(self, row: LabelledRow, fields: Mapping[str, str]) -> dict[str, Any]:
+        """Return the object that a row's cells make. A blank is null, no items, or left out."""
+        value = {}
+        if "finish_reason" in row.cells and "value" not in fields:  # Keys that have no column.
+            rest = row.cells.get("value")
+            value = dict(rest) if isinstance(rest, dict) else {}
+        for name, column in fields.items():
+            cell, shape = row.cells.get(column), self.shape.properties[name]
+            if column not in row.cells:
+                spare = [other for other in row.cells if other not in fields.values()]
+                if hint := _misspelling(name, spare):
+                    raise LabelFault((name,), f"The row lacks this field.{hint}")
+            if not is_blank(cell):
+                value[name] = _plain(cell, shape)
+            elif "null" in shape.types:
+                value[name] = None
+            elif name not in self.shape.required:
+                continue
+            elif "array" in shape.types:
+                value[name] = []
+            elif shape.takes_any_text and "finish_reason" in row.cells:
+                value[name] = ""  # guidegen wrote this row, so the cell was not merely left out.
+            else:
+                raise LabelFault((name,), "It is blank. Fill it in, or let the field be null.")
+        return value
+
+    def _checked(self, row: LabelledRow, text: str, value: Any) -> Label:
+        answer = json.dumps(value, ensure_ascii=False)
+        parsed = self._form.language(checked_text(text)).value(answer)
+        return Label(row, Example(text, answer), parsed)
+
+
+def without_error_lines(
+    rows: Sequence[LabelledRow], label_columns: Collection[str], note: Callable[[str], None]
+) -> list[LabelledRow]:
+    """Leave out the rows of guidegen's output that failed, unless someone filled in their label."""
+
+    def is_error_line(row: LabelledRow) -> bool:
+        is_output = "row" in row.cells or "finish_reason" in row.cells
+        has_error = is_output and not is_blank(row.cells.get("error"))
+        labels = (row.cells.get(column) for column in label_columns if column != "error")
+        return has_error and all(map(is_blank, labels))
+
+    if failed := [row for row in rows if is_error_line(row)]:
+        count = "1 row that has" if len(failed) == 1 else f"{len(failed):,} rows that have"
+        first = failed[0]
+        note(f"Left out {count} an error and no label, at {first.place}: {first.cells['error']}")
+    return [row for row in rows if not is_error_line(row)]
+
+
+def _note_blank_rows(
+    rows: Sequence[LabelledRow], columns: Collection[str], note: Callable[[str], None]
+) -> None:
+    """Tell of a sheet's rows with nothing filled in, which may just not be labelled yet."""
+    blank = [row for row in rows if all(row.cells.get(column) == "" for column in columns)]
+    if blank:
+        note(
+            f"Rows with every field blank, which says that their texts state nothing: "
+            f"{len(blank):,}. The first is {blank[0].place}. Remove any that are not labelled yet."
+        )
+
+
+def raise_faults(faults: Sequence[InputError]) -> None:
+    """Raise one error that lists the first few faults, so that they can be corrected together."""
+    if len(faults) == 1:
+        raise faults[0]
+    if faults:
+        lines = [f"  {fault}" for fault in faults[:_FAULTS_SHOWN]]
+        more = [f"  And {len(faults) - _FAULTS_SHOWN:,} more."] * (len(faults) > _FAULTS_SHOWN)
+        raise InputError("\n".join([f"{len(faults):,} labelled rows are wrong.", *lines, *more]))
+
+
+def _misspelling(name: str, columns: Iterable[str]) -> str:
+    """Return a sentence about the column that seems to be meant for a field, if there is one."""
+    by_key = {column_key(column): column for column in columns}
+    near = difflib.get_close_matches(column_key(name), by_key, n=1, cutoff=0.72)
+    return f' Is "{by_key[near[0]]}" meant to be "{name}"?' if near else ""
+
+
+def _plain(cell: Any, shape: Shape) -> Any:
+    """Return a cell as JSON data, also if it is a numpy value or a timestamp that means a date."""
+    value = jsonable(cell.tolist() if hasattr(cell, "tolist") else cell)
+    is_day = "date" in shape.formats and isinstance(value, str)
+    return value.removesuffix("T00:00:00") if is_day else value
+
+
+def _fault_of(rejection: Rejection, value: Any) -> LabelFault:
+    """Return a validator's refusal as a fault of the field that it is about."""
+    parts = parts_of(json.dumps(value, ensure_ascii=False))
+    path = next((path for path, *span, _ in parts if tuple(span) == rejection.span), ())
+    message = str(rejection)
+    return LabelFault(
+        path, message.partition(": ")[2] if message.startswith("The output") else message
+    )

@@ -121,6 +121,15 @@ async def program(p: gg.Transcript) -> None:
     await p.quote("a", "source", stop=".")  # type: ignore[call-arg]
 
 
+def evaluation(lm: gg.Model) -> None:
+    scores = gg.evaluate(lm, gg.extractor(Bill), [("text", Bill(payee="a", total=1))], seed=1)
+    assert_type(scores, gg.Evaluation)
+    assert_type(scores.value_f1, float)
+    assert_type(scores.fields["total"].recall, float | None)
+    assert_type(scores.compare(scores).interval, tuple[float, float])
+    gg.evaluate(lm, "template", "labels.csv", colum="body")  # type: ignore[call-arg]
+
+
 def integrations(model: object) -> None:
     assert_type(gg.TransformersProcessor(model, model, regex="a"), gg.TransformersProcessor)
     assert_type(gg.LlamaCppProcessor(model, schema=Bill), gg.LlamaCppProcessor)

@@ -75,7 +75,7 @@ def test_values_cut_by_the_budget_are_counted(cli):
         ("rows.csv --schema os:sep", "os:sep: "),
         ("rows.csv none.csv -f a", "none.csv: Cannot read the file"),
         ("rows.csv -f a --column body", 'rows.csv: There is no column "body"'),
-        ("rows.csv -f a --examples rows.csv", "rows.csv:2: An example needs"),
+        ("rows.csv -f a --examples rows.csv", "rows.csv:2: The row must have"),
         ("rows.csv -f a --encoding utf-16", "not UTF-16 text"),
         pytest.param(f"{'a' * 300} -f a", "too long", id="a text for a name"),
         ("rows.csv -f a --max-tokens 0", "max_tokens must be"),

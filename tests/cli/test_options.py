@@ -10,6 +10,7 @@ import pytest
 
 from guidegen.cli import options
 from guidegen.cli.bench import bench
+from guidegen.cli.evaluate import evaluate
 from guidegen.cli.extract import extract
 from guidegen.cli.options import ModelChoice
 from guidegen.cli.run import run
@@ -65,7 +66,7 @@ def test_a_model_flag_has_its_options_type_and_names_its_choices(field, name):
     assert all(word in typer_option.help for word in literals(declared))
 
 
-@pytest.mark.parametrize("command", [run, extract, serve, bench, train_draft])
+@pytest.mark.parametrize("command", [run, extract, evaluate, serve, bench, train_draft])
 def test_a_commands_model_flags_have_the_declared_defaults(command):
     parameters = inspect.signature(command).parameters
     defaults = {name: parameters[f].default for f, name in LOAD_FLAGS.items() if f in parameters}

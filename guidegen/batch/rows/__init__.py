@@ -4,7 +4,8 @@ Encodings, separators and headers are detected. The user is told of each guess, 
 cannot be read with confidence is refused with the reason. `Table` is the entry point.
 """
 
-from guidegen.batch.rows.row import ReadOptions, Row, column_key
+from guidegen.batch.rows.row import ReadOptions, Row
 from guidegen.batch.rows.table import Table
+from guidegen.records.column_names import column_key
 
 __all__ = ["ReadOptions", "Row", "Table", "column_key"]

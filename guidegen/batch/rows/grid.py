@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from guidegen.batch.rows.row import ReadOptions, Row, column_key
+from guidegen.batch.rows.row import ReadOptions, Row
 from guidegen.errors import InputError
+from guidegen.records.column_names import column_key
 
 HEAD_LINES = 100
 """The header is looked for among this many lines."""

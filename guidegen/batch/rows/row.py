@@ -1,14 +1,12 @@
-"""A row of input, the options for reading rows, and the loose matching of column names."""
+"""A row of input, and the options for reading rows."""
 
-import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from guidegen.errors import InputError, suggest
 from guidegen.files import FileFormat
+from guidegen.records.column_names import column_key, find_column
 
 _COLUMNS_SHOWN = 20
 
@@ -59,24 +57,3 @@ class ReadOptions:
         hint = suggest(self.names[0], columns)
         message = f"There is no column {wanted}.{hint} The columns are {shown}{more}."
         return InputError(f"{message} {self.remedy}".strip())
-
-
-def column_key(name: str) -> str:
-    """Return a name without its case and spacing, so that `Due Date` matches `due_date`."""
-    return _key(name[:200])
-
-
-@lru_cache(maxsize=4096)
-def _key(name: str) -> str:
-    plain = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\s\-\u200b\ufeff]+", " ", plain).strip().replace(" ", "_")
-
-
-def find_column(name: str, columns: Collection[str]) -> str | None:
-    """Return the column that is `name`, or else the only one with the same `column_key`."""
-    if name in columns:
-        return name
-    found = [column for column in columns if column_key(column) == column_key(name)]
-    if len(found) > 1:
-        raise InputError(f'Both "{found[0]}" and "{found[1]}" could be "{name}". Rename one.')
-    return found[0] if found else None

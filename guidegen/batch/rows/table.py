@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import tempfile
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -79,6 +79,18 @@ class Table:
         with suppress(OSError):  # On a full disk, closing tries the failed write again.
             self._spool.close()
 
+    def extend(self, rows: Iterable[Row]) -> None:
+        """Add rows that have been read and checked already."""
+        for row in rows:
+            self.columns |= dict.fromkeys(row.cells)
+            self._keep(row, None)
+
+    def _keep(self, row: Row, file: str | None) -> None:
+        line = json.dumps([row.place, row.cells, row.error, file])
+        self._spool.write(f"{line}\n".encode())
+        self._digest.update(json.dumps([row.cells, bool(row.error), file]).encode())
+        self._count += 1
+
     def _add(self, path: Path, rows: Generator[Row]) -> None:
         """Copy one file's rows. Raise if it has rows, but none with a wanted column."""
         name, before = display_name(path), self._count
@@ -91,10 +103,7 @@ class Table:
                     columns |= dict.fromkeys(row.cells)
                 if row.error and not first_error:
                     first_error = InputError(row.error).at(row.place)
-                line = json.dumps([row.place, row.cells, row.error, file])
-                self._spool.write(f"{line}\n".encode())
-                self._digest.update(json.dumps([row.cells, bool(row.error), file]).encode())
-                self._count += 1
+                self._keep(row, file)
         if self._count == before:
             self._reading.note(f"{name}: there are no rows.")
         elif not columns and first_error:

@@ -242,7 +242,7 @@ class ExtractionPromptOptions(EmbedderOption, ThresholdOption, total=False):
     instructions: Annotated[str | None, Option(TEXT)]
     """The task in your own words. The schema's fields are listed after it."""
     examples: Annotated[Iterable[Mapping[str, Any] | tuple[str, Any]], Option(default=())]
-    """Worked examples, each `{"text": ..., "value": ...}` or a `(text, value)` pair."""
+    """Labelled rows: `{"text": ..., "value": ...}`, `(text, value)`, or a key for each field."""
     shots: Annotated[int, Option(whole_number(0), 8)]
     """The most examples to show in a prompt. From more, they are chosen to cover the task."""
     nearest: Annotated[bool, Option(FLAG, False)]

@@ -1,0 +1,170 @@
+"""Reading labelled rows from files, which may be guidegen's own output, corrected or not.
+
+This turns a file into plain rows. `extraction/labels.py` then reads and checks each label.
+"""
+
+import json
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from guidegen.batch.identity import digest
+from guidegen.batch.output import journal_path
+from guidegen.batch.rows import ReadOptions, Row, Table, column_key
+from guidegen.batch.writers import ResultColumns, unescaped
+from guidegen.errors import InputError
+from guidegen.extraction.labels import LabelledRow, LabelReader, raise_faults
+from guidegen.records.column_names import find_column
+
+_JSON = (".json", ".jsonl", ".ndjson")
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    """The rows of a file of labels or of results."""
+
+    path: Path
+    rows: list[LabelledRow]
+    digest: str
+    """The digest that a job would record for this file as its input."""
+    lacks_inputs: bool
+    """Whether it is guidegen's JSON Lines output, which has row numbers in place of the inputs."""
+    result_columns: Collection[str]
+    """If it is guidegen's CSV output, the columns that guidegen wrote."""
+
+
+def read_label_file(path: Path, read_options: ReadOptions, columns: ResultColumns) -> LabelFile:
+    """Read a file whose rows have the inputs that `read_options` names, and labels or results.
+
+    `columns` are those that guidegen's own CSV output would have for this task.
+
+    Raises:
+        InputError: The file or one of its rows cannot be read.
+    """
+    wanted = (*read_options.names, columns.key, *columns.fields)
+    with Table([path], replace(read_options, names=wanted)) as table:
+        rows, found = list(table), list(table.columns)
+    raise_faults([InputError(row.error).at(row.place) for row in rows if row.error])
+    lacks_inputs = bool(rows) and all(_is_output_line(row.cells, read_options) for row in rows)
+    if rows and not lacks_inputs and not read_options.count_in(found):
+        raise read_options.missing_from(found).at(str(path))
+    is_json = read_options.kind == "json" or path.suffix.lower() in _JSON
+    is_sheet = not is_json and all(isinstance(c, str) for row in rows for c in row.cells.values())
+    own = _own_columns(found, columns, read_options.names) if is_sheet else {}
+    if renamed := [f'"{own[name]}"' for name in columns.fields if own.get(name, name) != name]:
+        read_options.note(f"{path}: this is guidegen's output, so read {', '.join(renamed)}.")
+    labelled = [
+        LabelledRow(_cells(row, own, columns, is_sheet), row.place, number, is_in_file=True)
+        for number, row in enumerate(rows)
+    ]
+    return LabelFile(path, labelled, table.digest, lacks_inputs, own)
+
+
+def with_inputs(file: LabelFile, inputs: Path | None, read_options: ReadOptions) -> LabelFile:
+    """Return the file with each line joined to its row of `inputs`, if it lacks its inputs.
+
+    Raises:
+        InputError: The inputs are needed and not given, or are not those of the output.
+    """
+    if not file.lacks_inputs:
+        return file
+    if inputs is None:
+        raise InputError(
+            "This is guidegen's output, which has no texts. Name the file that it was made from "
+            "with --texts FILE, or use CSV output, which holds its input."
+        ).at(str(file.path))
+    with Table([inputs], read_options, exclude=[file.path]) as table:
+        rows = list(table)
+    recorded = recorded_input(file.path)
+    numbers = [line.cells["row"] for line in file.rows]
+    if recorded not in (None, digest(table.digest)) or not all(0 <= n < len(rows) for n in numbers):
+        raise InputError(f"This was not made from the rows of {inputs}, as they are now.").at(
+            str(file.path)
+        )
+    joined = [
+        line._replace(cells={**line.cells, **rows[number].pick(read_options.names)})
+        for line, number in zip(file.rows, numbers, strict=True)
+    ]
+    return replace(file, rows=joined, lacks_inputs=False)
+
+
+def recorded_input(output: Path) -> str | None:
+    """Return the digest of the input that an output's journal records, if there is a journal."""
+    with suppress(OSError, ValueError, LookupError, TypeError), journal_path(output).open() as file:
+        return str(json.loads(file.readline())["job"]["input"])
+    return None
+
+
+def _is_output_line(cells: Mapping[str, Any], read_options: ReadOptions) -> bool:
+    """Return whether this is a line of JSON Lines output that is not joined to its input."""
+    has_result = "finish_reason" in cells or "error" in cells
+    # The `text` beside a template's `values` is its transcript.
+    others = [name for name in cells if not (name == "text" and "values" in cells)]
+    return type(cells.get("row")) is int and has_result and not read_options.count_in(others)
+
+
+def _own_columns(
+    found: Sequence[str], columns: ResultColumns, inputs: Collection[str]
+) -> dict[str, str]:
+    """Return the column that holds each result, if these are the columns of guidegen's CSV.
+
+    A result whose name was taken has a number, as in `name_2`, and comes after the input's column.
+    """
+    if not {"finish_reason", "error"}.issubset(found):
+        return {}
+    own, free = {}, list(found)
+    names = [*columns.fields, *[columns.key] * columns.has_rest, *columns.extras, "error"]
+    for at, name in reversed(list(enumerate(names))):
+        pattern = re.compile(rf"{re.escape(column_key(name))}(_\d+)?")
+        if alike := [column for column in free if pattern.fullmatch(column_key(column))]:
+            free.remove(alike[-1])
+            if at < len(columns.fields) or name not in columns.fields:
+                own[name] = alike[-1]
+    # A result must not take the place of an input of the same name, such as a template's `text`.
+    return {name: column for name, column in own.items() if name not in inputs}
+
+
+def _cells(
+    row: Row, own: Mapping[str, str], columns: ResultColumns, is_sheet: bool
+) -> dict[str, Any]:
+    """Return a row's cells, with guidegen's results under their own names, and unescaped."""
+    if not is_sheet:
+        return row.cells
+    replaced = {column_key(name) for name in own}
+    cells = {name: cell for name, cell in row.cells.items() if column_key(name) not in replaced}
+    cells |= {name: row.cells.get(column, "") for name, column in own.items()}
+    whole = next((name for name in cells if column_key(name) == columns.key), None)
+    if own or whole is None:
+        cells = {name: unescaped(cell) for name, cell in cells.items()}
+    if whole and columns.key not in columns.fields:
+        with suppress(ValueError, RecursionError):
+            value = json.loads(cells[whole])
+            if not isinstance(value, float) or str(value) == cells[whole]:  # 1.50 may be text.
+                cells[whole] = value
+    return cells
+
+
+def read_example_file(
+    path: Path,
+    labels: LabelReader,
+    columns: ResultColumns,
+    texts: Path | None,
+    note: Callable[[str], None],
+) -> list[tuple[str, Any]]:
+    """Return a file's examples, each as its text and its value.
+
+    The text may be under `text`, whatever the column is called in the rows to extract from.
+    """
+    read_options = ReadOptions(tuple(dict.fromkeys([labels.text_column, "text"])), note)
+    rows = with_inputs(read_label_file(path, read_options, columns), texts, read_options).rows
+    first = rows[0].cells if rows else {}
+    is_plain = find_column("text", first) and find_column("value", first)
+    if is_plain or not find_column(labels.text_column, first):
+        labels = replace(labels, text_column="text")
+    if labels.label_column and not find_column(labels.label_column, first):
+        labels = replace(labels, label_column=None)
+    examples = (label.example for label in labels.read(rows, note))
+    return [(text, json.loads(answer)) for text, answer in examples]

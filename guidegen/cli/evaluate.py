@@ -1,0 +1,83 @@
+"""`guidegen eval`: measure how right a task's answers are on labelled rows."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from guidegen.cli import batch_options, options, task_options
+from guidegen.errors import InputError
+
+
+@options.takes_model("overflow")
+@task_options.takes_task
+@task_options.takes_reading
+def evaluate(
+    model: options.ModelChoice,
+    labelled: Annotated[
+        Path,
+        Argument(help="Rows with a text and a value, or a text and a column for each field."),
+    ],
+    task: task_options.TaskChoice,
+    reading: task_options.ReadChoice,
+    template: Annotated[
+        str | None,
+        Option(
+            metavar="FILE", help="Score this template's captures, instead of a schema's fields."
+        ),
+    ] = None,
+    variables: Annotated[
+        list[str] | None,
+        Option("--var", "-v", metavar="NAME=VALUE", help="With --template: an input, as in run."),
+    ] = None,
+    results: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="Score this earlier output, without a model. A second one is compared with it, "
+            "and so is a new run if you give -m or -o.",
+        ),
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, help="Score only the first rows.")] = None,
+    show_rows: Annotated[
+        bool, Option("--show-rows", help="Also show each row's answer, beside its label.")
+    ] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            help="Keep the answers in this file. If the run is stopped, the same command goes on.",
+        ),
+    ] = None,
+    to: batch_options.To = None,
+    report: batch_options.Report = None,
+    overwrite: batch_options.Overwrite = False,
+    show_prompt: options.ShowPrompt = False,
+    ray: batch_options.Ray = None,
+    workers: batch_options.Workers = None,
+) -> None:
+    """Measure how right a schema's or a template's answers are, on labelled rows."""
+    from guidegen.batch.destination import Destination
+    from guidegen.cli.evaluation_run import LabelledJob, print_scores
+    from guidegen.cli.mappers import mapper_opener
+
+    earlier = results or []
+    is_live = not results or bool(output or model.name)
+    if len(earlier) + is_live > 2:
+        raise InputError(
+            "Two runs can be compared: give --results twice, or once with -m or -o for a new run."
+        )
+    if output == Path("-"):
+        raise InputError("Standard output gets the scores. Give -o a file, or use --show-rows.")
+    if not is_live and (to or report or show_prompt or ray):
+        raise InputError("--to, --report, --show-prompt and --ray go with a run, not --results.")
+    open_mapper = mapper_opener(ray, workers, task.schema)
+    job = LabelledJob.read(labelled, task, reading, template, variables or [], limit)
+    runs = [(str(path), job.score_file(path)) for path in earlier]
+    if is_live:
+        destination = Destination(output, to, overwrite, report)
+        destination.check([labelled, *job.task_files, *earlier])
+        runs.append(("This run", job.run(destination, model, open_mapper, show_prompt)))
+    print_scores(runs, show_rows=show_rows, as_json=as_json)

@@ -1,0 +1,94 @@
+"""Comparing an answer with its label, fact by fact.
+
+A fact is a top-level field that is not null, or one whole item of a top-level list. Letter case,
+spacing and the order of lists do not count, and numbers compare by value.
+"""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class FieldMatch:
+    """How one field of an answer compares with its label."""
+
+    right: int
+    """The number of facts that both have."""
+    missing: list[Any]
+    """The facts that only the label has."""
+    extra: list[Any]
+    """The facts that only the answer has."""
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredRow:
+    """One labelled row, with the program's answer to it."""
+
+    place: str
+    """Where the row is, such as `labels.csv:7`."""
+    inputs: Mapping[str, Any]
+    """What the program was given."""
+    label: Mapping[str, Any]
+    """The right value of each field."""
+    answer: Mapping[str, Any]
+    """The program's value of each field. It is empty if the row failed."""
+    error: str | None = None
+    """Why the row failed, if it did."""
+    confidence: float | None = None
+    """The confidence of the answer's least sure field, if it is known."""
+    field_confidences: Mapping[str, float] = field(default_factory=dict)
+    """The confidence of each field for which it is known: that of its least sure part."""
+    is_example: bool = False
+    """Whether its text is also one of the extractor's examples."""
+    matches: Mapping[str, FieldMatch] = field(default_factory=dict, repr=False)
+    """How each field compares with its label."""
+
+    @property
+    def wrong_fields(self) -> list[str]:
+        """The fields that differ from their label. In a failed row, that is all of them."""
+        return [name for name, m in self.matches.items() if self.error or m.missing or m.extra]
+
+    @property
+    def is_right(self) -> bool:
+        """Whether every field is right."""
+        return not self.error and not self.wrong_fields
+
+
+def match_field(label: Any, answer: Any) -> FieldMatch:
+    """Compare the facts of one field. An item counts as often as it is listed."""
+    wanted, given = _facts(label), _facts(answer)
+    missing = _without(wanted, given)
+    return FieldMatch(len(wanted) - len(missing), missing, _without(given, wanted))
+
+
+def fact_key(value: Any) -> Hashable:
+    """Return a key that two JSON values share exactly if they state the same fact."""
+    match value:
+        case str():
+            return " ".join(unicodedata.normalize("NFC", value.casefold()).split())
+        case bool():
+            return "boolean", value  # Python takes True for 1.
+        case list():
+            return "array", frozenset(Counter(map(fact_key, value)).items())
+        case dict():
+            return "object", frozenset((k, fact_key(v)) for k, v in value.items() if v is not None)
+        case _:
+            return value  # type: ignore[no-any-return]
+
+
+def _facts(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _without(facts: list[Any], others: list[Any]) -> list[Any]:
+    """Return the facts that remain when each of `others` has cancelled one that equals it."""
+    unused, remaining = Counter(map(fact_key, others)), []
+    for fact in facts:
+        key = fact_key(fact)
+        unused[key] -= 1
+        if unused[key] < 0:
+            remaining.append(fact)
+    return remaining

@@ -1,0 +1,219 @@
+"""Finding the result of each labelled row in the output of an earlier run.
+
+Scoring a row against another row's result would be quietly wrong. So rows are matched by their
+inputs where the output has them, and by their numbers only if nothing speaks against that.
+"""
+
+from collections import deque
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from guidegen.batch.identity import digest
+from guidegen.batch.label_files import LabelFile, read_label_file, recorded_input, with_inputs
+from guidegen.batch.row_results import RowResult
+from guidegen.batch.rows import ReadOptions, Row, Table
+from guidegen.errors import InputError, suggest
+from guidegen.evaluation.facts import fact_key
+from guidegen.evaluation.targets import Case, Target
+from guidegen.extraction.label_values import container_in, is_blank
+from guidegen.extraction.labels import LabelledRow
+from guidegen.records.column_names import find_column
+from guidegen.records.json_text import pointer_steps
+
+_REMEDY = "Name the file that the results were made from with --texts FILE."
+
+
+def input_table(target: Target, cases: Sequence[Case], read_options: ReadOptions) -> Table:
+    """Return the rows that an evaluation runs.
+
+    They hold only the inputs, so a run can be resumed, or scored again, after a label is corrected.
+    """
+    table, columns = Table([], read_options), target.input_columns
+    table.extend(
+        Row(case.row.place, {columns[name]: value for name, value in case.inputs.items()})
+        for case in cases
+    )
+    return table
+
+
+def read_results(
+    path: Path,
+    target: Target,
+    labelled: LabelFile,
+    cases: Sequence[Case],
+    read_options: ReadOptions,
+    texts: Path | None = None,
+) -> list[RowResult]:
+    """Return the result of each case, from the output at `path`.
+
+    Args:
+        path: The output of `extract`, `run` or `eval`, or any rows with inputs and values.
+        target: What is scored.
+        labelled: The file that the cases were read from.
+        cases: The labelled rows to find.
+        read_options: How to read the results, and `texts`.
+        texts: The input from which the output was made, if that is not the labelled file.
+
+    Raises:
+        InputError: A case has no result, or the results are those of other rows.
+    """
+    file = read_label_file(path, read_options, target.columns)
+    if file.lacks_inputs:
+        recorded = recorded_input(path)
+        with input_table(target, cases, read_options) as table:
+            is_own_run = recorded == digest(table.digest)
+        if is_own_run:
+            return _by_number(file, target, cases, range(len(cases)))
+        is_proven = recorded == digest(labelled.digest)
+        if is_proven or texts is None:
+            _check_count(file, labelled, is_proven)
+            results = _by_number(file, target, cases, [case.row.number for case in cases])
+            if not is_proven:
+                _check_spans(file, cases, results, recorded is not None, read_options)
+            return results
+        file = with_inputs(file, texts, read_options)
+    return _by_inputs(file, target, cases, read_options)
+
+
+def _check_count(file: LabelFile, labelled: LabelFile, is_proven: bool) -> None:
+    if not is_proven and len(file.rows) != len(labelled.rows):
+        raise InputError(
+            f"This has {len(file.rows):,} results, and {labelled.path} has {len(labelled.rows):,} "
+            f"rows. If the run was stopped, finish it. If it had other rows: {_REMEDY}"
+        ).at(str(file.path))
+
+
+def _by_number(
+    file: LabelFile, target: Target, cases: Sequence[Case], numbers: Sequence[int]
+) -> list[RowResult]:
+    lines: dict[int, LabelledRow] = {}
+    for line in file.rows:
+        if (first := lines.setdefault(line.cells["row"], line)) is not line:
+            raise InputError(f"This repeats the row of {first.place}. Keep one.").at(line.place)
+    for case, number in zip(cases, numbers, strict=True):
+        if number not in lines:
+            raise _no_result(file, case)
+    return [_result(file, lines[number], target) for number in numbers]
+
+
+def _by_inputs(
+    file: LabelFile, target: Target, cases: Sequence[Case], read_options: ReadOptions
+) -> list[RowResult]:
+    """Match rows by their inputs, in any order. Equal rows take their results in turn."""
+    names = [name for name in target.input_columns if name in cases[0].inputs]
+    lines: dict[Hashable, deque[LabelledRow]] = {}
+    for line in file.rows:
+        found = Row(line.place, dict(line.cells)).pick(read_options.names)
+        only = next(iter(found.values()), None) if len(names) == 1 else None  # Under --column.
+        inputs = [found.get(target.input_columns[name], only) for name in names]
+        lines.setdefault(_inputs_key(inputs), deque()).append(line)
+    results = []
+    for case in cases:
+        equal = lines.get(_inputs_key([case.inputs.get(name) for name in names]))
+        if not equal:
+            raise _no_result(file, case)
+        results.append(_result(file, equal.popleft() if len(equal) > 1 else equal[0], target))
+    return results
+
+
+def _inputs_key(inputs: Sequence[Any]) -> Hashable:
+    """Return a key that survives a CSV file, which holds only texts and trims them."""
+    return tuple(" ".join(str("" if each is None else each).split()) for each in inputs)
+
+
+def _no_result(file: LabelFile, case: Case) -> InputError:
+    return InputError(
+        f"There is no result for {case.row.place}, {str(next(iter(case.inputs.values())))!r:.60}. "
+        "Score a finished run over these rows."
+    ).at(str(file.path))
+
+
+def _check_spans(
+    file: LabelFile,
+    cases: Sequence[Case],
+    results: Sequence[RowResult],
+    has_other_input: bool,
+    read_options: ReadOptions,
+) -> None:
+    """Check a match by numbers: what a result says it found in its text must be there."""
+    has_evidence = False
+    for case, result in zip(cases, results, strict=True):
+        text = str(case.inputs.get("text", ""))
+        for value, start, end in _located_strings(result):
+            has_evidence = True
+            # A date is spelt otherwise in the text, and a class's validator may change a value.
+            is_date = value[:4].isdigit() and any(map(str.isdigit, text[start:end]))
+            if end > len(text) or not (is_date or fact_key(text[start:end]) == fact_key(value)):
+                raise InputError(
+                    f"The result for {case.row.place} is that of another text: it has "
+                    f"{value!r:.60} where this one has {text[start:end]!r:.60}. {_REMEDY}"
+                ).at(str(file.path))
+    if has_evidence:
+        return
+    if has_other_input:
+        raise InputError(
+            f"These results were made from another file, or it has changed since. {_REMEDY}"
+        ).at(str(file.path))
+    read_options.note(
+        f"{file.path}: this has no texts, so it is matched with the labels by position alone."
+    )
+
+
+def _located_strings(result: RowResult) -> list[tuple[str, int, int]]:
+    """Return each string of a result that has a span, with that span."""
+    found = []
+    for at, part in result.get("fields", {}).items():
+        with suppress(LookupError, TypeError, ValueError):  # No span, or the class renamed the key.
+            value, (start, end) = result["value"], part["span"]
+            for step in pointer_steps(at):
+                value = value[int(step) if isinstance(value, list) else step]
+            if isinstance(value, str):
+                found.append((value, start, end))
+    return found
+
+
+def _result(file: LabelFile, line: LabelledRow, target: Target) -> RowResult:
+    """Return a line of an output as the result that it stands for."""
+    cells, key, names = line.cells, target.columns.key, target.columns.fields
+    is_own = file.result_columns or "row" in cells
+    if is_own and "error" not in names and not is_blank(cells.get("error")):
+        return {"error": str(cells["error"])}
+    whole = find_column(key, cells)
+    columns = {name: find_column(name, cells) for name in names}
+    is_whole = whole and (key not in names or isinstance(cells[whole], dict))
+    if whole and is_whole and not (file.result_columns and names):
+        value = cells[whole]
+    elif names and all(columns.values()):
+        value = {name: _cell(cells[column or ""]) for name, column in columns.items()}
+        if key in file.result_columns and key not in names and isinstance(cells[key], dict):
+            value |= cells[key]
+    else:
+        missing = next((name for name, column in columns.items() if not column), key)
+        raise line.error(f'is no result: it has no "{missing}".{suggest(missing, cells)}')
+    if key == "values" and not isinstance(value, dict):
+        raise line.error('is no result: its "values" must be an object of captures.')
+    return {key: value, "fields": _field_records(cells), "confidence": _row_confidence(file, cells)}
+
+
+def _cell(cell: Any) -> Any:
+    return None if is_blank(cell) else cell
+
+
+def _field_records(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the records of a result's `fields`, without any that is not as guidegen writes it."""
+    fields = cells.get("fields")
+    fields = container_in(fields) if isinstance(fields, str) else fields
+    return {
+        at: part
+        for at, part in (fields if isinstance(fields, dict) else {}).items()
+        if isinstance(part, dict) and isinstance(part.get("confidence"), int | float | None)
+    }
+
+
+def _row_confidence(file: LabelFile, cells: Mapping[str, Any]) -> float | None:
+    """Return the confidence of a row's least sure field, which is all that a CSV file keeps."""
+    with suppress(ValueError, TypeError, KeyError):
+        return float(cells["confidence"]) if "least_sure" in file.result_columns else None
+    return None
