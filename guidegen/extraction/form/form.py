@@ -10,7 +10,7 @@ from guidegen.extraction.form.mentions import Mention
 from guidegen.extraction.form.nulls import OmittedNulls
 from guidegen.extraction.form.numbers import find_numbers, mark_shown_by
 from guidegen.extraction.form.offers import Offer
-from guidegen.extraction.form.reader import TextReader
+from guidegen.extraction.form.reader import FormReader
 from guidegen.extraction.form.slots import Slot, find_slots, is_quoted
 from guidegen.records.calls import Constraint
 from guidegen.records.options.calls import DateOrder
@@ -80,7 +80,7 @@ class AnswerForm:
         """Return the valid JSON `answer` for an example's `text`, as the model should write it."""
         return self.reader(text).written(answer) if self.slots or self.nulls else answer
 
-    def reader(self, text: str, whole: str | None = None) -> TextReader:
+    def reader(self, text: str, whole: str | None = None) -> FormReader:
         """Return the reader of the answers for one text."""
         mentions: dict[str, list[Mention]] = {}
         offers: dict[Slot, Offer] = {}
@@ -93,7 +93,7 @@ class AnswerForm:
             if key not in alike:
                 alike[key] = Offer(slot, mentions[kind], text)
             offers[slot] = alike[key]
-        return TextReader(self, text, offers)
+        return FormReader(self, text, offers)
 
     def _mentions(self, kind: str, text: str, whole: str) -> list[Mention]:
         if kind == "number":

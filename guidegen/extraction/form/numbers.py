@@ -122,7 +122,10 @@ def _read(
         yield mention([start, first], [after.end()], negated, *usual)
     elif before["open"] and after["close"] and is_amount:
         yield mention([before.start()], [after.end("close")], negated, *usual)
-    yield mention([start, first] if "-" not in text[first:start] else [start], ends, scaled)
+    # A model often drops the thousands separators, and keeps the text's decimal comma.
+    ungrouped = [f"{scaled[0]:f}".replace(".", ",")] if [*by_mark] == [","] and not scale else []
+    starts = [start] if "-" in text[first:start] else [start, first]
+    yield mention(starts, ends, scaled, *ungrouped)
     if scale:
         yield mention([start], [end], values)
 

@@ -14,6 +14,7 @@ from guidegen.extraction.form.slots import Slot
 from guidegen.records.json_text import Span
 
 _OTHER_YEAR = re.compile(r"(?<![0-9])(?!19|20)[12][0-9]{3}(?![0-9])")
+_AMOUNT = re.compile(r"-?[1-9][0-9]*\.[0-9]{2}")
 _MOST_YEARS = 20
 _MONTH_AND_DAY = (
     "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
@@ -51,6 +52,7 @@ class Offer:
         self._by_spelling: dict[str, list[Found]] = defaultdict(list)
         self._by_value: dict[object, list[Found]] = defaultdict(list)
         self._by_misreading: dict[object, list[Found]] = defaultdict(list)
+        self._by_digits: dict[str, list[tuple[str, Found]]] = defaultdict(list)
         self.needs_pointing = False
         """Whether the text writes some value otherwise than JSON does."""
         for mention in mentions:
@@ -58,6 +60,11 @@ class Offer:
 
     def __bool__(self) -> bool:
         return bool(self._by_value)
+
+    @property
+    def has_amounts(self) -> bool:
+        """Whether the text has amounts whose decimal mark the model might drop."""
+        return bool(self._by_digits)
 
     def schema(self) -> dict[str, Any] | bool | None:
         """Return what the model writes the slot's value under, or None if that is the slot."""
@@ -77,13 +84,13 @@ class Offer:
         is_string = token[0] == '"'
         spelling = json.loads(token) if is_string else token
         # An escape marks a value as meant literally. See `as_literal`.
-        is_pointer = is_string and not token.startswith('"\\u00')
-        if is_pointer and (places := self._by_spelling.get(spelling)):
+        is_pointer = not token.startswith('"\\u00')
+        if is_pointer and is_string and (places := self._by_spelling.get(spelling)):
             return Read(self._slot.json(places[0].reading), places)
         if (value := self._value(spelling)) is None:
             return None
         places = self._by_value.get(value, [])
-        if is_pointer and not places and (meant := self._by_misreading.get(value)):
+        if is_pointer and not places and (meant := self._misread(spelling, value)):
             return Read(self._slot.json(meant[0].reading), meant)
         if not self._slot.is_number:
             return Read(json.dumps(spelling), places)
@@ -93,10 +100,10 @@ class Offer:
     def as_literal(self, token: str) -> str:
         """Return the user's JSON scalar so that it is not taken for a pointer at another value."""
         read = self.read(token)
-        if token[0] != '"' or not read or (value := self._value(json.loads(token))) is None:
+        plain = json.loads(token) if token[0] == '"' else token
+        if not read or self._value(plain) in (None, self._value(read.json.strip('"'))):
             return token
-        is_same = value == self._value(read.json.strip('"'))
-        return token if is_same else f'"\\u{ord(token[1]):04x}{token[2:]}'
+        return f'"\\u{ord(plain[0]):04x}{plain[1:]}"'
 
     def places_of(self, token: str) -> list[Found] | None:
         """Return where the text has the user's JSON scalar, or None if it is of another kind."""
@@ -136,8 +143,26 @@ class Offer:
             self._by_value[self._value(found.reading)].append(found)
         for wrong in mention.misreadings:
             self._by_misreading[self._value(wrong)].append(places[0])
+        if self._slot.kind == "number" and _AMOUNT.fullmatch(readings[0]):
+            digits = readings[0].replace(".", "")
+            self._by_digits[digits.rstrip("0")].append((digits, places[0]))
         as_json = self._slot.json(readings[0]).strip('"')
         self.needs_pointing |= is_ambiguous or as_json != spelling
+
+    def _misread(self, spelling: str, value: object) -> list[Found]:
+        """Return the mentions of which a value that the text lacks is a careless copy.
+
+        For an amount, that is all its digits with the decimal mark lost or moved, such as 22000.0
+        for 22.00. If the text has the factor too, as in "100 at 22.00", the product may be meant.
+        """
+        if not isinstance(value, Decimal):
+            return self._by_misreading.get(value, [])
+        digits = spelling.replace(".", "")
+        return [
+            found
+            for own, found in self._by_digits.get(digits.rstrip("0"), ())
+            if digits.startswith(own) and value / Decimal(found.reading) not in self._by_value
+        ]
 
     def _value(self, plain: str) -> object:
         """Return what equal dates or numbers have in common, or None if `plain` is not one."""

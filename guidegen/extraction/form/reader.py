@@ -1,4 +1,4 @@
-"""`TextReader`: the schema that the model writes under for one text, and reading its answer."""
+"""`FormReader`: the schema that the model writes under for one text, and reading its answer."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,7 +25,7 @@ _Parts = dict[int, Any]
 """New subschemas, by the `id` of those that they replace."""
 
 
-class TextReader(AnswerReader):
+class FormReader(AnswerReader):
     """Converts between the JSON that the model writes for one text and the user's JSON."""
 
     def __init__(self, form: "AnswerForm", text: str, offers: dict[Slot, Offer]) -> None:
@@ -46,6 +46,7 @@ class TextReader(AnswerReader):
         parts |= {id(slot.schema): _in_place_of(slot, new) for slot, new in pointing.items()}
         self._parts = parts
         self._is_rewritten = bool(parts) or any(slot.is_decimal for slot in offers)
+        self._respells = self._is_rewritten or any(offer.has_amounts for offer in written)
         self.schema = _with_parts(form.document, parts) if self._is_rewritten else form.schema
         # Two spellings of one value differ as written, and are repeats only once they are read.
         may_repeat = pointing and any(
@@ -156,7 +157,7 @@ class TextReader(AnswerReader):
             partial = partial_value(shown + (" " if is_pointing or is_last else rewriter.pending))
             return replace(chunk, text=text, partial=partial)
 
-        return convert if self._is_rewritten else lambda chunk: chunk
+        return convert if self._respells else lambda chunk: chunk
 
     @cached_property
     def _other_quotes(self) -> Any:
@@ -189,7 +190,7 @@ class TextReader(AnswerReader):
         return max(reads, key=lambda read: (bool(read.places), read.json != token), default=None)
 
     def _respell(self, path: JsonPath, token: str) -> str:
-        read = self._read(path, token) if self._is_rewritten else None
+        read = self._read(path, token) if self._respells else None
         return read.json if read else token
 
 

@@ -116,6 +116,22 @@ def test_an_implied_number_has_no_span(text, written):
     assert (answer.text, answer.fields["/eggs"].span) == ('{"eggs": 12}', None)
 
 
+@pytest.mark.parametrize(
+    ("text", "written", "total"),
+    [
+        ("TOTAL 22.00", 22000.0, 22.0),
+        ("TOTAL 1.249,50", "1.2495000", 1249.5),
+        ("TOTAL 14 400,00", "14400,00", 14400.0),
+        ("100 at 22.00 each", 2200.0, 2200.0),
+        ("Ten at 22.00 each", 220, 220),
+    ],
+)
+def test_an_amount_does_not_lose_its_decimal_mark(text, written, total):
+    answer = writing({"total": written}).extract(text, having(total=NUMBER))
+    assert answer.value == {"total": total}
+    assert bool(answer.fields["/total"].span) == text.startswith("TOTAL")
+
+
 def test_an_implied_date_has_no_span():
     answer = writing({"day": "2018-01-15"}).extract("The day after 14/01/2018", having(day=DATE))
     assert (answer.value, answer.fields["/day"].span) == ({"day": "2018-01-15"}, None)
@@ -157,6 +173,7 @@ def test_the_schema_can_settle_a_number(rules):
         ("14/01/2018", date, date(1401, 1, 1)),
         ("03/04/2021 and 25/04/2021", date, date(2021, 3, 4)),
         ("1.234 and 2,50", Decimal, Decimal("1.234")),
+        ("22.00", float, 22000.0),
         ("1,222.00", float, 22000.0),
         ("1,5", float | str, "1,5"),
         ("14/01/2018", date | str, "14/01/2018"),
