@@ -16,8 +16,9 @@ from guidegen.batch.output import journal_path
 from guidegen.batch.rows import ReadOptions, Row, Table, column_key
 from guidegen.batch.writers import ResultColumns, unescaped
 from guidegen.errors import InputError
-from guidegen.extraction.labels import LabelledRow, LabelReader, raise_faults
+from guidegen.extraction.labels import Label, LabelledRow, LabelReader, raise_faults
 from guidegen.records.column_names import find_column
+from guidegen.records.outputs import jsonable
 
 _JSON = (".json", ".jsonl", ".ndjson")
 
@@ -166,5 +167,11 @@ def read_example_file(
         labels = replace(labels, text_column="text")
     if labels.label_column and not find_column(labels.label_column, first):
         labels = replace(labels, label_column=None)
-    examples = (label.example for label in labels.read(rows, note))
-    return [(text, json.loads(answer)) for text, answer in examples]
+    return [(label.example.text, _value_of(label)) for label in labels.read(rows, note)]
+
+
+def _value_of(label: Label) -> Any:
+    """Return a label's value. A valid one stays as the file has it, for the job's identity."""
+    given = label.row.cells.get(find_column("value", label.row.cells) or "value")
+    is_valid = json.dumps(jsonable(given), ensure_ascii=False) == label.example.answer
+    return given if is_valid else json.loads(label.example.answer)

@@ -38,7 +38,7 @@ def evaluate(
             "and so is a new run if you give -m or -o.",
         ),
     ] = None,
-    limit: Annotated[int | None, Option(min=1, help="Score only the first rows.")] = None,
+    limit: batch_options.Limit = None,
     show_rows: Annotated[
         bool, Option("--show-rows", help="Also show each row's answer, beside its label.")
     ] = False,

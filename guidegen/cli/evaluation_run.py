@@ -45,6 +45,8 @@ class LabelledJob:
     task_files: list[Path]
     file: LabelFile
     cases: list[Case]
+    limit: int | None
+    """How many of the first cases to score."""
     read_options: ReadOptions
 
     @classmethod
@@ -72,17 +74,19 @@ class LabelledJob:
         file = read_label_file(labelled, read_options, target.columns)
         rows = with_inputs(file, task.texts, read_options).rows
         try:
-            cases = target.cases(rows[:limit], note)
+            cases = target.cases(rows, note)
         except InputError as error:
             raise error if rows else error.at(str(labelled)) from None
         job = replace(job, result_of=target.result_of)
-        return cls(job, target, task, files, file, cases, read_options)
+        return cls(job, target, task, files, file, cases, limit, read_options)
 
     def score_file(self, path: Path) -> Evaluation:
         """Score the output of an earlier run. The reading flags apply only to the labels."""
         plain = ReadOptions(self.read_options.names, note, remedy="Results need the same column.")
-        results = read_results(path, self.target, self.file, self.cases, plain, self.task.texts)
-        return self.target.score(self.cases, results)
+        results = read_results(
+            path, self.target, self.file, self.cases, plain, self.task.texts, self.limit
+        )
+        return self.target.score(self.cases[: self.limit], results)
 
     def run(
         self,
@@ -98,14 +102,17 @@ class LabelledJob:
             run_job(
                 self.job,
                 table,
-                replace(destination, output=destination.output or Path(os.devnull)),
+                replace(
+                    destination, output=destination.output or Path(os.devnull), limit=self.limit
+                ),
                 model,
                 show_prompt=show_prompt,
                 report_column=self.task.column,
                 open_mapper=stopwatch.open_mapper,
                 take_results=results.extend,
             )
-        return self.target.score(self.cases, results, stopwatch.rows_per_second)
+        wanted = slice(self.limit)
+        return self.target.score(self.cases[wanted], results[wanted], stopwatch.rows_per_second)
 
 
 def print_scores(runs: Sequence[tuple[str, Evaluation]], *, show_rows: bool, as_json: bool) -> None:

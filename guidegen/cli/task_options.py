@@ -124,7 +124,9 @@ class TaskChoice(NamedTuple):
         # The labels are read by the schema as an extractor has checked and understood it.
         bare = extraction_job(schema, self.schema or "--field", self.column)
         assert isinstance(bare.program, Extractor)
-        labels = LabelReader(bare.program.task.schema, self.column, self.label_column)
+        labels = LabelReader(
+            bare.program.task.schema, self.column, self.label_column, self.date_order
+        )
         return read_example_file(self.examples, labels, bare.columns, self.texts, note)
 
 

@@ -4,6 +4,8 @@ Scoring a row against another row's result would be quietly wrong. So rows are m
 inputs where the output has them, and by their numbers only if nothing speaks against that.
 """
 
+import re
+import unicodedata
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +24,7 @@ from guidegen.extraction.labels import LabelledRow
 from guidegen.records.column_names import find_column
 from guidegen.records.json_text import pointer_steps
 
+_DATE_OR_DECIMAL = re.compile(r"-?\d[-+\d.:TZ]*")  # The text may spell one in another way.
 _REMEDY = "Name the file that the results were made from with --texts FILE."
 
 
@@ -44,7 +47,8 @@ def read_results(
     labelled: LabelFile,
     cases: Sequence[Case],
     read_options: ReadOptions,
-    texts: Path | None = None,
+    texts: Path | None,
+    limit: int | None,
 ) -> list[RowResult]:
     """Return the result of each case, from the output at `path`.
 
@@ -55,20 +59,23 @@ def read_results(
         cases: The labelled rows to find.
         read_options: How to read the results, and `texts`.
         texts: The input from which the output was made, if that is not the labelled file.
+        limit: How many of the first cases need a result, if not all.
 
     Raises:
         InputError: A case has no result, or the results are those of other rows.
     """
     file = read_label_file(path, read_options, target.columns)
+    every, cases = cases, cases[:limit]
     if file.lacks_inputs:
         recorded = recorded_input(path)
-        with input_table(target, cases, read_options) as table:
+        with input_table(target, every, read_options) as table:
             is_own_run = recorded == digest(table.digest)
         if is_own_run:
             return _by_number(file, target, cases, range(len(cases)))
         is_proven = recorded == digest(labelled.digest)
         if is_proven or texts is None:
-            _check_count(file, labelled, is_proven)
+            if not is_proven and not limit:
+                _check_count(file, labelled)
             results = _by_number(file, target, cases, [case.row.number for case in cases])
             if not is_proven:
                 _check_spans(file, cases, results, recorded is not None, read_options)
@@ -77,11 +84,11 @@ def read_results(
     return _by_inputs(file, target, cases, read_options)
 
 
-def _check_count(file: LabelFile, labelled: LabelFile, is_proven: bool) -> None:
-    if not is_proven and len(file.rows) != len(labelled.rows):
+def _check_count(file: LabelFile, labelled: LabelFile) -> None:
+    if len(file.rows) != len(labelled.rows):
         raise InputError(
             f"This has {len(file.rows):,} results, and {labelled.path} has {len(labelled.rows):,} "
-            f"rows. If the run was stopped, finish it. If it had other rows: {_REMEDY}"
+            f"rows. {_REMEDY} If the run was stopped, finish it or give --limit."
         ).at(str(file.path))
 
 
@@ -120,7 +127,8 @@ def _by_inputs(
 
 def _inputs_key(inputs: Sequence[Any]) -> Hashable:
     """Return a key that survives a CSV file, which holds only texts and trims them."""
-    return tuple(" ".join(str("" if each is None else each).split()) for each in inputs)
+    texts = (str("" if each is None else each) for each in inputs)
+    return tuple(" ".join(unicodedata.normalize("NFC", text).split()) for text in texts)
 
 
 def _no_result(file: LabelFile, case: Case) -> InputError:
@@ -142,13 +150,14 @@ def _check_spans(
     for case, result in zip(cases, results, strict=True):
         text = str(case.inputs.get("text", ""))
         for value, start, end in _located_strings(result):
-            has_evidence = True
-            # A date is spelt otherwise in the text, and a class's validator may change a value.
-            is_date = value[:4].isdigit() and any(map(str.isdigit, text[start:end]))
-            if end > len(text) or not (is_date or fact_key(text[start:end]) == fact_key(value)):
+            passage = text[start:end]
+            is_same = fact_key(passage) == fact_key(value)
+            is_parsed = _DATE_OR_DECIMAL.fullmatch(value) and any(map(str.isdigit, passage))
+            has_evidence |= is_same
+            if not (is_same or is_parsed):
                 raise InputError(
                     f"The result for {case.row.place} is that of another text: it has "
-                    f"{value!r:.60} where this one has {text[start:end]!r:.60}. {_REMEDY}"
+                    f"{value!r:.60} where this one has {passage!r:.60}. {_REMEDY}"
                 ).at(str(file.path))
     if has_evidence:
         return

@@ -72,7 +72,9 @@ class ExtractorTarget:
     def __init__(self, extractor: Extractor, column: str, label_column: str | None) -> None:
         self.columns = schema_columns(extractor.task.schema)
         self.input_columns: Mapping[str, str] = {"text": column}
-        self._reader = LabelReader(extractor.task.schema, column, label_column)
+        self._reader = LabelReader(
+            extractor.task.schema, column, label_column, extractor.form.date_order
+        )
         self._examples = {fact_key(example.text) for example in extractor.task.examples}
 
     @staticmethod

@@ -95,7 +95,7 @@ def extractor(
     for_gen = {name: value for name, value in given.items() if name not in own}
     for_gen = checked("gen", {"name": "value", "schema": schema, **for_gen})
     prepare(Constraint("schema", schema, for_gen.get("whitespace")))
-    read = read_examples(own["examples"], schema)
+    read = read_examples(own["examples"], schema, own["date_order"])
     task = ExtractionTask(schema, document, own["instructions"], read)
     form = AnswerForm(schema, whitespace=for_gen.get("whitespace"), date_order=own["date_order"])
     return Extractor(task, form, for_gen, own)

@@ -17,14 +17,16 @@ from typing import Any
 
 from guidegen.constraints import Shape, source_of
 from guidegen.errors import suggest
+from guidegen.extraction.label_notation import AmbiguousCell, Notation
 from guidegen.records.json_text import JsonPath
+from guidegen.records.outputs import jsonable
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), True),
     **dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), False),
 }
 _NULLS = ("", "null", "none", "n/a", "#n/a", "na", "nan", "-")
-_PLAIN_NUMBER = re.compile(r"[-+]?(\d{1,300}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
+_SHEET_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?: (\d\d:\d\d.*))?")
 _OPTIONS_SHOWN = 12
 _WANTED = {
     "boolean": "yes or no",
@@ -48,6 +50,7 @@ class ValueReader:
 
     other_names: Mapping[str, list[str]] = field(default_factory=dict)
     """The schema's keys for each other name of a class's field. A computed field has none."""
+    notation: Notation = field(default_factory=Notation)
 
     def read(self, value: Any, shape: Shape, text: str = "", path: JsonPath = ()) -> Any:
         """Return JSON data as the schema has it. Quotes get the spelling that they have in `text`.
@@ -85,33 +88,33 @@ class ValueReader:
         if len(alike) == 1 and not shape.takes_any_text:
             return alike.pop()
         word, types = cell.strip().casefold(), shape.types
-        if shape.takes_any_text and not shape.formats & {"date"}:
+        if shape.takes_any_text and not shape.formats & {"date", "date-time"}:
             if types >= {"number", "boolean", "array"}:  # The schema says nothing of this value.
                 return cell
-            if "number" in types and _is_exact_number(word):  # A Decimal may be either.
+            if shape.is_decimal and _is_exact_number(word) and self.notation.decimal_mark != ",":
                 return json.loads(word)
-            if not (types & {"array", "object"} and word.startswith(("[", "{"))):
+            # A float would lose the digits of a long Decimal, and a code its leading zeros.
+            is_amount = shape.is_decimal and not re.fullmatch(r"0\d+|-?[\d.]{16,}", word)
+            if not is_amount and not (types & {"array", "object"} and word.startswith(("[", "{"))):
                 return _as_spelt_in(text, cell) if shape.is_quote else cell
         if "null" in types and word in _NULLS:
             return None
-        if "number" in types and (number := self._number(word, path)) is not None:
-            return number
+        try:
+            if "number" in types and (number := self.notation.number(cell.strip())) is not None:
+                return number
+            if "date" in shape.formats and (day := self.notation.date(cell.strip())):
+                return day
+        except AmbiguousCell as doubt:
+            raise LabelFault(path, str(doubt)) from None
+        if "date-time" in shape.formats and (moment := _SHEET_MOMENT.fullmatch(cell.strip())):
+            return f"{moment[1]}T{moment[2] or '00:00:00'}"
         if "boolean" in types and word in _BOOLEANS:
             return _BOOLEANS[word]
         if types & {"array", "object"} and (container := container_in(cell)) is not None:
             return container
         if shape.takes_any_text:
-            return self._date(cell, path) if "date" in shape.formats else cell
+            return cell
         raise LabelFault(path, _expectation(cell, shape))
-
-    def _number(self, word: str, path: JsonPath) -> int | float | None:
-        if not _PLAIN_NUMBER.fullmatch(word):
-            return None
-        number = Decimal(word)
-        return int(number) if number == int(number) else float(number)
-
-    def _date(self, cell: str, path: JsonPath) -> str:
-        return cell.strip()
 
 
 def is_blank(cell: Any) -> bool:
@@ -120,6 +123,19 @@ def is_blank(cell: Any) -> bool:
         return not cell.strip()
     is_nan = isinstance(cell, float) and math.isnan(cell)
     return cell is None or is_nan or type(cell).__name__ in ("NAType", "NaTType")
+
+
+def json_data(label: Any, path: JsonPath = ()) -> Any:
+    """Return a label as JSON data. NaN is pandas' blank, and so null, but infinity is a fault."""
+    if isinstance(label, dict) and all(type(key) is str for key in label):
+        return {key: json_data(part, (*path, key)) for key, part in label.items()}
+    if hasattr(label, "tolist"):  # A number or an array of numpy's.
+        label = label.tolist()
+    if isinstance(label, list):
+        return [json_data(item, (*path, at)) for at, item in enumerate(label)]
+    if isinstance(label, float) and math.isinf(label):
+        raise LabelFault(path, "Infinity is not a number that JSON can hold.")
+    return jsonable(label)
 
 
 def container_in(cell: str) -> list[Any] | dict[str, Any] | None:

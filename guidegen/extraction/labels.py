@@ -9,7 +9,7 @@ import json
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from typing import Any, NamedTuple
@@ -18,11 +18,19 @@ from guidegen.constraints import Rejection, Shape, schema_document
 from guidegen.errors import GuidegenError, InputError, suggest
 from guidegen.extraction.class_names import other_names
 from guidegen.extraction.form import AnswerForm
-from guidegen.extraction.label_values import LabelFault, ValueReader, container_in, is_blank
+from guidegen.extraction.label_notation import Notation
+from guidegen.extraction.label_values import (
+    LabelFault,
+    ValueReader,
+    container_in,
+    is_blank,
+    json_data,
+)
 from guidegen.extraction.task import Example
 from guidegen.programs.arguments import checked_text
 from guidegen.records.column_names import column_key, find_column
 from guidegen.records.json_text import parts_of
+from guidegen.records.options.calls import DateOrder
 from guidegen.records.outputs import jsonable
 
 _FAULTS_SHOWN = 5
@@ -55,10 +63,12 @@ class Label(NamedTuple):
     """The label as an extractor returns it: JSON data, or an instance of the schema's class."""
 
 
-def read_examples(rows: Iterable[Any], schema: Any) -> tuple[Example, ...]:
+def read_examples(
+    rows: Iterable[Any], schema: Any, date_order: DateOrder | None = None
+) -> tuple[Example, ...]:
     """Return each row's text and its value as JSON, once the value is known to be valid."""
     given = labelled_rows(rows, "example")
-    labels = LabelReader(schema).read(given, warnings.warn) if given else []
+    labels = LabelReader(schema, date_order=date_order).read(given, warnings.warn) if given else []
     return tuple(label.example for label in labels)
 
 
@@ -95,6 +105,7 @@ class LabelReader:
     text_column: str = "text"
     label_column: str | None = None
     """The column that holds the whole label. By default it is `value`, or each field has one."""
+    date_order: DateOrder | None = None
 
     @cached_property
     def shape(self) -> Shape:
@@ -123,12 +134,13 @@ class LabelReader:
         if is_whole and has_both and not self.label_column and rows[0].is_in_file:
             note(f'The labels are read from "{whole}", and the columns of the fields are ignored.')
         labels, faults = [], []
+        values = replace(self.values, notation=self._notation(rows, whole, fields))
         for row in without_error_lines(rows, label_columns, note):
             by_field = None if is_whole and whole in row.cells else fields
             if by_field is not None:
                 self._check_columns(row, columns, fields)
             try:
-                labels.append(self._label(row, whole, by_field))
+                labels.append(self._label(row, whole, by_field, values))
             except InputError as error:
                 faults.append(error)
         raise_faults(faults)
@@ -146,6 +158,21 @@ class LabelReader:
             if key in self.shape.properties and (column := find_column(name, others)):
                 found[key] = column
         return {key: found[key] for key in self.shape.properties if key in found}
+
+    def _notation(
+        self, rows: Sequence[LabelledRow], whole: str | None, fields: Mapping[str, str]
+    ) -> Notation:
+        """Return the notation that the columns of dates and of numbers show between them."""
+        dates: list[str] = []
+        numbers: list[str] = []
+        objects = [cell for row in rows if isinstance(cell := row.cells.get(whole or ""), dict)]
+        for name, shape in self.shape.properties.items():
+            found = [each.get(name) for each in objects]
+            found += [row.cells.get(fields[name]) for row in rows] if name in fields else []
+            cells = [cell for cell in found if isinstance(cell, str)]
+            dates += cells if "date" in shape.formats else []
+            numbers += cells if "number" in shape.types else []
+        return Notation.shown_by(dates, numbers, self.date_order)
 
     def _holds_whole_label(
         self, row: LabelledRow, whole: str | None, fields: Mapping[str, str]
@@ -192,7 +219,11 @@ class LabelReader:
         raise row.error(f"has no column for the field{'s' * (len(missing) > 1)} {names}.{remedy}")
 
     def _label(
-        self, row: LabelledRow, whole: str | None, fields: Mapping[str, str] | None
+        self,
+        row: LabelledRow,
+        whole: str | None,
+        fields: Mapping[str, str] | None,
+        values: ValueReader,
     ) -> Label:
         """Read one row, whose label is in the columns `fields`, or else in the column `whole`."""
         text = row.cells.get(find_column(self.text_column, row.cells) or self.text_column)
@@ -201,12 +232,12 @@ class LabelReader:
             raise row.error(f'must have a string under "{self.text_column}", and has {found}.')
         try:
             if fields is None:
-                value = jsonable(row.cells[whole or ""])
+                value = json_data(row.cells[whole or ""])
                 with suppress(Rejection):  # A label that is valid already stays exactly as it is.
                     return self._checked(row, text, value)
             else:
                 value = self._from_columns(row, fields)
-            value = self.values.read(value, self.shape, text)
+            value = values.read(value, self.shape, text)
             try:
                 return self._checked(row, text, value)
             except Rejection as rejection:
@@ -229,7 +260,7 @@ class LabelReader:
                 if hint := _misspelling(name, spare):
                     raise LabelFault((name,), f"The row lacks this field.{hint}")
             if not is_blank(cell):
-                value[name] = _plain(cell, shape)
+                value[name] = json_data(cell, (name,))
             elif "null" in shape.types:
                 value[name] = None
             elif name not in self.shape.required:
@@ -293,13 +324,6 @@ def _misspelling(name: str, columns: Iterable[str]) -> str:
     by_key = {column_key(column): column for column in columns}
     near = difflib.get_close_matches(column_key(name), by_key, n=1, cutoff=0.72)
     return f' Is "{by_key[near[0]]}" meant to be "{name}"?' if near else ""
-
-
-def _plain(cell: Any, shape: Shape) -> Any:
-    """Return a cell as JSON data, also if it is a numpy value or a timestamp that means a date."""
-    value = jsonable(cell.tolist() if hasattr(cell, "tolist") else cell)
-    is_day = "date" in shape.formats and isinstance(value, str)
-    return value.removesuffix("T00:00:00") if is_day else value
 
 
 def _fault_of(rejection: Rejection, value: Any) -> LabelFault:

@@ -112,6 +112,13 @@ def test_a_kept_run_is_resumed_and_survives_a_corrected_label(cli):
     assert scores(cli, "labels.csv", "--results", "run.jsonl", "--limit", 2)["rows"] == 2
 
 
+def test_a_run_with_a_limit_is_continued_without_it(cli):
+    assert scores(cli, "labels.csv", "-o", "run.jsonl", "--limit", 2)["value_f1"] == 1 / 2
+    assert scores(cli, "labels.csv", "--results", "run.jsonl", "--limit", 2)["value_f1"] == 1 / 2
+    assert "2 of 3 rows were done" in evaluate(cli, "labels.csv", "-o", "run.jsonl").err
+    assert scores(cli, "labels.csv", "-o", "run.jsonl", "--limit", 1)["rows"] == 1
+
+
 def test_two_runs_are_compared(cli):
     evaluate(cli, "labels.csv", "-o", "a.jsonl")
     cli.model = lambda: last_word_model(answer=lambda text: {"word": text.split()[0]})

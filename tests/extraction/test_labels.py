@@ -50,7 +50,12 @@ def values(schema, examples):
         ("seats", "12.0", 12),
         ("seats", np.int64(3), 3),
         ("price", "-1.50", -1.5),
+        ("price", "12,50", 12.5),
+        ("price", "$1,200", 1200),
+        ("price", "-1.200,50 €", -1200.5),
         ("day", "2018-01-14", "2018-01-14"),
+        ("day", "Sunday, 14 January 2018", "2018-01-14"),
+        ("day", "1/14/2018 0:00", "2018-01-14"),
         ("day", datetime.datetime(2018, 1, 14), "2018-01-14"),
         ("code", "007", "007"),
         ("code", "null", "null"),
@@ -82,6 +87,12 @@ def test_a_blank_is_null_or_no_items_or_left_out_and_a_wholly_blank_row_is_noted
         ("open", "maybe", r'In "open": .* Write yes or no'),
         ("seats", "-1", r'In "seats": -1 is less than'),
         ("seats", "1.5", r'In "seats": 1.5 is not of type'),
+        ("seats", "1.000", r'In "seats": "1.000" may be (1 or 1000|1000 or 1)'),
+        ("price", "1,200", r'In "price": "1,200" may be'),
+        ("price", "5 or 6", r'In "price": .* Write a number'),
+        ("price", float("inf"), r'In "price": Infinity'),
+        ("price", "5%", r'In "price": .* Write a number'),
+        ("day", "03/04/2021", r'In "day": .* may be 2021-04-03 or 2021-03-04'),
         ("day", "soon", r'In "day": .*soon'),
         ("who", "Ada Love", r'In "who": .* not a quote'),
         ("tags", "Red, blue", r'In "tags": .* a list as JSON'),
@@ -92,6 +103,30 @@ def test_a_blank_is_null_or_no_items_or_left_out_and_a_wholly_blank_row_is_noted
 def test_a_label_that_breaks_the_schema_names_its_row_and_field(field, cell, message):
     with pytest.raises(gg.InputError, match=f"example 2 does not fit the schema. {message}"):
         values(SCHEMA, [BLANK | {"seats": 1}, BLANK | {field: cell}])
+
+
+def test_other_cells_or_the_date_order_settle_an_ambiguous_cell():
+    doubtful = BLANK | {"day": "03/04/2021", "price": "1.234"}
+    found, _ = values(SCHEMA, [doubtful, BLANK | {"day": "14/01/2018", "price": "0,5"}])
+    assert (found["day"], found["price"]) == ("2021-04-03", 1234)
+    (example,) = gg.extractor(SCHEMA, examples=[doubtful], date_order="month-first").task.examples
+    assert '"price": 1.234, "day": "2021-03-04"' in example.answer
+
+
+def test_a_sheets_amount_and_time_are_read_for_a_class():
+    class Payment(pydantic.BaseModel):
+        amount: Decimal | None
+        at: datetime.datetime
+
+    rows = [
+        {"text": "x", "amount": "$1,200.50", "at": "2020-01-02 10:30:00"},
+        {"text": "x", "amount": "1.200", "at": "2020-01-02"},
+    ]
+    assert values(Payment, rows) == [
+        {"amount": 1200.5, "at": "2020-01-02T10:30:00"},
+        {"amount": 1.2, "at": "2020-01-02T00:00:00"},
+    ]
+    assert values(Payment, [rows[1], rows[0] | {"amount": "2,5"}])[0]["amount"] == 1200
 
 
 def test_several_wrong_labels_are_listed_together():

@@ -40,7 +40,7 @@ class AnswerForm:
     ) -> None:
         self.schema = schema
         self.whitespace = whitespace
-        self._date_order = date_order
+        self.date_order = date_order
         self.document = document_with_decimals(schema)
         self.positions = schema_positions(self.document)
         self.slots = find_slots(self.positions)
@@ -98,7 +98,7 @@ class AnswerForm:
     def _mentions(self, kind: str, text: str, whole: str) -> list[Mention]:
         if kind == "number":
             return find_numbers(text, _mark_shown_by(whole))
-        order = self._date_order or _order_shown_by(whole)
+        order = self.date_order or _order_shown_by(whole)
         return find_dates(text, order) if kind == "date" else find_datetimes(text, order)
 
 

@@ -7,6 +7,7 @@ from guidegen.constraints.json_schema.quote_keyword import QUOTE_KEYWORD
 from guidegen.constraints.json_schema.schema.closed_objects import Subschemas, applying_in_place
 from guidegen.constraints.json_schema.schema.document import SchemaDocument
 from guidegen.constraints.json_schema.schema.graph import Subschema
+from guidegen.constraints.json_schema.strings.formats import LOCAL_DATE_TIME
 
 _TYPE_NAMES: dict[type, str] = {
     type(None): "null",
@@ -52,8 +53,18 @@ class Shape:
 
     @cached_property
     def formats(self) -> frozenset[str]:
-        """The values of `format`, such as `date`."""
-        return frozenset(s.keywords["format"] for s in self._group if "format" in s.keywords)
+        """The values of `format`, such as `date`. A Python `datetime` counts as a `date-time`."""
+        return frozenset(
+            "date-time"
+            if LOCAL_DATE_TIME in s.keywords.get("pattern", "")
+            else s.keywords.get("format", "")
+            for s in self._group
+        ) - {""}
+
+    @property
+    def is_decimal(self) -> bool:
+        """Whether the value is a number or a string, as pydantic describes a `Decimal`."""
+        return self.types - {"null"} == {"number", "string"}
 
     @cached_property
     def is_quote(self) -> bool:
