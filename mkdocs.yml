@@ -60,6 +60,7 @@ nav:
       - migrating.md
   - Extracting data:
       - extraction.md
+      - classification.md
       - files.md
       - evaluation.md
       - ray.md

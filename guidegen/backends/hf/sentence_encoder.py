@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
+from transformers.utils.hub import cached_file
 
 _LONGEST_WINDOW = 256  # Sentence models are seldom trained on more tokens, and attention is costly.
 _PASS_TOKENS = 1024
@@ -68,7 +69,7 @@ class SentenceEncoder:
 def _pooling(source: str) -> dict[str, Any]:
     """Return the model's pooling settings. A plain encoder has none, and is pooled by the mean."""
     try:
-        path = transformers.utils.cached_file(source, "1_Pooling/config.json")
+        path = cached_file(source, "1_Pooling/config.json")
     except OSError:
         return {}
     return dict(json.loads(Path(path).read_text(encoding="utf-8"))) if path else {}

@@ -72,7 +72,8 @@ class Asker:
         is_shared &= not self._prompt.task.has_many_examples
         blank = await (self._once("yes", measure) if is_shared else measure(self._p))
         # No is the right answer for a blank text, so only a leaning towards yes is a bias.
-        return np.array([*map(_log_odds, answers)]) - max(float(blank.mean()), 0.0)
+        bias = max(float(blank.mean()), 0.0)
+        return np.array([_log_odds(answer) - bias for answer in answers])
 
     async def _score(self, p: Transcript, text: str, labels: Sequence[int]) -> Generation[str]:
         branch = p.fork(detached=True)

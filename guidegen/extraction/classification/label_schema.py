@@ -28,10 +28,11 @@ class LabelSchema(NamedTuple):
 def label_schema(document: Any) -> LabelSchema | None:
     """Return what a schema's labels are, or None if it asks for anything else or allows null."""
     levels = [_resolved(document, document)]
-    path, sizes = (), None
+    path: tuple[str, ...] = ()
+    sizes = None
     match levels[-1]:
         case {"properties": {**fields}} if len(fields) == 1 and _is_plain(levels[-1], "object"):
-            path = (*fields,)
+            path = (*map(str, fields),)
             levels.append(_resolved(fields[path[0]], document))
     is_list = "items" in levels[-1] and _is_plain(levels[-1], "array")
     bounds = levels[-1]

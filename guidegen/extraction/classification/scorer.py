@@ -16,6 +16,7 @@ from guidegen.programs.transcript import Transcript
 from guidegen.records.options.calls import NO_EMBEDDER
 
 _SHORTLIST = 8
+_SHORTLIST_BY_EXAMPLES = 4  # Examples rank the labels better, and each of these is shown with one.
 _NEAREST_EXAMPLES = 6
 _SETTLED = 0.8
 """A probability that held-out examples vouch for, at which the language model is not asked."""
@@ -88,7 +89,8 @@ class LabelScorer:
             return LabelPrompt(task, tuple(listed), task.examples)
         # Each of the likeliest labels gets its nearest example, and the nearest others fill up.
         near = [each for each in match.nearest if set(each.labels) <= set(listed)]
-        best = [next((e for e in near if label in e.labels), None) for label in shortlist[:4]]
+        likeliest = shortlist[:_SHORTLIST_BY_EXAMPLES]
+        best = [next((e for e in near if label in e.labels), None) for label in likeliest]
         chosen, room = set(), context  # So many bytes are about a quarter of the context.
         for example in [*dict.fromkeys(filter(None, [*best, *near]))][:_NEAREST_EXAMPLES]:
             if (size := len(example.text.encode())) <= room:
@@ -100,7 +102,10 @@ class LabelScorer:
         self, p: Transcript, text: str, match: Match
     ) -> tuple[Scores, list[str]]:
         """Add the model's scores to those of the labels that match best, and of its favourite."""
-        task, labels = self.task, shortlist_of(match)
+        task = self.task
+        labels = shortlist_of(
+            match, _SHORTLIST_BY_EXAMPLES if task.has_many_examples else _SHORTLIST
+        )
         prompt = self.prompt_for(match, labels, p.context)
         asker = Asker(p, prompt, text, self._biases)
         if len(labels) < len(prompt.listed):
@@ -142,7 +147,7 @@ def scorer_for(task: LabelTask) -> LabelScorer:
     return LabelScorer(task)
 
 
-def shortlist_of(match: Match, size: int = _SHORTLIST) -> list[int]:
+def shortlist_of(match: Match, size: int) -> list[int]:
     """Return the labels that match best, the best first."""
     labels: list[int] = np.argsort(-match.logits, kind="stable")[:size].tolist()
     return labels

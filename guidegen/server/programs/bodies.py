@@ -1,6 +1,6 @@
 """The request bodies of the routes that check a template, run one, and extract."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -50,6 +50,9 @@ class ExtractRequest(RunOptionsRequest):
     examples: list[ExtractExample] | None = Field(None, max_length=limits.EXAMPLES)
     chunk_tokens: int | None = Field(None, ge=1)
     date_order: DateOrder | None = None
+    threshold: float | None = None
+    embedder: Literal["auto", "none"] = "auto"
+    """A request cannot name a model, which the server would have to download or read."""
 
     @model_validator(mode="after")
     def _has_few_chunks(self) -> Self:

@@ -64,6 +64,8 @@ async def extract(body: ExtractRequest, service: ServiceDependency) -> Response:
         examples=[(example.text, example.value) for example in body.examples or ()],
         chunk_tokens=body.chunk_tokens,
         date_order=body.date_order,
+        threshold=body.threshold,
+        embedder=body.embedder,
     )
     outputs = _run_outputs(service, program, {"text": body.text}, settings)
     if body.stream:
@@ -147,5 +149,6 @@ def _extraction_fields(result: Result) -> Json:
         "value": jsonable(answer.value),
         "finish_reason": answer.finish_reason,
         "fields": jsonable(answer.fields),
+        **({"probabilities": jsonable(answer.probabilities)} if answer.probabilities else {}),
         "usage": result.usage.to_dict(),
     }

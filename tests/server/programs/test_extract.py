@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.byte_models import END, scripted
+from tests.extraction.test_classification import biased, model
 from tests.server.programs.client import Client
 
 EXTRACT = "/v1/extract"
@@ -102,3 +103,12 @@ def test_a_wrong_request_is_refused_before_any_event(client, body, words, stream
 )
 def test_a_blank_text_or_a_mistaken_schema_is_refused(client, stream, text, schema, message):
     assert message in client.post(EXTRACT, 400, text=text, schema=schema, stream=stream)["message"]
+
+
+def test_a_schema_of_labels_gives_probabilities_and_takes_a_threshold(serve):
+    client = Client(serve(model(biased)))
+    request = {"text": "I paid.", "schema": {"properties": {"kind": {"enum": ["bug", "fee"]}}}}
+    answer = client.post(EXTRACT, **request)
+    assert answer["value"] == {"kind": "fee"}
+    assert answer["probabilities"] == pytest.approx({"fee": 0.75, "bug": 0.25}, abs=1e-4)
+    assert client.events(EXTRACT, **request, threshold=0.8)[-2]["value"] is None
