@@ -18,6 +18,7 @@ from guidegen.evaluation.facts import ScoredRow
 
 _WIDTH = 100
 _MISTAKES_SHOWN = 8
+_FEWEST_DIFFERENCES = 6  # With fewer, no sign test reaches 5%, even if all go one way.
 _LONGEST_CELL = 160
 _NARROWEST_COLUMN = 12
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -84,7 +85,9 @@ def comparison_blocks(scores: Mapping[str, Any]) -> list[Block]:
     ]
     low, high = scores["interval"]
     verdict = "These rows do not tell the two apart."
-    if low > 0 or high < 0:
+    if 0 < scores["rows_better"] + scores["rows_worse"] < _FEWEST_DIFFERENCES:
+        verdict = "Too few rows differ to tell the two apart."
+    elif low > 0 or high < 0:
         verdict = f"This run is {'better' if low > 0 else 'worse'} than the baseline."
     return [
         Grid(["Field", "Baseline F1", "This run's F1", "Change"], rows, [1, 2, 3]),

@@ -127,7 +127,7 @@ def test_two_runs_are_compared(cli):
     assert live == scores(cli, *both)["comparison"]
     assert (live["baseline_f1"], live["value_f1"]) == (2 / 3, 1 / 3)
     assert (live["rows_better"], live["rows_worse"]) == (1, 2)
-    assert "do not tell the two apart" in evaluate(cli, *both).out
+    assert "Too few rows differ" in evaluate(cli, *both).out
 
 
 def test_a_failed_row_is_a_miss(cli):

@@ -116,6 +116,15 @@ def test_two_runs_are_compared_only_on_the_same_rows(scores):
         gg.evaluate(perfect, gg.extractor(SCHEMA), ROWS[::-1]).compare(scores)
 
 
+@pytest.mark.parametrize(("rows", "verdict"), [(5, "Too few rows"), (6, "This run is better")])
+def test_a_verdict_needs_enough_rows_that_differ(rows, verdict):
+    old, new = (
+        gg.evaluate(gg.scripted({"x": answer}), "{{ text }}{{ gen('x') }}", [("t", "b")] * rows)
+        for answer in "ab"
+    )
+    assert verdict in str(new.compare(old))
+
+
 def test_rows_that_are_also_examples_are_reported():
     program = gg.extractor(SCHEMA, examples=[("ROW-A ", ROWS[0]["value"])])
     found = gg.evaluate(answering(ANSWERS), program, ROWS)
