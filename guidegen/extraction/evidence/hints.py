@@ -32,7 +32,7 @@ class Hints:
     values: dict[str, Bonuses] = field(default_factory=dict)
     """By field, the bonuses that do not depend on the rest of the answer."""
     keys: dict[str, dict[str, float]] = field(default_factory=dict)
-    """By an object's field, the bonus for writing each key, in case the schema lets it be left out."""
+    """By an object's field, the bonus for writing each key, where it could be left out."""
     passages: list[Passage] = field(default_factory=list)
     tagged: frozenset[str] = frozenset()
     """The fields for which `passages` speak, so that having none is evidence too."""

@@ -36,7 +36,8 @@ class PassageTagger:
     def __init__(self, examples: Sequence[tuple[str, Sequence[tuple[Tag, str]]]]) -> None:
         """Each example is a text, with the tag and the string of each value that stands in it."""
         self._tags: dict[Tag, int] = {}  # Each has its begin label. The inside label is one more.
-        sequences, size = [], 0
+        sequences: list[tuple[list[Features], list[int]]] = []
+        size = 0
         for text, values in examples:
             tokens = list(_TOKEN.finditer(text))
             size += len(tokens)

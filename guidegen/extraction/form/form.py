@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from guidegen.constraints import document_with_decimals, prepare, schema_positions
 from guidegen.extraction.form.dates import find_dates, find_datetimes, order_shown_by
 from guidegen.extraction.form.mentions import Mention
-from guidegen.extraction.form.nulls import OmittedNulls
 from guidegen.extraction.form.numbers import find_numbers, mark_shown_by
 from guidegen.extraction.form.offers import Offer
 from guidegen.extraction.form.reader import FormReader
@@ -26,8 +25,7 @@ class Checker(NamedTuple):
 class AnswerForm:
     """The form in which the model writes the answers of one schema.
 
-    The model points at a date or a number by copying it from the text, and we parse it. With
-    `omit_nulls`, it may also leave out a required key whose value is null.
+    The model points at a date or a number by copying it from the text, and we parse it.
     """
 
     def __init__(
@@ -36,7 +34,6 @@ class AnswerForm:
         *,
         whitespace: str | int | None = None,
         date_order: DateOrder | None = None,
-        omit_nulls: bool = False,
     ) -> None:
         self.schema = schema
         self.whitespace = whitespace
@@ -46,8 +43,6 @@ class AnswerForm:
         self.slots = find_slots(self.positions)
         self.quoted = [position for position in self.slots if is_quoted(position)]
         """The positions whose date or number must stand in the text."""
-        nulls = OmittedNulls(self.positions) if omit_nulls else None
-        self.nulls = nulls if nulls and nulls.rewritten else None
 
     @property
     def hint(self) -> str:
@@ -64,7 +59,7 @@ class AnswerForm:
         If `text` is a chunk, the `whole` document settles its order of dates and its decimal mark.
         It raises NothingToQuote if the text lacks a date or a number that must be quoted.
         """
-        if not (self.slots or self.nulls):
+        if not self.slots:
             return self.schema
         reader = self.reader(text, whole)
         reader.check_quotable()
@@ -78,7 +73,7 @@ class AnswerForm:
 
     def written(self, text: str, answer: str) -> str:
         """Return the valid JSON `answer` for an example's `text`, as the model should write it."""
-        return self.reader(text).written(answer) if self.slots or self.nulls else answer
+        return self.reader(text).written(answer) if self.slots else answer
 
     def reader(self, text: str, whole: str | None = None) -> FormReader:
         """Return the reader of the answers for one text."""

@@ -10,7 +10,7 @@ from guidegen.errors import ConstraintError
 from guidegen.extraction.form.offers import Found, Offer, Read
 from guidegen.extraction.form.scalars import ScalarRewriter, rewrite_scalars
 from guidegen.extraction.form.slots import QUOTE, Slot
-from guidegen.programs.fields import TokenEvidence, located
+from guidegen.programs.fields import located
 from guidegen.records.calls import AnswerReader, Constraint
 from guidegen.records.json_text import JsonPath, partial_value, parts_of, pointer, span_of
 from guidegen.records.outputs import Choice, Field
@@ -42,8 +42,9 @@ class FormReader(AnswerReader):
         self._language = prepare(Constraint("schema", form.schema, quoted=source))
         written = {offer: offer.schema() for offer in offers.values()}
         pointing = {s: written[offer] for s, offer in offers.items() if written[offer] is not None}
-        parts = self._unquoted | (form.nulls.rewritten if form.nulls else {})
-        parts |= {id(slot.schema): _in_place_of(slot, new) for slot, new in pointing.items()}
+        parts = self._unquoted | {
+            id(slot.schema): _in_place_of(slot, new) for slot, new in pointing.items()
+        }
         self._parts = parts
         self._is_rewritten = bool(parts) or any(slot.is_decimal for slot in offers)
         self._respells = self._is_rewritten or any(offer.has_amounts for offer in written)
@@ -84,8 +85,7 @@ class FormReader(AnswerReader):
             spellings = (offer.written(token) for offer in self._offers_at(path))
             return next((spelling for spelling in spellings if spelling != token), token)
 
-        written = rewrite_scalars(answer, respell)
-        return self._form.nulls.leave_out(written, None) if self._form.nulls else written
+        return rewrite_scalars(answer, respell)
 
     def literal(self, answer: str) -> str:
         def respell(path: JsonPath, token: str) -> str:
@@ -114,14 +114,7 @@ class FormReader(AnswerReader):
             raise Rejection(str(rejection), span_of(written, path)) from rejection.__cause__
 
     def read(self, choice: Choice) -> Choice:
-        answer, fields = self._answer(choice.text), self.fields(choice)
-        evidence = TokenEvidence(choice)
-        for path, start, end in self._form.nulls.skips(choice.text) if self._form.nulls else ():
-            fields.pop(pointer(path[:-1]), None)  # An empty object was a leaf, and is one no more.
-            fields[pointer(path)] = evidence.field(start, end)
-        in_order = (pointer(path) for path, *_ in parts_of(answer))
-        fields = {at: fields[at] for at in in_order if at in fields}
-        return replace(choice, text=answer, fields=fields)
+        return replace(choice, text=self._answer(choice.text), fields=self.fields(choice))
 
     def fields(self, choice: Choice) -> dict[str, Field]:
         """Return the Field of each value that the model wrote."""
@@ -145,16 +138,10 @@ class FormReader(AnswerReader):
             is_last = chunk.finish_reason is not None
             text = rewriter.feed(chunk.text, is_last=is_last)
             so_far += text
-            shown = so_far
-            if (
-                nulls := self._form.nulls
-            ):  # A key that was passed over may still come, so text waits.
-                shown = nulls.put_back(so_far, self._form.whitespace) if is_last else so_far
-                text = shown if is_last else ""
             if chunk.partial is None:
                 return replace(chunk, text=text)
             is_pointing = rewriter.path is not None and self._offers_at(rewriter.path)
-            partial = partial_value(shown + (" " if is_pointing or is_last else rewriter.pending))
+            partial = partial_value(so_far + (" " if is_pointing or is_last else rewriter.pending))
             return replace(chunk, text=text, partial=partial)
 
         return convert if self._respells else lambda chunk: chunk
@@ -176,8 +163,7 @@ class FormReader(AnswerReader):
                     raise Rejection(message, (start, end))
 
     def _answer(self, written: str) -> str:
-        answer, nulls = rewrite_scalars(written, self._respell), self._form.nulls
-        return nulls.put_back(answer, self._form.whitespace) if nulls else answer
+        return rewrite_scalars(written, self._respell)
 
     def _offers_at(self, path: JsonPath) -> list[Offer]:
         position = self._form.positions[0].at(path)
