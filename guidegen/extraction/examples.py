@@ -33,6 +33,8 @@ class ExampleChooser:
 
     def _fitting(self, best_first: list[int], context: int) -> list[int]:
         """Keep those that surely fit in half of the context, and one at least."""
+        # One huge example must not crowd out the others, or fail each text that is near to it.
+        best_first = [at for at in best_first if self._sizes[at] <= context // 2] or best_first
         totals = accumulate(self._sizes[at] for at in best_first)
         return best_first[: max(sum(total <= context // 2 for total in totals), 1)]
 

@@ -8,6 +8,7 @@ import random
 import pytest
 
 import guidegen as gg
+from guidegen.extraction.evidence import Evidence, learning
 from guidegen.extraction.evidence.json_position import position_after
 from guidegen.extraction.evidence.mentions import Mentions, TextWords, affirmation
 from tests.byte_models import CHAT, END, scripted
@@ -152,3 +153,64 @@ def test_a_steered_result_is_the_same_in_a_batch_without_drafts_and_in_another_p
 def test_evidence_never_makes_a_value_invalid():
     schema = closed(pet={"enum": ["cat", "dog"], "not": {"const": "cat"}}, note={"const": 1})
     assert json.loads(unsure().extract("A cat.", schema).text)["pet"] == "dog"
+
+
+@pytest.mark.parametrize("key", ["No.", "a.b", "a[]", "%2E", ""])
+def test_a_key_with_the_marks_of_a_path_is_steered_like_any_other(key):
+    schema = {"properties": {key: {"type": "string"}, "how": {"type": "string"}}}
+    examples = [(f"to {city} by air", {key: city, "how": "air"}) for city in CITIES * 4]
+    found = unsure().extract("to Riga by air", schema, examples=examples)
+    assert found.value == {key: "Riga", "how": "air"}
+
+
+def test_a_booleans_whole_key_is_looked_for():
+    schema = closed(**{"paid (incl. VAT)": {"type": ["boolean", "null"]}, "note": {"const": 1}})
+    assert unsure().extract("It is paid.", schema).value["paid (incl. VAT)"] is True
+
+
+def test_a_number_that_starts_another_option_can_win():
+    schema = closed(score={"enum": [1, 2, 10]}, note={"const": 1})
+    scores = {"low": 1, "middling": 2, "top": 10}
+    examples = [(word, {"score": score, "note": 1}) for word, score in scores.items()] * 9
+    found = {w: unsure().extract(w, schema, examples=examples).value["score"] for w in scores}
+    assert found == scores
+
+
+def test_passages_are_found_in_a_script_without_spaces():
+    shares = dict.fromkeys(range(32, 256), 0.3) | {"n": 0.6, END: 1}
+    lm = scripted(lambda _: shares, chat_template=CHAT, context=20_000)
+    cities = ["北京", "上海", "广州", "乌鲁木齐", "成都"] * 8
+    examples = [(f"我想去{city}旅游。", {"city": city, "note": 1}) for city in cities]
+    schema = closed(city={"type": ["string", "null"]}, note={"const": 1})
+    assert lm.extract("我想去西安旅游。", schema, examples=examples).value["city"] == "西安"
+
+
+def test_values_that_are_only_parts_of_words_give_no_evidence_for_null():
+    examples = [(f"It weighs {n}kg.", {"weight": str(n), "note": 1}) for n in range(40)]
+    schema = closed(weight={"type": ["string", "null"]}, note={"const": 1})
+    program = gg.extractor(schema, examples=examples)
+    assert Evidence(program.task).hints("It weighs 77kg.")('{"weight": ') == {}
+
+
+def test_huge_examples_are_not_learnt_from():
+    huge = [(text + "." * 200_000, value) for text, value in trips(3)]
+    tasks = [gg.extractor(TRIP, examples=more + trips(20)).task for more in ([], huge)]
+    without, with_huge = (Evidence(task).hints("Fly to Riga.") for task in tasks)
+    assert with_huge == without
+    assert without.passages
+
+
+def test_too_many_examples_are_sampled_from_first_to_last(monkeypatch):
+    monkeypatch.setattr(learning, "_MOST_WORK", 20_000)
+    schema = closed(size={"enum": ["S", "L"]}, note={"const": 1})
+    sizes = {"tiny": "S", "vast": "L"}
+    examples = [(w, {"size": s, "note": 1}) for w, s in sizes.items() for _ in range(200)]
+    found = {w: unsure().extract(w, schema, examples=examples).value["size"] for w in sizes}
+    assert found == sizes
+
+
+def test_a_huge_example_is_not_shown_to_the_texts_nearest_to_it():
+    huge = ("Fly to Riga. " * 3000, {"origin": None, "destination": "Riga", "urgent": None})
+    options = {"examples": [huge, *trips(20)], "nearest": True, "embedder": None}
+    prompt = unsure().extract("Fly to Riga.", TRIP, **options).prompt
+    assert (prompt.count("<user>"), prompt.count("Riga")) == (8, 1)

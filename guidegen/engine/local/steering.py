@@ -1,5 +1,6 @@
 """Applies a constraint's `Steering`: from bonuses for texts to offsets for the next token."""
 
+import codecs
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,15 +20,15 @@ def steering_offsets(sequence: CommittedTokens, steering: Steering) -> dict[int,
     forced = sequence.guide.open_bytes  # Every allowed token starts with these, or is a part.
     known = b"".join([token.bytes for token in sequence.output.tokens])
     known += forced[len(sequence.guide.healing_prefix) :]
-    try:
-        bonuses = steering(known.decode())
-    except UnicodeDecodeError:  # The last token ended inside a character.
-        return {}
+    text, length = codecs.utf_8_decode(known, "replace", False)
+    bonuses, begun = steering(text), known[length:]  # `known` may end inside a character.
     prefixes, spellings = sequence.vocabulary.prefixes, sequence.vocabulary.tokens
     passing: dict[int, float] = {}
     starting: dict[int, float] = {}
     for continuation in sorted(bonuses, key=len):
-        data, bonus = forced + continuation.encode(), bonuses[continuation]
+        if not (encoded := continuation.encode()).startswith(begun):
+            continue
+        data, bonus = forced + encoded[len(begun) :], bonuses[continuation]
         passing.update(dict.fromkeys(prefixes.starting_with(data).tolist(), bonus))
         for token in prefixes.prefixes_of(data):
             if len(spellings[token]) > len(forced):

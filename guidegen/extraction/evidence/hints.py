@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from guidegen.extraction.evidence.json_position import (
     JsonPosition,
     OpenContainer,
-    key_path,
     position_after,
     spelled,
 )
+from guidegen.extraction.evidence.paths import is_in_list, key_path, parent_and_key
 from guidegen.extraction.evidence.tagger import Passage
 
 Bonuses = dict[str, float]
@@ -17,6 +18,7 @@ Bonuses = dict[str, float]
 
 _FLOOR = 0.03
 """The probability below which learnt evidence is not trusted, since it saw few examples."""
+_NEGLIGIBLE = 1e-6
 
 
 def learnt_bonus(probability: float, weight: float) -> float:
@@ -24,7 +26,7 @@ def learnt_bonus(probability: float, weight: float) -> float:
     return weight * math.log1p(probability / _FLOOR)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Hints:
     """The `Steering` for one text's answer."""
 
@@ -35,7 +37,7 @@ class Hints:
     """By an object's field, the bonus for writing each key, where it could be left out."""
     passages: list[Passage] = field(default_factory=list)
     tagged: frozenset[str] = frozenset()
-    """The fields for which `passages` speak, so that having none is evidence too."""
+    """The fields that the tagger looks for. If one has no passage, that is evidence for null."""
     passage_weight: float = 0.0
 
     def __call__(self, answer: str) -> Bonuses:
@@ -75,19 +77,21 @@ class Hints:
         shares: dict[str, float] = {}
         for passage in passages:
             share = passage.probability
-            if "[]" in path:  # Items come in the text's order, so none may be left before it.
-                share *= _none_of([each for each in passages if each.end <= passage.start])
+            if is_in_list(path):  # Items come in the text's order, so none may be left before it.
+                is_first = _none_of([each for each in passages if each.end <= passage.start])
+                if is_first < _NEGLIGIBLE:
+                    break
+                share *= is_first
             text = self._spelled(passage)
             shares[text] = min(shares.get(text, 0.0) + share, 1.0)
         return shares | {"null": _none_of(passages)}
 
     def _kinds(self, item: OpenContainer) -> dict[str, float]:
         """Return the probability of each value of an item's enum, given the passage it has."""
-        written = {(key_path(item.path, key), text) for key, text in item.members.items()}
+        written = [(key_path(item.path, key), text) for key, text in item.members.items()]
         weights: dict[str, float] = {}
-        for passage in self.passages:
-            path, kind = passage.tag
-            if kind and kind[0] == item.key and (path, self._spelled(passage)) in written:
+        for passage in (each for value in written for each in self._by_value.get(value, ())):
+            if (kind := passage.tag.kind) and kind[0] == item.key:
                 weights[kind[1]] = weights.get(kind[1], 0.0) + passage.probability
         total = sum(weights.values())
         return {text: weight / total for text, weight in weights.items()}
@@ -107,8 +111,8 @@ class Hints:
         if container.closer == "}":
             return max(self._unwritten_keys(container).values(), default=0.0)
         item = container.member_path
-        paths = [path for path in self.tagged if item in (path, path.rpartition(".")[0])]
-        if not paths or "[]" in container.path:
+        paths = [path for path in self.tagged if item in (path, parent_and_key(path)[0])]
+        if not paths or is_in_list(container.path):
             return 0.0
         ends = _none_of([passage for path in sorted(paths) for passage in self._unused(path, at)])
         weight = self.passage_weight
@@ -120,12 +124,23 @@ class Hints:
 
     def _unused(self, path: str, at: JsonPosition) -> list[Passage]:
         """Return the field's passages that overlap none which the answer has used already."""
-        free = self.passages
-        for used_path, text in at.strings:
-            same = (p for p in free if p.tag.path == used_path and self._spelled(p) == text)
-            if used := next(same, None):
-                free = [p for p in free if p.end <= used.start or used.end <= p.start]
-        return [passage for passage in free if passage.tag.path == path]
+        used = bytearray(len(self.text))  # 1 for each character of a used passage
+
+        def is_free(passage: Passage) -> bool:
+            return used.find(1, passage.start, passage.end) < 0
+
+        for value in at.strings:
+            if taken := next(filter(is_free, self._by_value.get(value, ())), None):
+                used[taken.start : taken.end] = b"\1" * (taken.end - taken.start)
+        return [each for each in self.passages if each.tag.path == path and is_free(each)]
+
+    @cached_property
+    def _by_value(self) -> dict[tuple[str, str], list[Passage]]:
+        """The passages, by their field and their JSON text."""
+        found: dict[tuple[str, str], list[Passage]] = {}
+        for passage in self.passages:
+            found.setdefault((passage.tag.path, self._spelled(passage)), []).append(passage)
+        return found
 
     def _spelled(self, passage: Passage) -> str:
         return spelled(self.text[passage.start : passage.end])
@@ -140,9 +155,10 @@ def _none_of(passages: list[Passage]) -> float:
 
 
 def _after(begun: str, bonuses: Bonuses) -> Bonuses:
-    """Return the rest of each text that starts with `begun`."""
+    """Return the rest of each text that starts with `begun`, with its gain over stopping there."""
+    stopping = bonuses.get(begun, 0.0)  # A number such as 1 is whole, and also the start of 10.
     return {
-        text[len(begun) :]: bonus
+        text[len(begun) :]: bonus - stopping
         for text, bonus in bonuses.items()
         if text.startswith(begun) and text != begun
     }

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from guidegen.extraction.evidence.paths import key_path
+
 _LITERALS = ("true", "false", "null")
 _PIECE = re.compile(r'"(?:[^"\\]|\\.?)*+(?P<closed>")?|[][{},:]|[^][{},:"\s]+')
 
@@ -14,7 +16,7 @@ class OpenContainer:
     """An object or a list that has not been closed yet."""
 
     path: str
-    """Its field, as `schema_fields` spells it: `people[].address`."""
+    """Its field, such as `people[].address`."""
     closer: Literal["}", "]"]
     members: dict[str, str] = field(default_factory=dict)
     """The JSON text of each scalar member so far, by key. A container's text is empty."""
@@ -24,7 +26,9 @@ class OpenContainer:
     @property
     def member_path(self) -> str:
         """The field of the member that is being written."""
-        return f"{self.path}[]" if self.closer == "]" else key_path(self.path, self.key or "")
+        if self.closer == "]":
+            return f"{self.path}[]"
+        return self.path if self.key is None else key_path(self.path, self.key)
 
 
 @dataclass(slots=True)
@@ -74,11 +78,6 @@ def _finish_value(at: JsonPosition, text: str) -> None:
     if at.stack and (key := at.stack[-1].key) is not None:
         at.stack[-1].members[key] = text
     at.expects = "separator"
-
-
-def key_path(path: str, key: str) -> str:
-    """Return the field of an object's member."""
-    return f"{path}.{key}" if path else key
 
 
 def spelled(value: Any) -> str:

@@ -1,18 +1,28 @@
 """Learns from a task's schema and examples what in a text speaks for each value."""
 
 import json
+import math
+import random
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise
 from typing import Any
+from urllib.parse import unquote
 
 from guidegen.constraints import schema_fields
 from guidegen.extraction.evidence.crf import Crf, Features
 from guidegen.extraction.evidence.hints import Bonuses, Hints, learnt_bonus
-from guidegen.extraction.evidence.json_position import key_path, spelled
-from guidegen.extraction.evidence.mentions import Mentions, TextWords, affirmation, words_of
-from guidegen.extraction.evidence.tagger import PassageTagger, Tag
+from guidegen.extraction.evidence.json_position import spelled
+from guidegen.extraction.evidence.mentions import (
+    Mentions,
+    TextWords,
+    affirmation,
+    words_or_characters_of,
+)
+from guidegen.extraction.evidence.paths import escaped, is_in_list, key_path, parent_and_key
+from guidegen.extraction.evidence.tagger import PassageTagger, Tag, can_tag
 from guidegen.extraction.task import Example, ExtractionTask
 
 _MENTION_BONUS = 4.0
@@ -22,11 +32,17 @@ _AFFIRMATION_BONUS = 3.0
 _LEARNT_WEIGHT = 2.5
 """How much a learnt model's log probability counts beside the language model's, at the most."""
 _HALF_WEIGHT_EXAMPLES = 30
+"""With this many examples, it counts half as much."""
 _FEWEST_EXAMPLES = 8
 """Fewer examples than this are all in the prompt, and too few to learn from."""
 _MOST_FIELDS = 200
+_MOST_WORK = 20_000_000
+"""A bound on the examples' characters times their classes, so that fitting takes under a minute."""
+_TAGGING_WORK = 40
+"""Tagging a character costs about as much as this many classes."""
 
-_STATED, _ABSENT = "stated", "absent"  # The classes of a field, besides JSON texts
+# A field's class is its JSON text if that is null, a boolean or an option, or else one of these.
+_STATED, _ABSENT = "stated", "absent"
 Enums = tuple[tuple[str, tuple[str, ...]], ...]
 """The fields that have an enum, each with its strings."""
 
@@ -35,9 +51,9 @@ class Evidence:
     """The evidence for one task. Making it costs little, and the first text fits its models."""
 
     def __init__(self, task: ExtractionTask) -> None:
-        fields = list(islice(schema_fields(task.document), _MOST_FIELDS))
+        fields = list(islice(schema_fields(task.document, escaped), _MOST_FIELDS))
         self._flags = tuple(
-            f.path for f in fields if f.is_boolean and f.path and "[]" not in f.path
+            f.path for f in fields if f.is_boolean and f.path and not is_in_list(f.path)
         )
         self._enums: Enums = tuple(
             (field.path, tuple(dict.fromkeys(v for v in field.enum_values if isinstance(v, str))))
@@ -61,12 +77,17 @@ class Evidence:
 class _FittedEvidence:
     def __init__(self, enums: Enums, flags: Sequence[str], examples: Sequence[Example]) -> None:
         self._flags = flags
-        self._closed = {path for path, _ in enums}
-        self._mentions = {path: Mentions(path, words) for path, words in enums if "[]" not in path}
+        self._options = {path: frozenset(options) for path, options in enums}
+        self._mentions = {
+            path: Mentions(unquote(path), options)
+            for path, options in enums
+            if not is_in_list(path)
+        }
+        examples = self._affordable(examples)
         texts = [example.text for example in examples]
         values = [json.loads(example.answer) for example in examples]
         rows = [dict(_outside_lists(value)) for value in values]
-        self._named_shares = {path: self._named_share(path, texts, rows) for path in self._mentions}
+        self._trusts = {path: self._trust(path, texts, rows) for path in self._mentions}
         self._tagger: PassageTagger | None = None
         self._tagged: frozenset[str] = frozenset()
         self._paths: list[str] = []
@@ -93,18 +114,30 @@ class _FittedEvidence:
                 for value, share in shares.items():
                     own[value] = own.get(value, 0.0) + learnt_bonus(share, self._weight) - other
         keys: dict[str, dict[str, float]] = {}
+        absences.pop("", None)  # The whole value has no key.
         for path, absent in absences.items():
-            parent, _, key = path.rpartition(".")
+            parent, key = parent_and_key(path)
             bonus = learnt_bonus(1 - absent, self._weight) - learnt_bonus(absent, self._weight)
             keys.setdefault(parent, {})[key] = bonus
-        keys.get("", {}).pop("", None)  # The whole value has no key.
         if self._tagger is None:
             return Hints(text, values, keys)
         passages, weight = self._tagger.passages(text), _weight(self._tagger.example_count)
         return Hints(text, values, keys, passages, self._tagged, weight)
 
+    def _affordable(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """Return the examples, or a sample of them if fitting to all would be slow."""
+        rows = (dict(_outside_lists(json.loads(example.answer))) for example in examples)
+        classes = {(path, self._class_of(path, row)) for row in rows for path in row}
+        characters = _MOST_WORK / (_TAGGING_WORK + len(classes))
+        short = [each for each in examples if len(each.text) <= characters / _FEWEST_EXAMPLES]
+        count = math.floor(characters * len(short) / sum((len(e.text) for e in short), 1))
+        if count >= len(short):
+            return short
+        # A fixed stride would always miss a label that comes in every second row.
+        return [short[at] for at in sorted(random.Random(0).sample(range(len(short)), count))]
+
     def _affirmations(self, text: str) -> dict[str, float]:
-        found = {path: affirmation(path.rpartition(".")[2], text) for path in self._flags}
+        found = {path: affirmation(parent_and_key(path)[1], text) for path in self._flags}
         return {path: affirmed for path, affirmed in found.items() if affirmed}
 
     def _mention_bonuses(self, path: str, words: TextWords) -> Bonuses:
@@ -114,14 +147,18 @@ class _FittedEvidence:
         examples name their own values.
         """
         shares = self._mentions[path].in_text(words)
-        trust_in_mention, trust_in_silence = self._named_shares[path]
+        trust_in_mention, trust_in_silence = self._trusts[path]
         bonuses = {spelled(o): _MENTION_BONUS * trust_in_mention * s for o, s in shares.items()}
         return bonuses or {"null": _MENTION_BONUS * trust_in_silence}
 
-    def _named_share(
+    def _trust(
         self, path: str, texts: Sequence[str], rows: Sequence[dict[str, Any]]
     ) -> tuple[float, float]:
-        """Return how often examples name their value, if one more did and if one more did not."""
+        """Return how far to trust a mention of an option, and the lack of any.
+
+        Both are the share of the examples that name their value. The first counts one more example
+        that does, and the second one more that does not. So without examples, they are 1 and 0.
+        """
         named = [
             value in self._mentions[path].in_text(TextWords(text))
             for text, row in zip(texts, rows, strict=True)
@@ -132,10 +169,10 @@ class _FittedEvidence:
     def _fit_tagger(self, texts: Sequence[str], values: Sequence[Any]) -> None:
         """Fit a tagger for the string fields whose values mostly stand in their texts."""
         strings = [list(self._strings(value)) for value in values]
-        balance: dict[str, int] = {}
+        balance: Counter[str] = Counter()
         for text, own in zip(texts, strings, strict=True):
             for tag, string in own:
-                balance[tag.path] = balance.get(tag.path, 0) + (1 if string in text else -1)
+                balance[tag.path] += 1 if can_tag(string, text) else -1
         self._tagged = frozenset(path for path, surplus in balance.items() if surplus > 0)
         if self._tagged:
             copied = [[pair for pair in own if pair[0].path in self._tagged] for own in strings]
@@ -149,11 +186,11 @@ class _FittedEvidence:
             for item in value:
                 yield from self._strings(item, f"{path}[]")
         elif isinstance(value, dict):
-            closed = (key for key in value if "[]" in path and key_path(path, key) in self._closed)
-            kind = next(((key, spelled(value[key])) for key in closed), None)
+            enums = [key for key in value if key_path(path, key) in self._options]
+            kind = (enums[0], spelled(value[enums[0]])) if enums and is_in_list(path) else None
             for key, member in value.items():
                 yield from self._strings(member, key_path(path, key), kind)
-        elif isinstance(value, str) and value and path.removesuffix("[]") not in self._closed:
+        elif isinstance(value, str) and value and path.removesuffix("[]") not in self._options:
             yield Tag(path, kind), value
 
     def _fit_classifiers(self, texts: Sequence[str], rows: Sequence[dict[str, Any]]) -> None:
@@ -172,12 +209,14 @@ class _FittedEvidence:
         if path not in row:
             return _ABSENT
         value = row[path]
-        is_listed = path in self._closed and not isinstance(value, list | dict)
+        is_listed = path in self._options and not isinstance(value, list | dict)
+        if is_listed and isinstance(value, str):  # A union can allow other strings too.
+            is_listed = value in self._options[path]
         return spelled(value) if is_listed or isinstance(value, bool | None) else _STATED
 
     def _features(self, text: str) -> Features:
         """Describe a text by its words, their stems and pairs, and the options that it names."""
-        words, text_words = words_of(text), TextWords(text)
+        words, text_words = words_or_characters_of(text), TextWords(text)
         named = [
             f"names {path}={option}"
             for path, mentions in self._mentions.items()

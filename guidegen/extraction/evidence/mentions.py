@@ -2,10 +2,20 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from os.path import commonprefix
 
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\uf900-\ufaff\U00020000-\U0003ffff"
+)
+"""The ranges of Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean.
+
+No space marks where a name ends in these scripts, so the learnt models read them by character.
+"""
+_UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
 _SHORTEST_STEM = 4
 _CLAUSE_END = re.compile(r"[.,;!\n]")
 # The commonest negations of English, German, Dutch, French, Spanish, Portuguese and Italian.
@@ -19,6 +29,11 @@ _NEGATIONS = frozenset([
 
 def words_of(text: str) -> list[str]:
     return _WORD.findall(_CAMEL_CASE.sub(" ", text).casefold())
+
+
+def words_or_characters_of(text: str) -> list[str]:
+    """Return the words of a text, with each character of an unspaced script as a word."""
+    return words_of(_UNSPACED_CHARACTER.sub(r" \g<0> ", text))
 
 
 class TextWords:
@@ -41,16 +56,16 @@ class TextWords:
 class Mentions:
     """The words that name each option of one field."""
 
-    def __init__(self, path: str, options: Sequence[str]) -> None:
+    def __init__(self, name: str, options: Sequence[str]) -> None:
         own = [set(words_of(option)) for option in options]
         # A word of the field's name, or of every option, does not tell the options apart.
-        common = set(words_of(path)) | (set.intersection(*own) if len(own) > 1 else set())
+        common = set(words_of(name)) | (set.intersection(*own) if len(own) > 1 else set())
         self._words = {
             option: words - common or words for option, words in zip(options, own, strict=True)
         }
 
     def in_text(self, text: TextWords) -> dict[str, float]:
-        """Return the share of its words that the text has, for each option that has any there."""
+        """Return each option that the text names, with the share of its words that are there."""
         shares = {option: _share(words, text) for option, words in self._words.items()}
         return {option: share for option, share in shares.items() if share}
 
@@ -62,8 +77,9 @@ def affirmation(key: str, text: str) -> float:
     is negated by its prefix, as in "unpaid".
     """
     wanted, best = words_of(key), 0.0
-    for clause in _CLAUSE_END.split(text):
-        words = words_of(clause)
+    for words, either_way in _clauses(text):
+        if _share(wanted, either_way) <= abs(best):
+            continue
         plain = [word if word in wanted else word.removeprefix("un") for word in words]
         if (share := _share(wanted, TextWords(" ".join(plain)))) > abs(best):
             own = TextWords(key)
@@ -72,6 +88,16 @@ def affirmation(key: str, text: str) -> float:
             is_denied = any(word in _NEGATIONS and word not in wanted for word in near)
             best = -share if is_denied or any(plain[at] != words[at] for at in places) else share
     return best
+
+
+@lru_cache(maxsize=8)  # Each boolean field asks about the same text.
+def _clauses(text: str) -> list[tuple[list[str], TextWords]]:
+    """Return the words of each clause, and a lookup of them both with and without "un"."""
+    clauses = map(words_of, dict.fromkeys(_CLAUSE_END.split(text)))
+    return [
+        (words, TextWords(" ".join([*words, *(word.removeprefix("un") for word in words)])))
+        for words in clauses
+    ]
 
 
 def _share(words: Iterable[str], text: TextWords) -> float:

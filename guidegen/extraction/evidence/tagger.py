@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from guidegen.extraction.evidence.crf import Crf, Features
+from guidegen.extraction.evidence.mentions import UNSPACED
 
-_TOKEN = re.compile(r"\w+|[^\w\s]")
+_TOKEN = re.compile(rf"[^\W{UNSPACED}]+|\S")
+_INSIDE_TOKEN = re.compile(rf"(?<=[^\W{UNSPACED}])(?=[^\W{UNSPACED}])")
 _LEAST_PROBABILITY = 0.01
 _MOST_WORK = 20_000_000
 """A bound on tokens times labels squared, which keeps fitting to a few seconds."""
@@ -28,6 +30,14 @@ class Passage(NamedTuple):
     end: int
     tag: Tag
     probability: float
+
+
+def can_tag(value: str, text: str) -> bool:
+    """Return whether `value` stands in `text` as whole tokens, unlike the 12 of "12kg"."""
+    return value == value.strip() and any(
+        not any(_INSIDE_TOKEN.match(text, at) for at in found.span())
+        for found in re.finditer(re.escape(value), text)
+    )
 
 
 class PassageTagger:

@@ -1,6 +1,6 @@
 """Lists the fields of a schema as plain records, for code that describes a schema to a model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from guidegen.constraints.json_schema.schema.closed_objects import Subschemas, applying_in_place
@@ -21,19 +21,22 @@ class SchemaField(NamedTuple):
     """Whether a `type` that applies to the field names booleans."""
 
 
-def schema_fields(document: dict[str, Any] | bool) -> Iterator[SchemaField]:
+def schema_fields(
+    document: dict[str, Any] | bool, spell_key: Callable[[str], str] = str
+) -> Iterator[SchemaField]:
     """Yield the whole value, under the empty path, and then every property, depth first.
 
     A recursive schema is followed until it meets itself. Shared definitions can still make the
-    list exponentially long, so take only as many fields as you need.
+    list exponentially long, so take only as many fields as you need. `spell_key` writes each key
+    of a path.
     """
     root = [SchemaDocument(document).root]
     yield _field("", root)
-    yield from _fields_within("", root, frozenset())
+    yield from _fields_within("", root, frozenset(), spell_key)
 
 
 def _fields_within(
-    path: str, heads: Subschemas, above: frozenset[Subschema]
+    path: str, heads: Subschemas, above: frozenset[Subschema], spell_key: Callable[[str], str]
 ) -> Iterator[SchemaField]:
     """Yield the fields of the value that `heads` describe. `above` has the enclosing subschemas."""
     members: dict[str, Subschemas] = {}
@@ -41,14 +44,13 @@ def _fields_within(
     for schema in group:
         for steps, child in schema.children.items():
             if steps[0] == "properties":
-                members.setdefault(f"{path}.{steps[1]}" if path else str(steps[1]), []).append(
-                    child
-                )
+                key = spell_key(str(steps[1]))
+                members.setdefault(f"{path}.{key}" if path else key, []).append(child)
     for member, children in members.items():
         yield _field(member, children)
-        yield from _fields_within(member, children, above.union(group))
+        yield from _fields_within(member, children, above.union(group), spell_key)
     if items := _items(group):
-        yield from _fields_within(f"{path}[]", items, above.union(group))
+        yield from _fields_within(f"{path}[]", items, above.union(group), spell_key)
 
 
 def _field(path: str, heads: Subschemas) -> SchemaField:
