@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import guidegen as gg
-from benchmarks.extraction import read_lines
+from benchmarks.accuracy import read_rows
 
 SAMPLES = Path(__file__).with_name("classification_samples.json")
 
@@ -73,7 +73,7 @@ def main() -> None:
                     lm, name, gg.extractor(schema, instructions=told, **options), sample["rows"]
                 )
             return
-        rows = read_lines(given.task / "train.jsonl")
+        rows = read_rows(given.task / "train.jsonl")
         program = gg.extractor(
             given.task / "schema.json",
             instructions=(given.task / "instructions.txt").read_text("utf-8").strip(),

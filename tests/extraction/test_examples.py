@@ -35,3 +35,10 @@ def test_chosen_examples_leave_half_of_the_context_free():
     long = [("." * 900 + text, value) for text, value in POOL[36:]]
     prompt = replying("{}", chat_template=CHAT).extract("a", SCHEMA, examples=long).prompt
     assert prompt.count("." * 900) == 2  # The context has 4,096 tokens, of one byte each.
+
+
+def test_a_schema_of_labels_honours_shots():
+    schema = {"properties": {"size": {"enum": ["big", "small"]}}, "required": ["size"]}
+    examples = [(text, {"size": value["size"]}) for text, value in POOL]
+    lm = gg.scripted({"value": {"size": "big"}})
+    assert lm.extract("a", schema, examples=examples, shots=2).prompt.count("user:") == 3

@@ -56,6 +56,13 @@ def one_field_classifier(
                 "of such. For other schemas, leave it out and read each field's confidence."
             )
         return None
+    if (
+        options["nearest"]
+        or options["shots"] != declarations(ExtractionPromptOptions)["shots"].default
+    ):
+        if threshold is not None:
+            raise InputError("threshold cannot go with shots or nearest. Leave one of them out.")
+        return None
     positions = {label_key(label): position for position, label in enumerate(shape.labels)}
     examples = []
     for text, answer in task.examples:
