@@ -30,14 +30,6 @@ Temperature = Annotated[
     float | None, Option(help=f"0 is greedy. Default: {_DEFAULT_TEMPERATURE:g}.")
 ]
 Seed = Annotated[int | None, Option(help="Makes sampling repeatable.")]
-Embedder = Annotated[
-    str | None,
-    Option(
-        metavar="MODEL",
-        help="The sentence embedding model for many examples or labels: a hub id, a folder, "
-        "or none to compare by words alone. Default: all-MiniLM-L6-v2.",
-    ),
-]
 
 ShowPrompt = Annotated[
     bool,

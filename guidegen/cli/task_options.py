@@ -7,7 +7,7 @@ from typer import Option
 
 from guidegen.cli import batch_options, options
 from guidegen.errors import InputError
-from guidegen.records.options.calls import DEFAULT_EMBEDDER, DateOrder, ExtractionPromptOptions
+from guidegen.records.options.calls import DateOrder, ExtractionPromptOptions
 from guidegen.records.options.declaration import declarations
 
 if TYPE_CHECKING:
@@ -63,6 +63,14 @@ _Threshold = Annotated[
         "Below it the value is null.",
     ),
 ]
+_Embedder = Annotated[
+    str,
+    Option(
+        metavar="MODEL",
+        help="The sentence embedding model for many examples or labels: a hub id, a folder, "
+        "or none to compare by words alone. auto is all-MiniLM-L6-v2.",
+    ),
+]
 
 
 class TaskChoice(NamedTuple):
@@ -83,7 +91,7 @@ class TaskChoice(NamedTuple):
     texts: _Texts = None
     max_tokens: options.MaxTokens = None
     threshold: _Threshold = None
-    embedder: options.Embedder = None
+    embedder: _Embedder = _DECLARED["embedder"].default
 
     @property
     def files(self) -> list[Path]:
@@ -109,7 +117,7 @@ class TaskChoice(NamedTuple):
             date_order=self.date_order,
             max_tokens=self.max_tokens,
             threshold=self.threshold,
-            embedder=DEFAULT_EMBEDDER if self.embedder is None else self.embedder,
+            embedder=self.embedder,
         )
 
     def _read_examples(self, schema: Any) -> list[tuple[str, Any]]:

@@ -81,17 +81,29 @@ def test_serves_chat_template_is_the_load_option():
     assert plain_types(flag_type(serve, "chat_template")) == {Path, NoneType} <= declared
 
 
+DEFAULTED = ("shots", "nearest", "embedder")
+
+
+@pytest.mark.parametrize("name", DEFAULTED)
+def test_an_extractors_flag_has_its_options_type_and_default(name):
+    default = inspect.signature(extract).parameters[name].default
+    assert default == declarations(ExtractOptions)[name].default
+    assert plain_types(flag_type(extract, name)) <= plain_types(
+        get_type_hints(ExtractOptions)[name]
+    )
+
+
 @pytest.mark.parametrize(
     ("command", "declared", "names"),
     [
         (run, RunOptions, {"max_tokens", "temperature", "seed"}),
-        (extract, ExtractOptions, {"max_tokens", "instructions"}),
+        (extract, ExtractOptions, {"max_tokens", "instructions", "date_order", "threshold"}),
     ],
 )
 def test_a_call_flag_has_its_options_type_and_leaves_the_default_to_it(command, declared, names):
     parameters, hints = inspect.signature(command).parameters, get_type_hints(declared)
     # --draft is the load option of that name, and --examples names a file of examples.
-    assert parameters.keys() & hints.keys() - {"name", "draft", "examples"} == names
+    assert parameters.keys() & hints.keys() - {"name", "draft", "examples", *DEFAULTED} == names
     for name in names:
         assert plain_types(flag_type(command, name)) == plain_types(hints[name]) | {NoneType}
         assert parameters[name].default is None

@@ -10,15 +10,20 @@ def test_fields_come_depth_first_with_their_descriptions_and_enum_values():
     }
     schema = {
         "description": "A party.",
-        "properties": {"people": {"items": {"$ref": "#/$defs/p"}}, "size": {"enum": [1, 2]}},
+        "properties": {
+            "people": {"items": {"$ref": "#/$defs/p"}},
+            "size": {"enum": [1, 2]},
+            "open": {"anyOf": [{"type": "boolean"}, {"type": "null"}]},
+        },
         "$defs": {"p": person},
     }
     assert list(schema_fields(schema)) == [
-        ("", "A party.", []),
-        ("people", "", []),
-        ("people[].roles", "", ["host", None]),
-        ("people[].boss", "A guest.", []),
-        ("size", "", [1, 2]),
+        ("", "A party.", [], False),
+        ("people", "", [], False),
+        ("people[].roles", "", ["host", None], False),
+        ("people[].boss", "A guest.", [], False),
+        ("size", "", [1, 2], False),
+        ("open", "", [], True),
     ]
 
 

@@ -180,7 +180,7 @@ def test_a_fault_at_warm_up_leaves_the_ordinary_path(monkeypatch, capture, reaso
 
 def test_the_warm_up_catches_a_sampler_that_samples_differently(monkeypatch):
     monkeypatch.setattr("guidegen.backends.hf.cuda.sampler.NEGLIGIBLE", 1.0)
-    with pytest.warns(RuntimeWarning, match="samples otherwise"):
+    with pytest.warns(RuntimeWarning, match="sample differently"):
         backend_for(on_device(tiny("llama", **SMALL)), fast_cuda=True, context=4)
 
 
