@@ -140,6 +140,16 @@ def test_many_examples_teach_a_lists_items_their_kinds_and_its_end():
     assert empty == []
 
 
+def test_a_list_that_repeats_an_item_without_end_is_brought_to_its_end():
+    def looping(text):
+        endless = '{"things": [' + '{"text": "Oslo", "kind": "city"}, ' * 99
+        return {endless[len(text.rpartition("<assistant>")[2])]: 1, "]": 1e-8}
+
+    examples = [(f"in {city}", {"things": [{"text": city, "kind": "city"}]}) for city in CITIES]
+    answer = scripted(looping, chat_template=CHAT).extract("in Oslo", THINGS, examples=examples)
+    assert (answer.finish_reason, len(answer.value["things"])) == ("complete", 4)
+
+
 def test_a_steered_result_is_the_same_in_a_batch_without_drafts_and_in_another_process():
     program, rows = gg.extractor(TRIP, examples=trips(12)), [{"text": t} for t, _ in trips(30)]
     settings = {"temperature": 1, "seed": 4}

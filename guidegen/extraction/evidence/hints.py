@@ -1,5 +1,6 @@
 """What the evidence says about one text, as a bonus for each way in which its answer may go on."""
 
+import json
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +17,8 @@ from guidegen.extraction.evidence.tagger import Passage
 Bonuses = dict[str, float]
 """What to add to the log probability of each of some JSON texts. Any other text gets nothing."""
 
+_LOOP_PENALTY = 8.0
+"""For each repeat of a list's item that the text does not have. A model in a loop is very sure."""
 _FLOOR = 0.03
 """The probability below which learnt evidence is not trusted, since it saw few examples."""
 _NEGLIGIBLE = 1e-6
@@ -116,7 +119,16 @@ class Hints:
             return 0.0
         ends = _none_of([passage for path in sorted(paths) for passage in self._unused(path, at)])
         weight = self.passage_weight
-        return learnt_bonus(1 - ends, weight) - learnt_bonus(ends, weight)
+        looping = _LOOP_PENALTY * self._surplus_repeats(container, paths, at)
+        return learnt_bonus(1 - ends, weight) - learnt_bonus(ends, weight) - looping
+
+    def _surplus_repeats(self, items: OpenContainer, paths: list[str], at: JsonPosition) -> int:
+        """Return how many more times a list has its last item than the text has its passage."""
+        if not items.items or (count := items.items.count(last := items.items[-1])) == 1:
+            return 0
+        copied = {text for path, text in at.strings if path in paths and text in last}
+        in_text = min((self.text.count(json.loads(text)) for text in copied), default=count)
+        return max(count - max(in_text, 1), 0)
 
     def _unwritten_keys(self, container: OpenContainer) -> dict[str, float]:
         keys = self.keys.get(container.path, {})

@@ -18,8 +18,12 @@ class OpenContainer:
     path: str
     """Its field, such as `people[].address`."""
     closer: Literal["}", "]"]
+    start: int
+    """Where its opening bracket stands in the text."""
+    items: list[str] = field(default_factory=list)
+    """In a list, the JSON text of each finished item."""
     members: dict[str, str] = field(default_factory=dict)
-    """The JSON text of each scalar member so far, by key. A container's text is empty."""
+    """In an object, the JSON text of each finished member, by its key."""
     key: str | None = None
     """In an object, the key whose value is being written."""
 
@@ -55,12 +59,10 @@ def position_after(text: str) -> JsonPosition:
     for piece in _PIECE.finditer(text):
         word, top = piece[0], at.stack[-1] if at.stack else None
         if word in ("{", "["):
-            _finish_value(at, "")
-            at.stack.append(OpenContainer(at.path, "}" if word == "{" else "]"))
+            at.stack.append(OpenContainer(at.path, "}" if word == "{" else "]", piece.start()))
             at.expects = "key" if word == "{" else "value"
         elif word in ("}", "]"):
-            at.stack.pop()
-            at.expects = "separator"
+            _finish_value(at, text[at.stack.pop().start : piece.end()])
         elif word in (",", ":"):
             at.expects = "key" if word == "," and top and top.closer == "}" else "value"
         elif piece.end() == len(text) and not piece["closed"] and word not in _LITERALS:
@@ -77,6 +79,8 @@ def _finish_value(at: JsonPosition, text: str) -> None:
         at.strings.append((at.path, text))
     if at.stack and (key := at.stack[-1].key) is not None:
         at.stack[-1].members[key] = text
+    elif at.stack:
+        at.stack[-1].items.append(text)
     at.expects = "separator"
 
 

@@ -218,31 +218,27 @@ class ThresholdOption(TypedDict, total=False):
     """
 
 
-class _ClassifierOptions(EmbedderOption, total=False):
+class _TaskOptions(EmbedderOption, total=False):
     instructions: Annotated[str | None, Option(TEXT)]
-    """The task in your own words. The labels are listed after it."""
+    """The task in your own words. The schema's fields or the labels are listed after it."""
     examples: Annotated[Iterable[Mapping[str, Any] | tuple[str, Any]], Option(default=())]
-    """Labelled texts, each `{"text": ..., "label": ...}` or a `(text, label)` pair."""
+    """Labelled rows: dicts with a `text` and its `value` or `label`, or pairs of the two."""
 
 
-class ClassifierArguments(_ClassifierOptions, ThresholdOption, total=False):
+class ClassifierArguments(_TaskOptions, ThresholdOption, total=False):
     """All the keyword arguments of `classifier`."""
 
     multi: Annotated[bool, Option(FLAG, False)]
     """Whether a text has any number of labels. The value is then a list."""
 
 
-class ClassifyOptions(_ClassifierOptions, RunControls, total=False):
+class ClassifyOptions(_TaskOptions, RunControls, total=False):
     """The options of `Model.classify`, besides `multi` and `threshold`, which decide its type."""
 
 
-class ExtractionPromptOptions(EmbedderOption, ThresholdOption, total=False):
+class ExtractionPromptOptions(_TaskOptions, ThresholdOption, total=False):
     """What an extractor tells the model, and how it reads a long text."""
 
-    instructions: Annotated[str | None, Option(TEXT)]
-    """The task in your own words. The schema's fields are listed after it."""
-    examples: Annotated[Iterable[Mapping[str, Any] | tuple[str, Any]], Option(default=())]
-    """Labelled rows: `{"text": ..., "value": ...}`, `(text, value)`, or a key for each field."""
     shots: Annotated[int, Option(whole_number(0), 8)]
     """The most examples to show in a prompt. From more, they are chosen to cover the task."""
     nearest: Annotated[bool, Option(FLAG, False)]
