@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from guidegen.records.json_text import JsonPath, Span, parts_of, pointer
+from guidegen.records.json_text import JsonPath, Span, parts_of, pointer, spelled
 from guidegen.records.outputs import Choice, Field
 
 
@@ -43,9 +43,9 @@ class AnswerNode:
         if self.head == "[":
             return "[" + ", ".join(item.text for item in self.members.values()) + "]"
         if self.head == "{":
-            pairs = [f"{_to_json(key)}: {node.text}" for key, node in self.members.items()]
+            pairs = [f"{spelled(key)}: {node.text}" for key, node in self.members.items()]
             return "{" + ", ".join(pairs) + "}"
-        return _to_json(json.loads(self.head)) if self.head[0] == '"' else self.head
+        return spelled(json.loads(self.head)) if self.head[0] == '"' else self.head
 
     @cached_property
     def leaves(self) -> dict[JsonPath, "AnswerNode"]:
@@ -93,7 +93,3 @@ class AnswerNode:
             return part
         changed = self.members[path[0]].with_part(path[1:], part)
         return replace(self, members=self.members | {path[0]: changed})
-
-
-def _to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from guidegen.constraints import NothingToQuote
+from guidegen.engine.driver import gather_or_cancel
 from guidegen.errors import ContextError
 from guidegen.extraction.chunks import chunks_of
 from guidegen.extraction.evidence import Evidence
@@ -115,15 +116,9 @@ class TextReader:
                     return error
             return branch.last
 
-        tasks = [
-            asyncio.create_task(answer(p.fork(detached=True), text[start:end]))
-            for start, end in chunks
-        ]
-        try:
-            outcomes = await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
+        outcomes = await gather_or_cancel(
+            answer(p.fork(detached=True), text[start:end]) for start, end in chunks
+        )
         pairs = zip(chunks, outcomes, strict=True)
         answers = {chunk: found for chunk, found in pairs if isinstance(found, Generation)}
         if not answers and isinstance(outcomes[0], NothingToQuote):

@@ -17,6 +17,11 @@ _decode = json.JSONDecoder().raw_decode
 _SEPARATORS = re.compile(r"[\s,:]*")
 
 
+def spelled(value: Any) -> str:
+    """Return a value's JSON text, as models are shown it."""
+    return json.dumps(value, ensure_ascii=False)
+
+
 def pointer(path: JsonPath) -> str:
     """Return the JSON Pointer (RFC 6901) for a path, such as `/items/0/name`."""
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)

@@ -9,19 +9,14 @@ from collections.abc import Mapping, Sequence
 
 from guidegen.backends.backend import Adjustment
 from guidegen.errors import InputError
-from guidegen.records.options.calls import SamplingOptions, sampling_settings
+from guidegen.records.options.calls import SamplingOptions, options_set
 
 _APPLIED_BY_SAMPLERS = ("temperature", "top_k", "top_p", "min_p")
-_DEFAULTS = {
-    name: default
-    for name, default in sampling_settings().items()
-    if name not in _APPLIED_BY_SAMPLERS
-}
 
 
 def has_penalties(sampling: Mapping[str, object]) -> bool:
     """Whether any option that this module applies differs from its default."""
-    return any(sampling[name] != default for name, default in _DEFAULTS.items())
+    return any(name not in _APPLIED_BY_SAMPLERS for name in options_set(sampling))
 
 
 class Penalties:

@@ -9,10 +9,10 @@ from guidegen.extraction.evidence.json_position import (
     JsonPosition,
     OpenContainer,
     position_after,
-    spelled,
 )
 from guidegen.extraction.evidence.paths import is_in_list, key_path, parent_and_key
 from guidegen.extraction.evidence.tagger import Passage
+from guidegen.records.json_text import spelled
 
 Bonuses = dict[str, float]
 """What to add to the log probability of each of some JSON texts. Any other text gets nothing."""

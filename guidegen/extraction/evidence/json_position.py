@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from guidegen.extraction.evidence.paths import key_path
 
@@ -82,8 +82,3 @@ def _finish_value(at: JsonPosition, text: str) -> None:
     elif at.stack:
         at.stack[-1].items.append(text)
     at.expects = "separator"
-
-
-def spelled(value: Any) -> str:
-    """Return a value's JSON text, as models are shown it."""
-    return json.dumps(value, ensure_ascii=False)

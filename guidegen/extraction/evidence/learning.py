@@ -14,7 +14,6 @@ from urllib.parse import unquote
 from guidegen.constraints import schema_fields
 from guidegen.extraction.evidence.crf import Crf, Features
 from guidegen.extraction.evidence.hints import Bonuses, Hints, learnt_bonus
-from guidegen.extraction.evidence.json_position import spelled
 from guidegen.extraction.evidence.mentions import (
     Mentions,
     TextWords,
@@ -24,6 +23,7 @@ from guidegen.extraction.evidence.mentions import (
 from guidegen.extraction.evidence.paths import escaped, is_in_list, key_path, parent_and_key
 from guidegen.extraction.evidence.tagger import PassageTagger, Tag, can_tag
 from guidegen.extraction.task import Example, ExtractionTask
+from guidegen.records.json_text import spelled
 
 _MENTION_BONUS = 4.0
 """In nats, for an option that the text names in full, and for null if it names none."""

@@ -13,6 +13,7 @@ from guidegen.records.options.declaration import (
     TEXTS,
     Check,
     Option,
+    declarations,
     instance_of,
     number,
     one_of,
@@ -293,3 +294,9 @@ class ListArguments(ListOptions, _Name, total=False):
 def sampling_settings(**given: Unpack[SamplingOptions]) -> SamplingOptions:
     """Return every sampling option, with its given value or else its default."""
     return with_defaults(SamplingOptions, given)
+
+
+def options_set(sampling: Mapping[str, Any]) -> list[str]:
+    """Return the names of the sampling options that differ from their declared defaults."""
+    declared = declarations(SamplingOptions)
+    return [name for name, value in sampling.items() if value != declared[name].default]

@@ -9,9 +9,10 @@ from pydantic import BaseModel
 
 from guidegen.errors import InputError
 from guidegen.records.calls import Call
+from guidegen.records.options.calls import options_set
 from guidegen.remote.connection import Connection, Json
 from guidegen.remote.dialects.replies import ModelCard, StreamEvent
-from guidegen.remote.dialects.sampling import SamplingTable, options_set
+from guidegen.remote.dialects.sampling import SamplingTable
 from guidegen.remote.prompts import ServerPrompt, looks_like_control
 from guidegen.remote.request import ChoiceRequest, HttpPost
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from guidegen.records.options.calls import SamplingOptions
-from guidegen.records.options.declaration import declarations
+from guidegen.records.options.calls import options_set
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +25,6 @@ class WireOption:
 
 SamplingTable = Mapping[str, WireOption]
 """For each key of `SamplingOptions` that a server supports, its request field."""
-
-
-def options_set(sampling: Mapping[str, Any]) -> list[str]:
-    """Return the names of the sampling options that differ from their declared defaults."""
-    declared = declarations(SamplingOptions)
-    return [name for name, value in sampling.items() if value != declared[name].default]
 
 
 def wire_fields(table: SamplingTable, sampling: Mapping[str, Any]) -> dict[str, Any]:
